@@ -1,0 +1,145 @@
+"""Writes the text of one LLVM function. Text is several times cheaper than `llvmlite.ir`."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """A scalar such as `float`, `i1` or `ptr`, or with more than one lane, a vector of them."""
+
+    element: str
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """As in the names of overloaded intrinsics: `f32`, `v8f32`."""
+        element = _SUFFIXES.get(self.element, self.element)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def of(self, element: str) -> Type:
+        return Type(element, self.lanes)
+
+
+I1, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def constant(type: Type, number: float) -> Value:
+    """The same number in every lane."""
+    text = _literal(type.element, number)
+    return Value(type, text if type.lanes == 1 else f"splat ({type.element} {text})")
+
+
+def constant_vector(element: str, numbers: Sequence[float]) -> Value:
+    items = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
+    return Value(Type(element, len(numbers)), f"<{items}>")
+
+
+def _literal(element: str, number: float) -> str:
+    if element == "i1":
+        return "true" if number else "false"
+    if element not in ("float", "double"):
+        return str(int(number))
+    if element == "float":
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    decimal = f"{number:.6e}"
+    if decimal[-1].isdigit() and float(decimal) == number:
+        return decimal
+    # LLVM takes a decimal only if it is exact, and spells both widths as the bits of a double.
+    return "0x" + struct.pack(">d", number).hex().upper()
+
+
+def identifier(text: str) -> str:
+    """A user's name, reduced to the characters that LLVM takes unquoted."""
+    return re.sub(r"[^A-Za-z0-9_.]|^(?=\d)", "_", text)
+
+
+class Builder:
+    """Appends instructions to `lines`, which a caller may swap to write somewhere else."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def fresh(self, hint: str) -> str:
+        name = identifier(hint)
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}-{self._uses[name]}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, type: Type, instruction: str, hint: str = "t") -> Value:
+        value = Value(type, f"%{self.fresh(hint)}")
+        self.do(f"{value.name} = {instruction}")
+        return value
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+
+    def binary(self, opcode: str, a: Value, b: Value) -> Value:
+        return self.let(a.type, f"{opcode} {a}, {b.name}")
+
+    def compare(self, predicate: str, a: Value, b: Value) -> Value:
+        opcode = "fcmp" if a.type.is_float else "icmp"
+        return self.let(a.type.of("i1"), f"{opcode} {predicate} {a}, {b.name}")
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.let(a.type, f"select {condition}, {a}, {b}")
+
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        type = value.type.of(element)
+        return self.let(type, f"{opcode} {value} to {type}")
+
+    def shuffle(self, a: Value, picks: Sequence[int], b: Value | None = None) -> Value:
+        second = b or Value(a.type, "poison")
+        instruction = f"shufflevector {a}, {second}, {constant_vector('i32', picks)}"
+        return self.let(Type(a.type.element, len(picks)), instruction)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.type.lanes == lanes:
+            return value
+        type = Type(value.type.element, lanes)
+        if not value.name.startswith("%"):
+            return Value(type, f"splat ({value})")
+        first = self.let(type, f"insertelement {type} poison, {value}, i64 0")
+        return self.let(
+            type, f"shufflevector {first}, {type} poison, {type.of('i32')} zeroinitializer"
+        )
+
+    def call(self, name: str, result: Type, *arguments: Value) -> Value:
+        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if result == VOID:
+            self.do(instruction)
+            return Value(VOID, "")
+        return self.let(result, instruction)
+
+    def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
+        """Calls `llvm.<name>`, where the name includes its type suffixes."""
+        types = ", ".join(str(argument.type) for argument in arguments)
+        self.declarations[f"llvm.{name}"] = f"declare {result} @llvm.{name}({types})"
+        return self.call(f"llvm.{name}", result, *arguments)

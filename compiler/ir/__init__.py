@@ -1,0 +1,1 @@
+"""The tensor IR: index algebra, scalar expressions and graphs."""

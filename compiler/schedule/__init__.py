@@ -1,0 +1,1 @@
+"""Decides which stages share a kernel, and how each is tiled."""

@@ -1,0 +1,31 @@
+"""What the scheduler and the code generator know about a CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """`features` holds LLVM's names for what the CPU has, such as `avx2`. Caches are per core."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def vector_bytes(self) -> int:
+        if "avx512f" in self.features:
+            return 64
+        return 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        is_arm = self.triple.startswith(("aarch64", "arm64"))
+        return 32 if is_arm or "avx512f" in self.features else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or self.triple.startswith(("aarch64", "arm64"))

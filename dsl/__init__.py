@@ -1,0 +1,1 @@
+"""The Loom language: its grammar, syntax tree, diagnostics and op library."""

@@ -1,0 +1,69 @@
+"""Source positions, and the errors that point at them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+class Error(Exception):
+    """The base of every error that Gradloom raises for bad input."""
+
+    __module__ = "gradloom"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    text: str = field(repr=False)
+    in_library: bool = False
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters `start:end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The first source line, with carets under the span."""
+        line = self.source.text.split("\n")[self.line - 1]
+        before = line[: self.column - 1].expandtabs(4)
+        width = max(1, min(self.end - self.start, len(line) - self.column + 1))
+        return f"    {line.expandtabs(4)}\n    {' ' * len(before)}{'^' * width}"
+
+
+class SourceError(Error):
+    """A mistake at a place in a `.loom` file. The hint says what to do about it."""
+
+    def __init__(self, span: Span, message: str, hint: str | None = None) -> None:
+        super().__init__(span, message, hint)
+        self.span, self.message, self.hint = span, message, hint
+
+    def __str__(self) -> str:
+        text = f"{self.span}: {self.message}\n{self.span.excerpt()}"
+        return f"{text}\n{self.hint}" if self.hint else text
+
+
+def suggest(name: str, known: Iterable[str]) -> str | None:
+    """A "did you mean" sentence, if a known name is close to a misspelt one."""
+    close = difflib.get_close_matches(name, sorted(known), n=1)
+    return f"Did you mean `{close[0]}`?" if close else None
