@@ -15,9 +15,15 @@ class Error(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A named text. Its line endings are normalised, and any byte order mark is dropped."""
+
     name: str
     text: str = field(repr=False)
     in_library: bool = False
+
+    def __post_init__(self) -> None:
+        text = self.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        object.__setattr__(self, "text", text)
 
 
 @dataclass(frozen=True)

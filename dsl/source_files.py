@@ -1,0 +1,58 @@
+"""Reads a `.loom` file, whichever editor saved it."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import Path
+
+from gradloom.dsl.diagnostics import Error, Source, suggest
+
+# UTF-32 comes first, as its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+class UnreadableFile(Error):
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.message, self.hint = message, hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}"
+
+
+def read_source(path: Path) -> Source:
+    text = _decode(_read_bytes(path))
+    if "\0" in text:
+        raise UnreadableFile(f"{path} is not a text file", "Save Loom source as UTF-8 text.")
+    return Source(str(path), text)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise UnreadableFile(f"{path} is a directory", "Name a `.loom` file inside it.")
+        return path.read_bytes()
+    except FileNotFoundError:
+        neighbours = (neighbour.name for neighbour in path.parent.glob("*.loom"))
+        hint = suggest(path.name, neighbours) or f"It was looked for in {path.absolute().parent}."
+        raise UnreadableFile(f"there is no file {path}", hint) from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        hint = "Check the path and its permissions."
+        raise UnreadableFile(f"cannot read {path}: {reason}", hint) from None
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("windows-1252", errors="replace")
