@@ -1,0 +1,45 @@
+"""The math built-ins as inline LLVM IR: within 4 ULP, the same in every lane, and without libm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from gradloom.compiler.codegen.builder import Type
+from gradloom.compiler.codegen.math import exponential, logarithm, power, rounding
+from gradloom.compiler.codegen.math.formula import Function, Real
+from gradloom.compiler.target import Target
+
+UNARY: Mapping[str, Callable[[Real], Real]] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "floor": rounding.floor,
+    "ceil": rounding.ceil,
+    "round": rounding.nearest,
+}
+
+BINARY: Mapping[str, Callable[[Real, Real], Real]] = {
+    "pow": power.power,
+}
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One LLVM function, and by symbol, the module-level text that it refers to."""
+
+    symbol: str
+    text: str
+    declarations: Mapping[str, str]
+
+
+@cache
+def define(name: str, type: Type, target: Target) -> Definition:
+    """The built-in `name` on a `float` or `double` type of 1, 2, 4, 8 or 16 lanes."""
+    function = Function(f"{name}.{type.suffix}", type, target)
+    x = function.parameter("x")
+    result = BINARY[name](x, function.parameter("y")) if name in BINARY else UNARY[name](x)
+    text = function.finish(result.value, "alwaysinline nounwind")
+    return Definition(function.symbol, text, function.declarations)
