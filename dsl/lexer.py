@@ -34,7 +34,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _DEFINITION = re.compile(r"(?:op|grad|def|from)[^\S\n]+\w")
-_ODD_SPACE = re.compile(r"[^\t]")
+_NOT_A_TAB = re.compile(r"[^\t]")
 
 
 def tokenize(region: Span) -> list[Token]:
@@ -42,7 +42,8 @@ def tokenize(region: Span) -> list[Token]:
     tokens: list[Token] = []
     indentation = _Indentation()
     for line in _logical_lines(region):
-        tokens += indentation.move_to(line[0].span)
+        after_colon = bool(tokens) and tokens[-1].kind == "BEGIN"
+        tokens += indentation.move_to(line[0].span, after_colon)
         tokens += line
         last = line[-1].span
         if line[-1].kind == ":":
@@ -159,14 +160,14 @@ class _Indentation:
     def __init__(self) -> None:
         self._levels: list[str] = []
 
-    def move_to(self, first: Span) -> list[Token]:
+    def move_to(self, first: Span, after_colon: bool) -> list[Token]:
         """The INDENT or DEDENT tokens that come before a line, given its first token."""
         text, levels = first.source.text, self._levels
         leading = text[text.rfind("\n", 0, first.start) + 1 : first.start]
-        indent = _ODD_SPACE.sub(" ", leading.replace("\f", ""))
+        indent = _NOT_A_TAB.sub(" ", leading.replace("\f", ""))
 
         # Each definition sets its own margin, so that text in a Python string may be indented.
-        inside_body = len(levels) > 1 and indent.startswith(levels[1])
+        inside_body = after_colon or (len(levels) > 1 and indent.startswith(levels[1]))
         if not levels or (_DEFINITION.match(text, first.start) and not inside_body):
             dedents = self.close_all(first)
             self._levels = [indent]

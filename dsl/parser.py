@@ -56,9 +56,16 @@ class _Parser:
             try:
                 result = parser.feed_token(self._for_lark(token))
             except lark.UnexpectedToken:
-                expected = {self._kinds.get(name, name) for name in parser.accepts()}
+                expected = self._expected_after(start, tokens[:at])
                 raise unexpected_token(tokens, at, expected) from None
         return result
+
+    def _expected_after(self, start: str, tokens: list[Token]) -> set[str]:
+        """Starts again, as a parser that has failed may already have reduced past some choices."""
+        parser: Any = self._lark.parse_interactive("", start)
+        for token in tokens:
+            parser.feed_token(self._for_lark(token))
+        return {self._kinds.get(terminal, terminal) for terminal in parser.accepts()}
 
     def _for_lark(self, token: Token) -> lark.Token:
         wrapper = lark.Token(self._terminals.get(token.kind, token.kind), "")

@@ -16,11 +16,20 @@ _DEFINITION_FORMS = {
     "grad": "grad name saves x, y:",
     "from": "from folder.file import a, b",
 }
+_FORMS = {**_DEFINITION_FORMS, "require": 'require condition, "message"'}
+_WANTED = {
+    "NAME": "a name",
+    "list": "a name",
+    "STRING": "a string",
+    "NEWLINE": "the end of the line",
+    "BEGIN": "`:`",
+    "AT": "`@`",
+}
 _HEADERS = ("op", "def", "grad", "if", "elif", "else")
 
 _REPLACEMENTS = {
     "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "~": "not",
-    "<>": "!=", "=>": ">=", ":=": "=",
+    "<>": "!=", ":=": "=",
     "\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{EM DASH}": "-",
     "\N{MULTIPLICATION SIGN}": "*", "\N{MIDDLE DOT}": "*", "\N{DIVISION SIGN}": "/",
     "\N{LESS-THAN OR EQUAL TO}": "<=", "\N{GREATER-THAN OR EQUAL TO}": ">=",
@@ -31,6 +40,7 @@ _STRAY_HINTS = {
     "^": "For a power, write `**`.",
     "<<": "Multiply by a power of two instead.",
     ">>": "Divide by a power of two with `//` instead.",
+    "=>": "Write `->` before the outputs of an op, or `>=` to compare.",
     ";": "Write each statement on a line of its own.",
     "?": "Write `a if condition else b` to choose, or `x[i] ?? 0` for a read that may be outside.",
     "\\": "A line continues inside brackets, or after a backslash that ends it.",
@@ -101,6 +111,9 @@ def _misplaced_line(line: Sequence[Token], at: int, expected: Set[str]) -> Sourc
         return SourceError(first.span, message, _FOREIGN_STATEMENTS[first.text])
     if at > 0:
         return None
+    if "op" in expected and first.text in _DEFINITION_FORMS:
+        hint = f"The form is `{_DEFINITION_FORMS[first.text]}`."
+        return SourceError(first.span, f"this `{first.text}` has no name", hint)
     if "op" in expected:
         hint = suggest(first.text, _DEFINITION_FORMS) or (
             f"Statements are indented, under a line such as `{_DEFINITION_FORMS['op']}`."
@@ -153,9 +166,10 @@ def _broken_phrase(line: Sequence[Token], at: int, expected: Set[str]) -> Source
     if "else" in expected and token.kind in (*_LINE_ENDS, ")", "]", ",", "for"):
         hint = "Write `a if condition else b`. Only `+=` and `for` take an `if` on its own."
         return SourceError(token.span, f"expected `else`, found {_describe(token)}", hint)
-    if token.kind == "STRING" and previous.text in ("f", "r", "b", "u"):
-        hint = "Remove it. A `require` message fills in its braces without one."
-        return SourceError(previous.span, "a string takes no prefix", hint)
+    for prefix, string in ((previous, token), (token, following)):
+        if prefix.text in ("f", "r", "b", "u") and string.kind == "STRING":
+            hint = "Remove it. A `require` message fills in its braces without one."
+            return SourceError(prefix.span, "a string takes no prefix", hint)
     if token.kind == "...":
         hint = "In a subscript, a pack stands for any number of axes: `x[*b, n]`."
         return SourceError(token.span, "`...` can only be an entry of a shape", hint)
@@ -188,25 +202,18 @@ def _wrong_token(line: Sequence[Token], at: int, expected: Set[str]) -> SourceEr
         wanted, hint = "an operator", f"Remove {_describe(token)}."
         if token.kind in ("NAME", "CONSTANT", "STRING", "not"):
             hint = "Is an operator or a comma missing before it?"
+        elif "END" in expected:
+            hint = "Braces in a message hold one expression, with no format."
         elif token.kind == "BEGIN":
             hint = "Only `if`, `elif` and `else` open a block here."
     else:
         words = sorted({_WANTED.get(kind, f"`{kind}`") for kind in expected})
         wanted = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-        form = _DEFINITION_FORMS.get(keyword) or _STATEMENT_FORMS.get(keyword)
+        form = _FORMS.get(keyword)
         hint = f"The form is `{form}`." if form else f"Write {wanted} here."
+        if token.kind == "NAME" and {",", ")"} <= expected:
+            hint = "Is a comma missing before it?"
     return SourceError(token.span, f"expected {wanted}, found {_describe(token)}", hint)
-
-
-_STATEMENT_FORMS = {"require": 'require condition, "message"'}
-_WANTED = {
-    "NAME": "a name",
-    "list": "a name",
-    "STRING": "a string",
-    "NEWLINE": "the end of the line",
-    "BEGIN": "`:`",
-    "AT": "`@`",
-}
 
 
 def _reserved(token: Token) -> SourceError:
