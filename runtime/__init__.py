@@ -1,0 +1,1 @@
+"""Loads and calls machine code. It knows nothing of the language or the compiler's passes."""

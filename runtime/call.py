@@ -1,0 +1,67 @@
+"""The Python side of `call.ll`: the records that it reads, and the builtins that run it."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from collections.abc import Callable
+from ctypes import POINTER, PYFUNCTYPE, c_int64, c_void_p, py_object
+from typing import Any
+
+from gradloom.runtime import numpy_abi
+from gradloom.runtime.binding import once
+from gradloom.runtime.loader import load_runtime
+
+# The most memory that is kept for reuse, over all executables.
+MAX_IDLE_BYTES = 512 << 20
+
+Builtin = Callable[..., Any]
+
+
+class SlotRecord(ctypes.Structure):
+    _fields_ = (
+        ("type", py_object),
+        ("dtype", py_object),
+        ("rank", c_int64),
+        ("shape", POINTER(c_int64)),
+        ("bytes", c_int64),
+    )
+
+
+class Plan(ctypes.Structure):
+    _fields_ = (
+        ("entry", c_void_p),
+        ("pool", c_void_p),
+        ("input_count", c_int64),
+        ("inputs", POINTER(SlotRecord)),
+        ("constant_count", c_int64),
+        ("constants", POINTER(c_void_p)),
+        ("output_count", c_int64),
+        ("outputs", POINTER(SlotRecord)),
+        ("workspace_bytes", c_int64),
+        ("frame_bytes", c_int64),
+        ("returns_tuple", c_int64),
+        ("on_failure", py_object),
+    )
+
+
+def new_builtin(plan: Plan, *, keep_alive: object) -> Builtin:
+    """A builtin function that runs `plan`. `keep_alive` owns what its raw addresses point at."""
+    return _builtin_factory()((ctypes.addressof(plan), plan, keep_alive))
+
+
+@once
+def _builtin_factory() -> Callable[[object], Builtin]:
+    code = load_runtime(
+        "call.ll",
+        "buffers.ll",
+        imports=numpy_abi.numpy_imports(),
+        contiguous_and_aligned=numpy_abi.C_CONTIGUOUS | numpy_abi.ALIGNED,
+        owns_data=numpy_abi.OWNS_DATA,
+        writeable=numpy_abi.WRITEABLE,
+        max_idle_bytes=MAX_IDLE_BYTES,
+        page_bytes=mmap.PAGESIZE,
+        huge_page_advice=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    )
+    PYFUNCTYPE(None)(code.address("gradloom_start"))()
+    return PYFUNCTYPE(py_object, py_object)(code.address("gradloom_new_builtin"))

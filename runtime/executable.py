@@ -1,0 +1,104 @@
+"""Machine code as a Python function of NumPy arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from ctypes import Array, c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from gradloom.runtime.call import Builtin, Plan, SlotRecord, new_builtin
+from gradloom.runtime.host import thread_count
+from gradloom.runtime.loader import LoadedCode
+from gradloom.runtime.pool import PARALLEL, pool
+from gradloom.runtime.symbols import undefined_symbols
+
+ENTRY = "gradloom_entry"
+
+# Larger sizes are clamped to this one, which fails to allocate where they might wrap around.
+_IMPOSSIBLE_BYTES = 1 << 60
+
+_NUMBER_TYPES = {np.dtype(np.float64): float, np.dtype(np.int64): int, np.dtype(np.bool_): bool}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An argument or a result.
+
+    With `is_number`, the argument is a Python float (f64), bool, or int (i64, but only values
+    that fit i32 match), and the code gets a pointer to its value.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_number: bool = False
+
+
+class Executable:
+    """An object file that defines `i32 gradloom_entry(ptr arguments, ptr workspace, ptr pool)`.
+
+    `arguments` holds the data pointers of the inputs, the constants and the outputs. `workspace`
+    is 64-byte aligned and private to the call: the arena, then scratch for each thread. The entry
+    returns 0, or the number of a failed check with the offending i64 at the start of `workspace`.
+
+    `call(*inputs)` returns the outputs, or raises `on_failure(check, value)`. It does nothing and
+    returns None unless every input is exactly of its slot's kind: an `ndarray` (no subclass) of
+    that shape and dtype, C-contiguous and aligned, or a Python number. It keeps the code alive.
+    """
+
+    def __init__(
+        self,
+        code: bytes,
+        *,
+        inputs: Sequence[Slot],
+        constants: Sequence[ndarray[Any, Any]],
+        outputs: Sequence[Slot],
+        arena_bytes: int,
+        scratch_bytes: int,
+        returns_tuple: bool,
+        on_failure: Callable[[int, int], Exception],
+    ) -> None:
+        if not returns_tuple and len(outputs) != 1:
+            raise ValueError(f"{len(outputs)} outputs can only be returned as a tuple")
+        constants = [np.require(constant, requirements=["C", "A"]) for constant in constants]
+        # Even an empty workspace has room for the value of a failed check.
+        workspace_bytes = max(64, arena_bytes + thread_count() * scratch_bytes)
+        frame_bytes = workspace_bytes + 8 * (2 * len(inputs) + len(constants) + len(outputs))
+
+        # Code without parallel loops need not wait for the pool to compile.
+        workers = pool() if PARALLEL in undefined_symbols(code) else None
+        loaded = LoadedCode(code, {PARALLEL: workers.parallel} if workers else {})
+        plan = Plan(
+            entry=loaded.address(ENTRY),
+            pool=workers.state if workers else None,
+            input_count=len(inputs),
+            inputs=_records(inputs),
+            constant_count=len(constants),
+            constants=(c_void_p * len(constants))(*(array.ctypes.data for array in constants)),
+            output_count=len(outputs),
+            outputs=_records(outputs),
+            workspace_bytes=workspace_bytes,
+            frame_bytes=min(frame_bytes, _IMPOSSIBLE_BYTES),
+            returns_tuple=returns_tuple,
+            on_failure=on_failure,
+        )
+        self.call: Builtin = new_builtin(plan, keep_alive=(loaded, constants))
+
+
+def _records(slots: Sequence[Slot]) -> Array[SlotRecord]:
+    return (SlotRecord * len(slots))(*map(_record, slots))
+
+
+def _record(slot: Slot) -> SlotRecord:
+    dtype = np.dtype(slot.dtype)
+    return SlotRecord(
+        type=_NUMBER_TYPES[dtype] if slot.is_number else ndarray,
+        dtype=dtype,
+        rank=len(slot.shape),
+        shape=(c_int64 * len(slot.shape))(*slot.shape),
+        bytes=min(math.prod(slot.shape) * dtype.itemsize, _IMPOSSIBLE_BYTES),
+    )

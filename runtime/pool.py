@@ -1,0 +1,50 @@
+"""The process's one thread pool. `pool.ll` is its code."""
+
+from __future__ import annotations
+
+import os
+import time
+from ctypes import PYFUNCTYPE, c_int64, c_void_p
+from dataclasses import dataclass
+
+from gradloom.runtime.binding import once
+from gradloom.runtime.host import host, thread_count
+from gradloom.runtime.loader import load_runtime
+
+PARALLEL = "gradloom_parallel"
+
+# Long enough to bridge back-to-back calls from Python.
+SPIN_NANOSECONDS = 100_000
+
+_PAUSE = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.hint(i32 1)",
+    "arm64": "call void @llvm.aarch64.hint(i32 1)",
+}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The addresses of the pool's state and of `gradloom_parallel`. A fork changes neither."""
+
+    state: int
+    parallel: int
+
+
+@once
+def pool() -> Pool:
+    threads = thread_count()
+    code = load_runtime(
+        "pool.ll",
+        imports={},
+        pause=_PAUSE.get(host().triple.partition("-")[0], ""),
+        spin_nanoseconds=SPIN_NANOSECONDS,
+        monotonic_clock=time.CLOCK_MONOTONIC,
+    )
+    new = PYFUNCTYPE(c_void_p, c_int64)(code.address("gradloom_pool_new"))
+    reset = PYFUNCTYPE(None, c_void_p, c_int64)(code.address("gradloom_pool_reset"))
+    state = new(threads)
+    if not state:
+        raise MemoryError("cannot allocate the thread pool")
+    os.register_at_fork(after_in_child=lambda: reset(state, threads))
+    return Pool(state, code.address(PARALLEL))
