@@ -69,9 +69,9 @@ def fits(element: str) -> Iterator[Fit]:
     def terms(single: int, double: int) -> int:
         return single if element == "float" else double
 
-    # The margins cover the rounding of the quotient in a range reduction, and the tail in pow.
+    # The margins cover the rounding of the quotient in a range reduction.
     half_ln2, quarter_pi = mp.ln2 / 2 * 1.001, mp.pi / 4 * 1.01
-    half_step = mp.ln2 / 2 / TABLE_SIZE[element] * 1.02
+    half_step = mp.ln2 / 2 / TABLE_SIZE[element] * 1.002
 
     yield exp_fit("EXP", "up to half of ln 2", half_ln2, terms(5, 11))
     yield exp_fit("EXP_FINE", "between two entries of POWERS_OF_TWO", half_step, terms(2, 6))

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 
 from gradloom.compiler.codegen.builder import Type
-from gradloom.compiler.codegen.math import exponential, logarithm, power, rounding
+from gradloom.compiler.codegen.math import (
+    error_function,
+    exponential,
+    hyperbolic,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    remainder,
+    rounding,
+    trigonometric,
+)
 from gradloom.compiler.codegen.math.formula import Function, Real
 from gradloom.compiler.target import Target
 
@@ -16,6 +26,19 @@ UNARY: Mapping[str, Callable[[Real], Real]] = {
     "expm1": exponential.expm1,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": inverse_trigonometric.asin,
+    "acos": inverse_trigonometric.acos,
+    "atan": inverse_trigonometric.atan,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "tanh": hyperbolic.tanh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "erf": error_function.erf,
     "floor": rounding.floor,
     "ceil": rounding.ceil,
     "round": rounding.nearest,
@@ -23,6 +46,8 @@ UNARY: Mapping[str, Callable[[Real], Real]] = {
 
 BINARY: Mapping[str, Callable[[Real, Real], Real]] = {
     "pow": power.power,
+    "atan2": inverse_trigonometric.atan2,
+    "fmod": remainder.fmod,
 }
 
 

@@ -226,6 +226,12 @@ def polynomial(x: Real, table: Table) -> Real:
     return mul_add(mul_add(even, x, odd), x, coefficients[0])
 
 
+def odd_polynomial(x: Real, table: Table) -> Real:
+    """x + x**3 P(x**2). Adding x last keeps the rounding errors of the rest small."""
+    square = x * x
+    return mul_add(x * square, polynomial(square, table), x)
+
+
 def _horner(x: Real, coefficients: Sequence[float]) -> Real:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

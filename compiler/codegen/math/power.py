@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gradloom.compiler.codegen.math.double_word import product
-from gradloom.compiler.codegen.math.exponential import exp
+from gradloom.compiler.codegen.math.exponential import extended_exp
 from gradloom.compiler.codegen.math.formula import Real, copysign, mul_add, where
 from gradloom.compiler.codegen.math.logarithm import extended_log
 from gradloom.compiler.codegen.math.rounding import is_integer
@@ -24,4 +24,4 @@ def _positive_power(x: Real, y: Real) -> Real:
     exponent, tail = product(y, log)
     # Far past overflow and underflow, the tail is not small and may be NaN.
     tail = where(abs(exponent) < x.format.bias, mul_add(y, log_low, tail), 0)
-    return where(x.equals(1) | y.equals(0), x.like(1), exp(exponent, tail))
+    return where(x.equals(1) | y.equals(0), x.like(1), extended_exp(exponent, tail))
