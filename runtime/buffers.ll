@@ -76,7 +76,8 @@ entry:
   br i1 %failed, label %fail, label %place
 place:
   %previous = load i64, ptr @stagger
-  %stagger = add i64 %previous, 1536
+  %step = select i1 %is_big, i64 1536, i64 0
+  %stagger = add i64 %previous, %step
   store i64 %stagger, ptr @stagger
   %earliest = getelementptr %Header, ptr %block, i64 1
   %address = ptrtoint ptr %earliest to i64
