@@ -28,7 +28,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 NAMES = [*UNARY, *BINARY]
-DTYPES = {"float": np.dtype("float32"), "double": np.dtype("float64")}
+DTYPES: dict[str, np.dtype[Any]] = {"float": np.dtype("float32"), "double": np.dtype("float64")}
 MOST_LANES = 16
 
 # Where long double is no wider than f64, it cannot serve as the reference for f64.
