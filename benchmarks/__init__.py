@@ -1,0 +1,1 @@
+"""Gradloom against PyTorch and JAX. `sets` holds the workloads and `harness` times them."""

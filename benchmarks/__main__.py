@@ -1,0 +1,69 @@
+"""Time Gradloom against PyTorch eager, torch.compile and jax.jit."""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.harness import machine, report
+from benchmarks.harness.measure import Bench, Measurement, Settings
+from benchmarks.row import PEERS
+from benchmarks.sets import SETS, select
+
+SYSTEMS = ("gradloom", *PEERS)
+
+
+def main() -> None:
+    parser = argument_parser()
+    options = parser.parse_intermixed_args()
+    try:
+        chosen = select(options.patterns)
+    except LookupError as error:
+        parser.error(str(error))
+    if options.threads:
+        machine.confine_to(options.threads)
+
+    settings = Settings(options.systems, options.rounds, options.time_limit, options.quick)
+    measured: dict[str, list[Measurement]] = {}
+    print(report.preamble(settings), flush=True)
+    with closing(Bench(settings)) as bench:
+        for name, rows in chosen.items():
+            measured[name] = [bench.measure(row) for row in rows]
+            print(report.markdown(name, measured[name]), flush=True)
+            if options.json:
+                options.json.write_text(report.as_json(measured))
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", help=f"a set ({', '.join(SETS)}) or part of a row's name")
+    add("--systems", type=system_names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
+    add("--quick", action="store_true", help="skip the first-call and memory runs")
+    add("--threads", type=thread_count, help="default: every core")
+    add("--rounds", type=positive, default=5, help="turns that each system takes on a row")
+    add("--time-limit", type=positive, default=60, metavar="SECONDS", help="for one compilation")
+    add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
+    return parser
+
+
+def system_names(text: str) -> tuple[str, ...]:
+    names = tuple(text.split(","))
+    if not set(names) <= set(SYSTEMS):
+        raise argparse.ArgumentTypeError(f"choose from {','.join(SYSTEMS)}")
+    return names
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def thread_count(text: str) -> int:
+    if positive(text) > machine.cores():
+        raise argparse.ArgumentTypeError(f"there are only {machine.cores()} cores")
+    return int(text)
+
+
+if __name__ == "__main__":
+    main()

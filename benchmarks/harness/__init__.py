@@ -1,0 +1,1 @@
+"""The machinery that times rows. It knows no workload by name."""

@@ -1,0 +1,163 @@
+"""The systems under test: how each takes arrays, differentiates, compiles and waits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.row import Array, Function, Row, Spelling, Spellings, Tensor
+
+Call = Callable[[], Any]
+
+
+class System(ABC):
+    """Constructing one imports its library."""
+
+    @abstractmethod
+    def spellings(self, row: Row) -> Spellings: ...
+
+    @abstractmethod
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        """The call to time. It returns once the results are in memory."""
+
+    def from_numpy(self, array: Array) -> Tensor:
+        return array
+
+    def to_numpy(self, tensor: Tensor) -> Array:
+        return np.asarray(tensor)
+
+    def reset(self) -> None:
+        """Forget the previous row."""
+        return
+
+
+def with_gradients(spelling: Spelling, vjp: Function) -> Function:
+    """The whole of a spelling as one function, given a JAX-style `vjp`."""
+    forward, count = spelling.function, spelling.constants
+    if not spelling.differentiate:
+        return forward
+
+    def result_and_gradients(*args: Tensor) -> tuple[Tensor, ...]:
+        y, pull = vjp(lambda *variables: forward(*args[:count], *variables), *args[count:-1])
+        return y, *pull(args[-1])
+
+    return result_and_gradients
+
+
+class Gradloom(System):
+    def __init__(self) -> None:
+        import gradloom
+
+        self.gl = gradloom
+
+    def spellings(self, row: Row) -> Spellings:
+        return row.gradloom()
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        if spelling.differentiate:
+            return partial(self.gl.jit(with_gradients(spelling, self.gl.vjp)), *args)
+        return partial(spelling.function, *args)  # An op, or already jitted.
+
+
+class GradloomLibrary(Gradloom):
+    def spellings(self, row: Row) -> Spellings:
+        return row.library()
+
+
+class Torch(System):
+    name = "torch"
+
+    def __init__(self) -> None:
+        import torch
+
+        self.torch = torch
+
+    def spellings(self, row: Row) -> Spellings:
+        return {name: s for name, s in row.torch().items() if s.only in (None, self.name)}
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        if not spelling.differentiate:
+            return partial(spelling.function, *args)
+        *inputs, cotangent = args
+        variables = [tensor.requires_grad_() for tensor in inputs[spelling.constants :]]
+        forward, grad = spelling.function, self.torch.autograd.grad
+
+        def result_and_gradients() -> tuple[Tensor, ...]:
+            y = forward(*inputs)
+            return y, *grad(y, variables, cotangent)
+
+        return result_and_gradients
+
+    def from_numpy(self, array: Array) -> Tensor:
+        return self.torch.from_numpy(array).clone()  # The copy has PyTorch's own alignment.
+
+    def to_numpy(self, tensor: Tensor) -> Array:
+        return np.asarray(tensor.detach())
+
+
+class TorchCompile(Torch):
+    name = "torch.compile"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reset()  # Imports the compiler, which is not part of a first call.
+
+    def spellings(self, row: Row) -> Spellings:
+        """Autograd compiles two graphs. One, through `torch.func`, can fuse more."""
+        spellings = {}
+        for name, spelling in super().spellings(row).items():
+            spellings[name] = spelling
+            if spelling.differentiate:
+                whole = with_gradients(spelling, self.torch.func.vjp)
+                spellings[f"{name}, one graph"] = replace(
+                    spelling, function=whole, differentiate=False
+                )
+        return spellings
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        compiled = self.torch.compile(spelling.function, dynamic=False)
+        return super().bind(replace(spelling, function=compiled), args)
+
+    def reset(self) -> None:
+        self.torch.compiler.reset()
+
+
+class Jax(System):
+    def __init__(self) -> None:
+        import jax
+
+        # Handing work to another thread only adds latency when every call is waited for.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        self.jax = jax
+
+    def spellings(self, row: Row) -> Spellings:
+        return row.jax()
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        compiled = self.jax.jit(with_gradients(spelling, self.jax.vjp))
+
+        def call_and_wait() -> Any:
+            results = compiled(*args)
+            # One executable's results become ready together.
+            (results[-1] if isinstance(results, tuple) else results).block_until_ready()
+            return results
+
+        return call_and_wait
+
+    def from_numpy(self, array: Array) -> Tensor:
+        return self.jax.numpy.array(array).block_until_ready()
+
+    def reset(self) -> None:
+        self.jax.clear_caches()
+
+
+SYSTEMS: dict[str, type[System]] = {
+    "gradloom": Gradloom,
+    "library": GradloomLibrary,
+    "torch": Torch,
+    "torch.compile": TorchCompile,
+    "jax": Jax,
+}

@@ -1,0 +1,31 @@
+"""The workloads, one file for each set."""
+
+from collections.abc import Mapping, Sequence
+
+from benchmarks.row import Row
+from benchmarks.sets import call, copies, core, dense, graphs, neighbours, own
+
+SETS: Mapping[str, Sequence[Row]] = {
+    "core": core.ROWS,
+    "call": call.ROWS,
+    "dense": dense.ROWS,
+    "graphs": graphs.ROWS,
+    "own": own.ROWS,
+    "neighbours": neighbours.ROWS,
+    "renamed": copies.RENAMED,
+    "derived": copies.DERIVED,
+}
+
+
+def select(patterns: Sequence[str]) -> dict[str, list[Row]]:
+    """Set names choose sets, and other patterns choose rows within them. None chooses all."""
+    names = [pattern for pattern in patterns if pattern in SETS] or list(SETS)
+    parts = [pattern for pattern in patterns if pattern not in SETS]
+    for part in parts:
+        if not any(part in row.name for name in names for row in SETS[name]):
+            raise LookupError(f"{part!r} is no set, and matches no row of {', '.join(names)}")
+    chosen = {
+        name: [row for row in SETS[name] if not parts or any(part in row.name for part in parts)]
+        for name in names
+    }
+    return {name: rows for name, rows in chosen.items() if rows}
