@@ -1,0 +1,23 @@
+"""A rough price for expressions, in simple vector instructions."""
+
+from __future__ import annotations
+
+from gradloom.compiler.ir.expr import MATH_FUNCTIONS, Apply
+from gradloom.compiler.ir.terms import Term, postorder
+
+_PRICES = dict.fromkeys(MATH_FUNCTIONS, 25) | {
+    "floor": 1,
+    "ceil": 1,
+    "round": 1,
+    "exp": 11,
+    "div": 5,
+    "sqrt": 7,
+    "floordiv": 30,
+    "mod": 30,
+    "pow": 60,
+    "and": 0,  # mostly of index tests, which are peeled or hoisted
+}
+
+
+def arithmetic_cost(*roots: Term) -> int:
+    return sum(_PRICES.get(term.op, 1) for term in postorder(roots) if isinstance(term, Apply))

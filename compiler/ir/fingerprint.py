@@ -1,0 +1,55 @@
+"""A key that is equal for computations that differ in names alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from gradloom.compiler.ir.expr import Apply, Const, Load, Tensor
+from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.index import Division, Sum, Var
+from gradloom.compiler.ir.terms import Term, postorder
+
+
+class Fingerprint:
+    def __init__(self) -> None:
+        self.tensors: dict[Tensor, int] = {}  # numbered as they are first met
+
+    def tensor(self, tensor: Tensor) -> Hashable:
+        return self.tensors.setdefault(tensor, len(self.tensors)), tensor.shape, tensor.dtype.value
+
+    def stage(self, stage: Stage) -> Hashable:
+        numbers: dict[Term, int] = {}
+        parts: list[Hashable] = [self.tensor(stage.tensor), stage.reducer, len(stage.over)]
+        for term in postorder([*stage.variables, *stage.subscripts, stage.body]):
+            numbers[term] = len(numbers)
+            parts.append(
+                (type(term).__name__, self._own(term), *[numbers[c] for c in term.children])
+            )
+        return *parts, *[numbers[term] for term in (*stage.subscripts, stage.body)]
+
+    def stages(self, stages: Iterable[Stage]) -> Hashable:
+        return tuple(map(self.stage, stages))
+
+    def _own(self, term: Term) -> Hashable:
+        match term:
+            case Var():
+                return term.extent
+            case Sum(terms, offset):
+                return offset, *[factor for _, factor in terms]
+            case Division():
+                return term.divisor
+            case Const(value, dtype):
+                return repr(value), dtype.value
+            case Load(tensor):
+                return self.tensor(tensor)
+            case Apply(op, _, dtype):
+                return op, dtype.value
+        return None
+
+
+def graph_fingerprint(graph: Graph) -> Hashable:
+    """The values of constants are not part of it."""
+    of = Fingerprint()
+    inputs, constants = (tuple(map(of.tensor, given)) for given in (graph.inputs, graph.constants))
+    stages, roots = of.stages(graph.stages), tuple(map(of.tensor, graph.roots))
+    return inputs, constants, stages, roots, tuple(check.message for check in graph.checks)

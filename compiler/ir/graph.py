@@ -1,0 +1,256 @@
+"""The graph: a list of nodes that define tensors.
+
+Tensors are symbols, so a pass replaces a node without touching its readers, and a recurrence is
+just nodes that read each other. The `recurrences` pass later gathers those into a `Scan`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gradloom.compiler.ir.dtypes import DType
+from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, loads_in
+from gradloom.compiler.ir.index import Index, Var, flatten, literal, unflatten
+from gradloom.compiler.ir.terms import Term, rewrite, substitute
+from gradloom.dsl.diagnostics import Span
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`tensor[subscripts] = reducer(body for over)`, where the reducer is add, mul, min or max.
+
+    Usually each subscript is a variable of its own, an axis. In a scatter, some are instead
+    computed from `over`: the stage adds to a tensor of zeros, and drops positions outside it.
+    """
+
+    tensor: Tensor
+    subscripts: tuple[Index, ...]
+    body: Term
+    reducer: str | None = None
+    over: tuple[Var, ...] = ()
+    span: Span | None = None
+
+    @cached_property
+    def axes(self) -> tuple[Var, ...]:
+        own = (s for s in self.subscripts if isinstance(s, Var) and s not in self.over)
+        return tuple(dict.fromkeys(own))
+
+    @property
+    def is_scatter(self) -> bool:
+        return len(self.axes) != len(self.subscripts)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.reducer is None
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return self.axes + self.over
+
+    @property
+    def iterations(self) -> int:
+        return prod(var.extent for var in self.variables)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return loads_in(self.body, *self.subscripts)
+
+    @cached_property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(load.tensor for load in self.loads))
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.tensor,)
+
+    @property
+    def filtered_body(self) -> tuple[Term, Term]:
+        """The `condition` and `value` of `reducer(value for over if condition)`."""
+        match self.body:
+            case Apply("select", (condition, value, otherwise)) if self.reducer:
+                if otherwise is identity(self.reducer, value.dtype):
+                    return condition, value
+        return TRUE, self.body
+
+    def at(self, subscripts: Sequence[Index]) -> Term:
+        """The body, for the element at these subscripts."""
+        return substitute(self.body, dict(zip(self.axes, subscripts, strict=True)))
+
+    def with_loads(self, rule: Callable[[Load], Term]) -> Stage:
+        def visit(term: Term) -> Any:
+            return rewrite(term, lambda part: rule(part) if isinstance(part, Load) else part)
+
+        subscripts = tuple(map(visit, self.subscripts)) if self.is_scatter else self.subscripts
+        body = visit(self.body)
+        if body is self.body and subscripts == self.subscripts:
+            return self
+        if self.is_scatter:
+            return replace(self, subscripts=subscripts, body=body)
+        return compute(self.tensor, self.axes, body, self.reducer, self.over, self.span)
+
+    def reading(self, others: Mapping[Tensor, Tensor]) -> Stage:
+        """This stage, with some tensors exchanged for others of the same shape."""
+        if others.keys().isdisjoint(self.reads):
+            return self
+        return self.with_loads(
+            lambda read: load(others.get(read.tensor, read.tensor), read.subscripts)
+        )
+
+
+# Takes the gradient of each output, or None for zero. Returns that of each input.
+Pullback = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
+
+
+@dataclass(frozen=True, eq=False)
+class Custom:
+    """`writes` are copies of `reads`, whose gradient goes to `inputs` by a written rule.
+
+    The nodes that compute `reads` stay in the graph. They are differentiated only if a rule that
+    saved one of their values is differentiated in turn.
+    """
+
+    writes: tuple[Tensor, ...]
+    reads: tuple[Tensor, ...]
+    inputs: tuple[Tensor, ...]
+    pullback: Pullback
+    is_derivative: bool  # the rule is known to give the true derivative of the body, kinks aside
+    span: Span | None = None
+
+    @cached_property
+    def copies(self) -> list[Stage]:
+        return [reshaped(new, old, self.span) for new, old in zip(self.writes, self.reads)]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """At step `s` of a scan, a stage computes its slice `var == s - delay`."""
+
+    var: Var
+    delay: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Runs its steps in order, once for each position along one axis of each of their stages."""
+
+    steps: tuple[Stage | Scan, ...]
+    clocks: Mapping[Tensor, Clock]
+    backwards: bool
+
+    @cached_property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(stage.tensor for stage in stages_of(self.steps))
+
+    @cached_property
+    def reads(self) -> tuple[Tensor, ...]:
+        read = (tensor for step in self.steps for tensor in step.reads)
+        return tuple(dict.fromkeys(tensor for tensor in read if tensor not in self.clocks))
+
+    @property
+    def length(self) -> int:
+        return max(clock.var.extent + clock.delay for clock in self.clocks.values())
+
+    def with_loads(self, rule: Callable[[Load], Term]) -> Scan:
+        return replace(self, steps=tuple(step.with_loads(rule) for step in self.steps))
+
+
+Node = Stage | Custom | Scan
+
+ALL_IS_WELL = -(1 << 63)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A run-time check. Its i64 scalar holds ALL_IS_WELL, or a value that is at fault."""
+
+    tensor: Tensor
+    message: tuple[str, str]  # before and after the value
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An output has the elements of the result that it stands for, perhaps in another shape."""
+
+    inputs: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Tensor, ...]
+    constants: Mapping[Tensor, NDArray[Any]] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Tensor, ...]:
+        return (*self.outputs, *(check.tensor for check in self.checks))
+
+    @property
+    def stages(self) -> list[Stage]:
+        return list(stages_of(self.nodes))
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
+        return replace(self, nodes=tuple(nodes))
+
+    def with_roots(self, others: Mapping[Tensor, Tensor]) -> Graph:
+        checks = [
+            replace(check, tensor=others.get(check.tensor, check.tensor)) for check in self.checks
+        ]
+        outputs = tuple(others.get(tensor, tensor) for tensor in self.outputs)
+        return replace(self, outputs=outputs, checks=tuple(checks))
+
+
+def stages_of(nodes: Iterable[Node]) -> Iterator[Stage]:
+    for node in nodes:
+        if isinstance(node, Stage):
+            yield node
+        else:
+            yield from node.copies if isinstance(node, Custom) else stages_of(node.steps)
+
+
+def identity(reducer: str, dtype: DType) -> Term:
+    return const({"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}[reducer], dtype)
+
+
+def axes_for(shape: Sequence[int], taken: Iterable[Var] = ()) -> tuple[Var, ...]:
+    """Variables `i, j, k, ...` for the axes of a shape."""
+    axes: list[Var] = []
+    for axis, extent in enumerate(shape):
+        axes.append(fresh_var("ijklmn"[min(axis, 5)], extent, [*taken, *axes]))
+    return tuple(axes)
+
+
+def fresh_var(name: str, extent: int, taken: Iterable[Var]) -> Var:
+    names = {var.name for var in taken}
+    while name in names:
+        name += "'"
+    return Var(name, extent)
+
+
+def compute(
+    tensor: Tensor,
+    axes: Sequence[Var],
+    body: Term,
+    reducer: str | None = None,
+    over: Sequence[Var] = (),
+    span: Span | None = None,
+) -> Stage:
+    """A stage that is not a scatter, rid of loops that run once or never."""
+    if tensor.size == 0 or any(var.extent == 0 for var in over):
+        return Stage(tensor, tuple(axes), identity(reducer or "add", tensor.dtype), span=span)
+    body = substitute(body, {var: literal(0) for var in (*axes, *over) if var.extent == 1})
+    over = [var for var in over if var.extent > 1]
+    if not over or body is identity(reducer or "add", tensor.dtype):
+        return Stage(tensor, tuple(axes), body, span=span)
+    return Stage(tensor, tuple(axes), body, reducer, tuple(over), span)
+
+
+def reshaped(tensor: Tensor, source: Tensor, span: Span | None = None) -> Stage:
+    """Defines a tensor as the elements of another, in row-major order."""
+    axes = axes_for(tensor.shape)
+    if tensor.shape == source.shape:
+        return compute(tensor, axes, load(source, axes), span=span)
+    subscripts = unflatten(flatten(axes, tensor.shape), source.shape)
+    return compute(tensor, axes, load(source, subscripts), span=span)

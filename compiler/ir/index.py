@@ -1,0 +1,249 @@
+"""The algebra of subscripts: affine sums, with `//` and `%` by constants, and their ranges.
+
+Every operation returns a normal form, simplified with the ranges of the variables:
+
+    (16 * t + lane) // 16  ->  t        where 0 <= lane < 16
+    6 * (k // 6) + k % 6   ->  k
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from math import gcd, prod
+from typing import Any, cast
+
+from gradloom.compiler.ir.dtypes import I64
+from gradloom.compiler.ir.terms import Term
+
+
+class Index(Term):
+    """An integer `offset + sum(factor * atom)` that lies in `low..high`, both included."""
+
+    dtype = I64
+    terms: tuple[tuple[Atom, int], ...]
+    offset: int
+    low: int
+    high: int
+    order: tuple[Any, ...]  # sorts the terms of a sum, the same way in every run
+
+    def factor(self, atom: Atom) -> int:
+        return next((factor for other, factor in self.terms if other is atom), 0)
+
+    def slope(self, var: Var) -> int | None:
+        """How far one step of `var` moves this index, or None if that varies."""
+        if any(var in atom.variables and atom is not var for atom, _ in self.terms):
+            return None
+        return self.factor(var)
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return linear(self.terms, self.offset + other)
+        return linear(self.terms + other.terms, self.offset + other.offset)
+
+    def __mul__(self, scale: int) -> Index:
+        return linear([(atom, factor * scale) for atom, factor in self.terms], self.offset * scale)
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return _quotient(self, divisor) if divisor > 0 else _quotient(-self, -divisor)
+
+    def __mod__(self, divisor: int) -> Index:
+        return _remainder(self, divisor) if divisor > 0 else -_remainder(-self, -divisor)
+
+
+class Atom(Index):
+    """An index that is not a sum."""
+
+    offset = 0
+
+    @property
+    def terms(self) -> tuple[tuple[Atom, int], ...]:  # type: ignore[override]
+        return ((self, 1),)
+
+
+class Var(Atom):
+    """A loop variable, in `range(extent)`."""
+
+    __match_args__ = ("name", "extent")
+    name: str
+    extent: int
+
+    def __new__(cls, name: str, extent: int) -> Var:
+        return cls._intern(name, extent)
+
+    def _derive(self) -> None:
+        self.low, self.high = 0, max(self.extent - 1, 0)
+        self.order = (0, self.name, self.extent)
+        self.variables = frozenset([self])
+
+
+class Division(Atom):
+    __match_args__ = ("dividend", "divisor")
+    dividend: Index
+    divisor: int
+
+
+class Quotient(Division):
+    def _derive(self) -> None:
+        self.children = (self.dividend,)
+        self.low, self.high = self.dividend.low // self.divisor, self.dividend.high // self.divisor
+        self.order = (1, self.dividend.order, self.divisor)
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        return cast(Index, children[0]) // self.divisor
+
+
+class Remainder(Division):
+    def _derive(self) -> None:
+        self.children = (self.dividend,)
+        self.low, self.high = 0, self.divisor - 1
+        self.order = (2, self.dividend.order, self.divisor)
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        return cast(Index, children[0]) % self.divisor
+
+
+class Opaque(Atom):
+    """An i64 value that the algebra cannot see into, such as one read from a tensor."""
+
+    __match_args__ = ("value", "low", "high")
+    value: Term
+    _serials = itertools.count()
+
+    def _derive(self) -> None:
+        self.children = (self.value,)
+        self.order = (3, next(self._serials))
+
+
+class Sum(Index):
+    __match_args__ = ("terms", "offset")
+
+    def _derive(self) -> None:
+        self.children = tuple([atom for atom, _ in self.terms])
+        self.low = self.high = self.offset
+        for atom, factor in self.terms:
+            self.low += factor * (atom.low if factor > 0 else atom.high)
+            self.high += factor * (atom.high if factor > 0 else atom.low)
+        self.order = (4, tuple([(atom.order, factor) for atom, factor in self.terms]), self.offset)
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        factors = [factor for _, factor in self.terms]
+        return weighted(cast(Sequence[Index], children), factors, self.offset)
+
+
+def literal(number: int) -> Index:
+    return Sum._intern((), number)
+
+
+def linear(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Index:
+    factors: dict[Atom, int] = {}
+    for atom, factor in terms:
+        if atom.low == atom.high:
+            offset += factor * atom.low
+        else:
+            factors[atom] = factors.get(atom, 0) + factor
+    kept = [(atom, factor) for atom, factor in factors.items() if factor]
+    if len(kept) == 1 and kept[0][1] == 1 and offset == 0:
+        return kept[0][0]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: term[0].order)
+        if joined := _join_digits(kept, offset):
+            return joined
+    return Sum._intern(tuple(kept), offset)
+
+
+def weighted(indices: Sequence[Index], weights: Sequence[int], offset: int = 0) -> Index:
+    terms = []
+    for index, weight in zip(indices, weights, strict=True):
+        terms += [(atom, factor * weight) for atom, factor in index.terms]
+        offset += index.offset * weight
+    return linear(terms, offset)
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flatten(subscripts: Sequence[Index], shape: Sequence[int]) -> Index:
+    return weighted(subscripts, row_major_strides(shape))
+
+
+def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+    """The inverse of `flatten`, for a position inside the shape."""
+    digits = []
+    for extent in reversed(shape[1:]):
+        digits.append(position % max(extent, 1))
+        position //= max(extent, 1)
+    return (position, *reversed(digits)) if shape else ()
+
+
+def _join_digits(terms: list[tuple[Atom, int]], offset: int) -> Index | None:
+    """Finds `d * (x // d) + x % d` in a sum, and puts `x` in its place."""
+    for atom, factor in terms:
+        if not isinstance(atom, Remainder):
+            continue
+        whole, base = atom.dividend, atom.divisor
+        quotient = whole // base
+        # The higher digit is `x // d`, or `x // d % e` if more digits follow.
+        candidates: list[tuple[Index, Index]] = [(quotient, whole)]
+        for other, _ in terms:
+            if isinstance(other, Remainder) and quotient % other.divisor is other:
+                candidates.append((other, whole % (base * other.divisor)))
+        for higher, joined in candidates:
+            digits = [(atom, factor), *((a, f * base * factor) for a, f in higher.terms)]
+            if all(digit in terms for digit in digits):
+                rest = [term for term in terms if term not in digits]
+                return linear(rest, offset - higher.offset * base * factor) + joined * factor
+    return None
+
+
+def _separate(index: Index, unit: int) -> tuple[Index, Index]:
+    """Returns `whole` and `rest` of `index = unit * whole + rest`, moving all that divides."""
+    whole = [(atom, factor // unit) for atom, factor in index.terms if factor % unit == 0]
+    rest = [(atom, factor) for atom, factor in index.terms if factor % unit]
+    return linear(whole, index.offset // unit), linear(rest, index.offset % unit)
+
+
+def _common_unit(index: Index, divisor: int) -> tuple[int, Index, Index] | None:
+    """Finds `index = unit * coarse + fine`, where `unit` divides the divisor and exceeds `fine`."""
+    for unit in sorted({gcd(factor, divisor) for _, factor in index.terms} - {1}, reverse=True):
+        coarse, fine = _separate(index, unit)
+        carry = fine.low // unit
+        if fine.high // unit == carry:
+            return unit, coarse + carry, fine - carry * unit
+    return None
+
+
+def _quotient(index: Index, divisor: int) -> Index:
+    whole, rest = _separate(index, divisor)
+    if rest.low // divisor == rest.high // divisor:
+        return whole + rest.low // divisor
+    if found := _common_unit(rest, divisor):
+        unit, coarse, _ = found
+        return whole + coarse // (divisor // unit)
+    if isinstance(rest, Quotient):
+        return whole + rest.dividend // (rest.divisor * divisor)
+    if isinstance(rest, Remainder) and rest.divisor % divisor == 0:
+        return whole + rest.dividend // divisor % (rest.divisor // divisor)
+    return whole + Quotient._intern(rest, divisor)
+
+
+def _remainder(index: Index, divisor: int) -> Index:
+    _, rest = _separate(index, divisor)
+    if rest.low // divisor == rest.high // divisor:
+        return rest - rest.low // divisor * divisor
+    if found := _common_unit(rest, divisor):
+        unit, coarse, fine = found
+        return coarse % (divisor // unit) * unit + fine
+    if isinstance(rest, Remainder) and rest.divisor % divisor == 0:
+        return rest.dividend % divisor
+    return Remainder._intern(rest, divisor)

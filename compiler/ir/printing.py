@@ -1,0 +1,184 @@
+"""Prints expressions and graphs in the index notation that users write."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from gradloom.compiler.ir.dtypes import F32
+from gradloom.compiler.ir.expr import TRUE, Apply, Const, Load, NonNegative, Tensor, inside
+from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, stages_of
+from gradloom.compiler.ir.index import Index, Opaque, Quotient, Remainder, Var, linear
+from gradloom.compiler.ir.terms import Term, postorder
+
+_CHOICE, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
+_INFIX = {
+    "and": ("and", _AND),
+    "lt": ("<", _COMPARE),
+    "le": ("<=", _COMPARE),
+    "eq": ("==", _COMPARE),
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "floordiv": ("//", _PRODUCT),
+    "mod": ("%", _PRODUCT),
+}
+_FUNCTIONS = {"min": "minimum", "max": "maximum"}
+_REDUCERS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+# A shared subexpression that prints longer than this gets a name.
+_LONGEST_REPEAT = 48
+
+Text = tuple[str, int]  # with the precedence of its outermost operator
+
+
+class Names:
+    """Gives each tensor its own name: the second `t` is `t.2`."""
+
+    def __init__(self) -> None:
+        self._names: dict[Tensor, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def __call__(self, tensor: Tensor) -> str:
+        if tensor not in self._names:
+            self._uses[tensor.name] += 1
+            count = self._uses[tensor.name]
+            self._names[tensor] = tensor.name if count == 1 else f"{tensor.name}.{count}"
+        return self._names[tensor]
+
+
+class TermPrinter:
+    """Prints the terms of one statement. `definitions` holds the long ones that they share."""
+
+    def __init__(self, roots: Sequence[Term], names: Callable[[Tensor], str]) -> None:
+        self.names = names
+        self.definitions: list[str] = []
+        self._texts: dict[Term, Text] = {}
+        terms = list(postorder(roots))
+        uses = Counter(child for term in terms for child in term.children)
+        for term in terms:
+            text, _ = self._texts[term] = self.describe(term)
+            if uses[term] > 1 and len(text) > _LONGEST_REPEAT:
+                name = f"${len(self.definitions) + 1}"
+                self.definitions.append(f"{name} = {text}")
+                self._texts[term] = name, _ATOM
+
+    def __call__(self, term: Term, precedence: int = _CHOICE) -> str:
+        text, own = self._texts.get(term) or self.describe(term)
+        return text if own >= precedence else f"({text})"
+
+    def describe(self, term: Term) -> Text:
+        match term:
+            case Var(name):
+                return name, _ATOM
+            case Quotient(dividend, divisor):
+                return f"{self(dividend, _PRODUCT)} // {divisor}", _PRODUCT
+            case Remainder(dividend, divisor):
+                return f"{self(dividend, _PRODUCT)} % {divisor}", _PRODUCT
+            case Opaque(Apply("cast", (value,))) | Opaque(value):
+                return self._texts[value]
+            case Index():
+                return self._sum(term)
+            case Const(value, dtype):
+                return str(dtype.numpy.type(value) if dtype is F32 else value), _SIGN
+            case NonNegative(index):
+                return self._inequality(index), _COMPARE
+            case Load(tensor, subscripts):
+                text = self.element(tensor, subscripts)
+                is_inside = inside(subscripts, tensor.shape) is TRUE
+                return (text if is_inside else f"({text} ?? 0)"), _ATOM
+            case Apply():
+                return self._primitive(term)
+        return self.describe_other(term), _ATOM
+
+    def describe_other(self, term: Term) -> str:
+        raise TypeError(f"cannot print {term!r}")
+
+    def element(self, tensor: Tensor, subscripts: Sequence[Index]) -> str:
+        name = self.names(tensor)
+        return f"{name}[{', '.join(map(self, subscripts))}]" if subscripts else name
+
+    def _sum(self, index: Index) -> Text:
+        terms = sorted(index.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
+        parts = [
+            (f < 0, self(atom, _PRODUCT) if abs(f) == 1 else f"{abs(f)} * {self(atom, _SIGN)}")
+            for atom, f in terms
+        ]
+        if index.offset or not parts:
+            leads = index.offset > 0 and parts and parts[0][0]
+            parts.insert(0 if leads else len(parts), (index.offset < 0, str(abs(index.offset))))
+        (is_negative, first), *others = parts
+        text = f"-({first})" if is_negative and " " in first else "-" * is_negative + first
+        text += "".join(f" {'-' if negative else '+'} {part}" for negative, part in others)
+        return text, _SUM if others else _PRODUCT if terms else _SIGN
+
+    def _inequality(self, index: Index) -> str:
+        if index.high == 0:
+            return f"{self(-(index - index.offset), _SUM)} == {index.offset}"
+        if index.terms[0][1] < 0:
+            return f"{self(-linear(index.terms), _SUM)} < {index.offset + 1}"
+        return f"{self(linear(index.terms), _SUM)} >= {-index.offset}"
+
+    def _primitive(self, term: Apply) -> Text:
+        first, *others = term.children
+        if term.op in _INFIX:
+            symbol, level = _INFIX[term.op]
+            operands = [
+                self(first, level + (level == _COMPARE)),
+                *(self(o, level + 1) for o in others),
+            ]
+            return f" {symbol} ".join(operands), level
+        if term.op == "select":
+            then, otherwise = others
+            return f"{self(then, _AND)} if {self(first, _AND)} else {self(otherwise)}", _CHOICE
+        if term.op == "not":
+            return f"not {self(first, _NOT)}", _NOT
+        if term.op == "neg":
+            return f"-{self(first, _ATOM)}", _SIGN
+        name = str(term.dtype) if term.op == "cast" else _FUNCTIONS.get(term.op, term.op)
+        return f"{name}({', '.join(map(self, term.children))})", _ATOM
+
+
+def type_text(tensor: Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}"
+
+
+def indented(lines: Iterator[str] | Sequence[str]) -> Iterator[str]:
+    return (f"    {line}" for line in lines)
+
+
+def graph_text(graph: Graph) -> str:
+    names = Names()
+    inputs = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in graph.inputs)
+    outputs = ", ".join(map(names, graph.outputs))
+    lines = [f"constant {names(tensor)}: {type_text(tensor)}" for tensor in graph.constants]
+    lines += _node_lines(graph.nodes, names)
+    lines += [f"check {names(check.tensor)}" for check in graph.checks]
+    return "\n".join([f"graph({inputs}) -> {outputs}:", *indented(lines), ""])
+
+
+def _node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, Scan):
+            axes = ", ".join(dict.fromkeys(clock.var.name for clock in node.clocks.values()))
+            yield f"scan {'backwards' if node.backwards else 'forwards'} along {axes}:"
+            yield from indented(_node_lines(node.steps, names))
+        else:
+            for stage in stages_of([node]):
+                yield from stage_lines(stage, names)
+
+
+def stage_lines(stage: Stage, names: Names) -> Iterator[str]:
+    condition, value = stage.filtered_body
+    show = TermPrinter([condition, value, *stage.subscripts], names)
+    loops = ", ".join(f"{var.name} in {var.extent}" for var in stage.over)
+    clauses = f"for {loops}" + ("" if condition is TRUE else f" if {show(condition, _AND)}")
+    target = show.element(stage.tensor, stage.subscripts)
+    if stage.is_scatter:
+        text = f"{target} += {show(value, _AND)} {clauses}"
+    elif stage.reducer:
+        text = f"{target} = {_REDUCERS[stage.reducer]}({show(value, _AND)} {clauses})"
+    else:
+        text = f"{target} = {show(value)}"
+    yield f"{text}  # {type_text(stage.tensor)}"
+    yield from indented([f"where {definition}" for definition in show.definitions])

@@ -1,0 +1,81 @@
+"""Proves that subscripts are in range, given the conditions that guard them."""
+
+from __future__ import annotations
+
+from gradloom.compiler.ir.expr import (
+    FALSE,
+    Apply,
+    Lookup,
+    NonNegative,
+    all_of,
+    as_index,
+    conjuncts,
+    negation,
+    non_negative,
+)
+from gradloom.compiler.ir.index import Atom, Index, Quotient, Remainder
+from gradloom.compiler.ir.terms import Term, postorder
+
+# Elimination can square the number of facts at each step; past this the proof gives up.
+_MOST_FACTS = 400
+
+
+def is_within(index: Index, extent: int, guard: Term) -> bool:
+    if index.low >= 0 and index.high < extent:
+        return True
+    if all(
+        is_impossible(all_of([guard, non_negative(out)])) for out in (-1 - index, index - extent)
+    ):
+        return True
+    for atom, factor in index.terms:
+        match atom:
+            case Lookup(Apply("select", (condition, then, otherwise))):
+                rest = index - atom * factor
+                return all(
+                    is_within(rest + as_index(value) * factor, extent, all_of([guard, taken]))
+                    for taken, value in ((condition, then), (negation(condition), otherwise))
+                )
+    return False
+
+
+def is_impossible(condition: Term) -> bool:
+    """True only if no values of the variables meet the condition. False if unsure."""
+    parts = conjuncts(condition)
+    if condition is FALSE or any(negation(part) in parts for part in parts):
+        return True
+    if _contradict([part.index for part in parts if isinstance(part, NonNegative)]):
+        return True
+    for part in parts:
+        match part:
+            case Apply("not", (Apply("and", alternatives),)):
+                others = [other for other in parts if other is not part]
+                return all(is_impossible(all_of([*others, negation(a)])) for a in alternatives)
+    return False
+
+
+def _contradict(facts: list[Index]) -> bool:
+    """Fourier-Motzkin elimination over facts of the form `index >= 0`."""
+    visible = postorder(facts, lambda term: isinstance(term, Index))
+    atoms = [term for term in visible if isinstance(term, Atom)]
+    for atom in atoms:
+        if isinstance(atom, Quotient | Remainder):
+            rest = atom.dividend - atom.dividend // atom.divisor * atom.divisor
+            if isinstance(atom, Quotient):
+                facts += [rest, atom.divisor - 1 - rest]
+            else:
+                facts += [rest - atom, atom - rest]
+    while facts and len(facts) <= _MOST_FACTS:
+        if any(fact.high < 0 for fact in facts):
+            return True
+        facts = list(dict.fromkeys(fact for fact in facts if fact.low < 0))
+        if facts:
+            facts = _eliminate(facts[0].terms[-1][0], facts)
+    return False
+
+
+def _eliminate(atom: Atom, facts: list[Index]) -> list[Index]:
+    facts = [*facts, atom - atom.low, atom.high - atom]
+    lower = [fact for fact in facts if fact.factor(atom) > 0]
+    upper = [fact for fact in facts if fact.factor(atom) < 0]
+    combined = [a * -b.factor(atom) + b * a.factor(atom) for a in lower for b in upper]
+    return [fact for fact in facts if not fact.factor(atom)] + combined

@@ -1,0 +1,157 @@
+"""Builds a scatter, and turns as much of it into a gather as its subscripts allow.
+
+    dx[2 * t + k - 1] += dy[t] * w[k]
+
+becomes
+
+    dx[i] = sum(dy[(i + 1 - k) // 2] * w[k] for k if (i + 1 - k) % 2 == 0)
+
+Each axis gives an equation `i == subscript`, which is solved for one of the old variables. The
+variables left unsolved are summed over. An axis whose subscript comes from data stays scattered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Tensor,
+    all_of,
+    apply,
+    const,
+    in_range,
+    inside,
+    masked,
+)
+from gradloom.compiler.ir.graph import Stage, axes_for, compute, fresh_var
+from gradloom.compiler.ir.index import Division, Index, Var, flatten, literal
+from gradloom.compiler.ir.terms import Term, substitute
+from gradloom.dsl.diagnostics import Span
+
+# Expanding one division can bring up another. Past this, the axis stays scattered.
+_MOST_SUBSTITUTIONS = 32
+
+
+def scatter(
+    tensor: Tensor, subscripts: Sequence[Index], body: Term, over: Sequence[Var], span: Span | None
+) -> Stage:
+    """`tensor[subscripts] += body`, for all values of `over`."""
+    if tensor.size == 0 or any(var.extent == 0 for var in over):
+        return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype), span=span)
+    # The unknowns take private names, which leaves the user's names to the axes.
+    unknowns = {var: Var(f"?{var.name}", var.extent) for var in over if var.extent > 1}
+    renaming = {var: unknowns.get(var, literal(0)) for var in over}
+    axes = _name_axes(subscripts, tensor.shape)
+    subscripts = [substitute(subscript, renaming) for subscript in subscripts]
+
+    system = _System(list(unknowns.values()))
+    position = flatten(subscripts, tensor.shape)
+    if _undoes_reshape(subscripts, position) and inside(subscripts, tensor.shape) is TRUE:
+        system.solve(flatten(axes, tensor.shape), position)
+        scattered = []
+    else:
+        scattered = sorted(range(len(axes)), key=lambda axis: len(subscripts[axis].variables))
+        for _ in range(2):  # solving one axis may pin down the data that another reads
+            scattered = [
+                axis for axis in scattered if not system.solve(axes[axis], subscripts[axis])
+            ]
+
+    summed: dict[Var, Var] = {}
+    for var in system.unknowns:
+        summed[var] = fresh_var(var.name[1:], var.extent, [*axes, *summed.values()])
+    body = masked(all_of(system.conditions), substitute(body, renaming))
+    body = substitute(system.resolve(body), summed)
+    targets: list[Index] = list(axes)
+    for axis in scattered:
+        target = substitute(system.resolve(subscripts[axis]), summed)
+        if target.variables.isdisjoint(summed.values()):
+            body = masked(apply("eq", axes[axis], target), body)
+        else:
+            targets[axis] = target
+    if targets == axes:
+        return compute(tensor, axes, body, "add", list(summed.values()), span)
+    return Stage(tensor, tuple(targets), body, "add", tuple(summed.values()), span)
+
+
+def _name_axes(subscripts: Sequence[Index], shape: Sequence[int]) -> list[Var]:
+    axes: list[Var] = []
+    for subscript, default in zip(subscripts, axes_for(shape)):
+        longest = max(subscript.variables or [default], key=lambda var: (var.extent, var.name))
+        axes.append(fresh_var(longest.name, default.extent, axes))
+    return axes
+
+
+def _undoes_reshape(subscripts: Sequence[Index], position: Index) -> bool:
+    def is_affine(index: Index) -> bool:
+        return all(isinstance(atom, Var) for atom, _ in index.terms)
+
+    return is_affine(position) and not all(map(is_affine, subscripts))
+
+
+class _System:
+    """Equations in integers. Solving one removes an unknown, at the price of conditions."""
+
+    def __init__(self, unknowns: list[Var]) -> None:
+        self.unknowns = unknowns
+        self.solution: dict[Var, Index] = {}
+        self.conditions: list[Term] = []
+
+    def resolve(self, term: Term) -> Index:
+        return substitute(term, self.solution)  # type: ignore[return-value]
+
+    def solve(self, known: Index, index: Index) -> bool:
+        """Adds `known == index`, unless `index` reads data at an unknown position."""
+        known, index = self.resolve(known), self.resolve(index)
+        open_terms = [(a, f) for a, f in index.terms if not a.variables.isdisjoint(self.unknowns)]
+        if not open_terms:
+            self.conditions.append(apply("eq", known, index))
+            return True
+        solvable = [var for var in self.unknowns if index.slope(var)]
+        if solvable:
+            self._isolate(known, index, solvable)
+            return True
+        for atom, _ in open_terms:
+            if isinstance(atom, Division) and self._expand(atom):
+                return self.solve(known, index)
+        return False
+
+    def _isolate(self, known: Index, index: Index, solvable: list[Var]) -> None:
+        # A leading digit, such as the c of `4 * c + m`, is fixed by the equation alone.
+        for var in solvable:
+            step = index.factor(var)
+            rest = index - var * step
+            if 0 < rest.high - rest.low < abs(step) and rest.variables <= {*self.unknowns}:
+                digits = known - rest.low
+                self._assign(var, digits // abs(step) * (1 if step > 0 else -1))
+                if not self.solve(digits % abs(step), rest - rest.low):
+                    self.conditions.append(apply("eq", digits % abs(step), rest - rest.low))
+                return
+        # Otherwise remove the longest loop, so that the shortest are left to sum over.
+        var = max(solvable, key=lambda var: var.extent)
+        step = index.factor(var)
+        multiple = (known - (index - var * step)) * (1 if step > 0 else -1)
+        self.conditions.append(apply("eq", multiple % abs(step), literal(0)))
+        self._assign(var, multiple // abs(step))
+
+    def _expand(self, atom: Division) -> bool:
+        """Writes the dividend as `divisor * q + r`, which leaves `q` or `r` of the atom."""
+        dividend, divisor = atom.dividend, atom.divisor
+        simple = [var for var in self.unknowns if dividend.slope(var) in (1, -1)]
+        if not simple or len(self.solution) > _MOST_SUBSTITUTIONS:
+            return False
+        var = max(simple, key=lambda var: var.extent)
+        first = dividend.low // divisor
+        taken = [*self.unknowns, *self.solution]
+        q = fresh_var(f"{var.name}q", dividend.high // divisor - first + 1, taken)
+        r = fresh_var(f"{var.name}r", divisor, taken)
+        sign = dividend.factor(var)
+        self.unknowns += [q, r]
+        self._assign(var, ((q + first) * divisor + r - (dividend - var * sign)) * sign)
+        return True
+
+    def _assign(self, var: Var, value: Index) -> None:
+        self.unknowns.remove(var)
+        self.conditions.append(in_range(value, var.extent))
+        self.solution = {v: substitute(old, {var: value}) for v, old in self.solution.items()}
+        self.solution[var] = value

@@ -1,0 +1,91 @@
+"""The base of all scalar expressions. Terms are interned, so equal ones are the same object."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakValueDictionary
+
+from gradloom.compiler.ir.dtypes import DType
+
+_interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
+_locks = [threading.RLock()]
+T = TypeVar("T", bound="Term")
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _locks.__setitem__(0, threading.RLock()))
+
+
+class Term:
+    """A subclass lists its fields in `__match_args__`, and is built through `_intern`."""
+
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+
+    dtype: DType
+    children: tuple[Term, ...] = ()
+    variables: frozenset[Any] = frozenset()  # of Var
+
+    @classmethod
+    def _intern(cls: type[T], *fields: Any, key: Any = None) -> T:
+        identity = (cls, *fields) if key is None else (cls, key)
+        term = _interned.get(identity)
+        if term is None:
+            term = object.__new__(cls)
+            vars(term).update(zip(cls.__match_args__, fields))
+            term._derive()
+            for child in term.children:
+                if not child.variables <= term.variables:
+                    term.variables |= child.variables
+            with _locks[0]:  # of two threads that make the same term, both get the first
+                term = _interned.setdefault(identity, term)
+        return term  # type: ignore[return-value]
+
+    def _derive(self) -> None:
+        """Sets the attributes that follow from the fields."""
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        """This term with other children, simplified."""
+        return self
+
+
+def postorder(
+    roots: Iterable[Term], enter: Callable[[Term], bool] = lambda term: True
+) -> Iterator[Term]:
+    """Each distinct term once, children first. A term not to `enter` is left out with its own."""
+    seen: set[Term] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        term, is_expanded = pending.pop()
+        if is_expanded:
+            yield term
+        elif term not in seen and enter(term):
+            seen.add(term)
+            pending.append((term, True))
+            pending.extend([(child, False) for child in reversed(term.children)])
+
+
+def rewrite(
+    root: Term,
+    rule: Callable[[Term], Term],
+    enter: Callable[[Term], bool] = lambda term: True,
+) -> Term:
+    """Applies `rule` to every term from the leaves up. What it returns is not visited again."""
+    new: dict[Term, Term] = {}
+    for term in postorder([root], enter):
+        children = tuple([new.get(child, child) for child in term.children])
+        new[term] = rule(term if children == term.children else term.rebuild(children))
+    return new.get(root, root)
+
+
+def substitute(root: T, values: Mapping[Any, Term]) -> T:
+    """Replaces variables, all at once. An index stays an index; other terms may change kind."""
+    changed = {var for var, value in values.items() if var is not value}
+    new: dict[Term, Term] = {}
+    for term in postorder([root], lambda term: not changed.isdisjoint(term.variables)):
+        if term.children:
+            new[term] = term.rebuild([new.get(child, child) for child in term.children])
+        else:
+            new[term] = values[term]
+    return new.get(root, root)  # type: ignore[return-value]
