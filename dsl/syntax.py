@@ -230,7 +230,7 @@ class Return(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Node):
-    """A parameter or an output. A parameter with a type is a tensor, optional if it has `= None`."""
+    """A parameter or an output. One with a type is a tensor; `= None` makes it optional."""
 
     name: str
     type: TensorType | None

@@ -1,0 +1,103 @@
+"""The chain rule inside one scalar expression."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+from gradloom.compiler.ir.expr import (
+    FALSE,
+    Apply,
+    Load,
+    Tensor,
+    all_of,
+    apply,
+    const,
+    convert,
+    masked,
+    negation,
+    total,
+)
+from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.dsl.diagnostics import Error, SourceError
+
+_PIECEWISE_CONSTANT = {"floor", "ceil", "round", "floordiv"}
+# Past this many conditions on one term, their gradients are added up and go on as one.
+_MOST_PATHS = 8
+
+
+def _carries_gradient(term: Term) -> bool:
+    return term.dtype.is_float and not (isinstance(term, Apply) and term.op in _PIECEWISE_CONSTANT)
+
+
+def differentiable_loads(body: Term) -> list[Load]:
+    """The loads whose values flow into the result, rather than steer it."""
+    return [term for term in postorder([body], _carries_gradient) if isinstance(term, Load)]
+
+
+def load_gradients(
+    stage: Stage, condition: Term, gradient: Term, wanted: Container[Tensor]
+) -> Iterator[tuple[Load, Term]]:
+    """What each load contributes, given the body's gradient where `condition` holds.
+
+    A gradient travels with the condition under which it applies, and is masked only on arrival.
+    A branch that is not taken thus adds exactly zero, even if its derivative is NaN.
+    """
+    active: dict[Term, None] = {}
+    for term in postorder([stage.body], _carries_gradient):
+        if term.tensor in wanted if isinstance(term, Load) else active.keys() & term.children:
+            active[term] = None
+
+    arriving: defaultdict[Term, dict[Term, list[Term]]] = defaultdict(dict)
+    arriving[stage.body][condition] = [gradient]
+    for term in reversed(active):
+        paths = {guard: total(parts) for guard, parts in arriving.pop(term, {}).items()}
+        if not paths:
+            continue
+        if isinstance(term, Load) or len(paths) > _MOST_PATHS:
+            merged = total(masked(guard, value) for guard, value in paths.items())
+            if isinstance(term, Load):
+                yield term, merged
+                continue
+            paths = {negation(all_of(map(negation, paths))): merged}
+        assert isinstance(term, Apply)
+        for guard, value in paths.items():
+            for operand, applies, share in _operand_gradients(term, value, stage):
+                if operand in active and (both := all_of([guard, *applies])) is not FALSE:
+                    arriving[operand].setdefault(both, []).append(share)
+
+
+def _operand_gradients(
+    term: Apply, gradient: Term, stage: Stage
+) -> list[tuple[Term, list[Term], Term]]:
+    """For each operand: itself, the conditions under which it matters, and its gradient."""
+    a, b = term.children[0], term.children[-1]
+    match term.op:
+        case "add":
+            return [(a, [], gradient), (b, [], gradient)]
+        case "sub":
+            return [(a, [], gradient), (b, [], apply("neg", gradient))]
+        case "neg":
+            return [(a, [], apply("neg", gradient))]
+        case "mul":
+            return [(a, [], apply("mul", gradient, b)), (b, [], apply("mul", gradient, a))]
+        case "div":
+            if b.variables < a.variables:  # one reciprocal then serves a whole row
+                scaled = apply("mul", gradient, apply("div", const(1, b.dtype), b))
+            else:
+                scaled = apply("div", gradient, b)
+            return [(a, [], scaled), (b, [], apply("neg", apply("mul", scaled, term)))]
+        case "mod":
+            whole = apply("floordiv", a, b)
+            return [(a, [], gradient), (b, [], apply("neg", apply("mul", gradient, whole)))]
+        case "cast":
+            return [(a, [], convert(gradient, a.dtype))]
+        case "select":
+            return [(term.children[1], [a], gradient), (b, [negation(a)], gradient)]
+        case "min" | "max":
+            is_first = apply("le", a, b) if term.op == "min" else apply("le", b, a)
+            return [(a, [is_first], gradient), (b, [negation(is_first)], gradient)]
+    message = f"`math.{term.op}` has no derivative of its own"
+    hint = f"Call the op `{term.op}`, which has a rule, or write a `grad` rule for this op."
+    raise SourceError(stage.span, message, hint) if stage.span else Error(f"{message}. {hint}")

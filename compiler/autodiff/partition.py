@@ -1,0 +1,33 @@
+"""Cuts a graph of outputs and gradients in two, for a pullback that runs later."""
+
+from __future__ import annotations
+
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.traversal import needed_by, reachable, readers
+
+
+def partition(graph: Graph, outputs: int, cotangents: int) -> tuple[Graph, Graph]:
+    """Takes how many outputs, from the first, and how many inputs, from the last, are the cut.
+
+    The forward graph returns its outputs and then the saved tensors. The backward graph takes the
+    saved tensors and then the cotangents. It computes for itself whatever only it needs.
+    """
+    stages, reader = graph.stages, readers(graph.stages)
+    primals, late = (
+        graph.inputs[: len(graph.inputs) - cotangents],
+        graph.inputs[len(graph.inputs) - cotangents :],
+    )
+    is_late = reachable(late, lambda tensor: [stage.tensor for stage in reader[tensor]])
+    checks = [check for check in graph.checks if check.tensor not in is_late]
+    early = {*needed_by(stages, [*graph.outputs[:outputs], *(c.tensor for c in checks)]), *primals}
+    early -= graph.constants.keys()
+
+    later = [stage for stage in stages if stage.tensor not in early]
+    read_later = [*(tensor for stage in later for tensor in stage.reads), *graph.outputs[outputs:]]
+    saved = tuple(dict.fromkeys(tensor for tensor in read_later if tensor in early))
+    earlier = tuple(stage for stage in stages if stage.tensor in early)
+    late_checks = tuple(check for check in graph.checks if check.tensor in is_late)
+    return (
+        Graph(primals, earlier, (*graph.outputs[:outputs], *saved), graph.constants, tuple(checks)),
+        Graph((*saved, *late), tuple(later), graph.outputs[outputs:], graph.constants, late_checks),
+    )

@@ -1,0 +1,158 @@
+"""Reverse-mode differentiation.
+
+    y[i] = sum(a[i, k] * x[k] for k)      x.grad[k] = sum(y.grad[i] * a[i, k] for i)
+
+Each load of a stage scatters one contribution back to where it read, and the gradient of a tensor
+is the sum of its contributions. Recurrences need nothing more: the gradients of a cycle form a
+cycle too, which steps the other way.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from math import prod
+
+from gradloom.compiler.autodiff.derivatives import differentiable_loads, load_gradients
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Apply,
+    Tensor,
+    apply,
+    const,
+    in_range,
+    inside,
+    load,
+    select,
+    total,
+)
+from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, fresh_var
+from gradloom.compiler.ir.index import flatten, unflatten
+from gradloom.compiler.ir.reductions import first_extreme, position_in
+from gradloom.compiler.ir.scatter import scatter
+from gradloom.compiler.ir.terms import Term, rewrite, substitute
+from gradloom.compiler.ir.traversal import reachable
+
+
+def differentiate(
+    builder: GraphBuilder,
+    nodes: Sequence[Node],
+    sources: Sequence[Tensor],
+    seeds: Sequence[tuple[Tensor, Tensor]],
+) -> list[Tensor]:
+    """Adds the gradient of each source, given those of some tensors that `nodes` define."""
+    feeds = {node: _differentiable_inputs(node) for node in nodes}
+    fed: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    for node, inputs in feeds.items():
+        for tensor in inputs:
+            fed[tensor] += node.writes
+    active = reachable(sources, fed.__getitem__)
+
+    needs = {
+        t: [i for i in inputs if i in active] for node, inputs in feeds.items() for t in node.writes
+    }
+    useful = reachable((t for t, _ in seeds if t in active), lambda t: needs.get(t, ()))
+    path = [node for node in nodes if any(tensor in useful for tensor in node.writes)]
+
+    sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]))
+    for tensor, gradient in seeds:
+        sweep.contributions[tensor].append(gradient)
+    for node in reversed(path):
+        sweep.pull_back(node)
+        sweep.unread.subtract(feeds[node])
+    sweep.close_cycles()
+    return [sweep.gradient_of(source) for source in sources]
+
+
+def _differentiable_inputs(node: Node) -> tuple[Tensor, ...]:
+    if isinstance(node, Custom):
+        return node.inputs
+    assert isinstance(node, Stage)
+    return tuple(dict.fromkeys(read.tensor for read in differentiable_loads(node.body)))
+
+
+class _Sweep:
+    def __init__(
+        self, builder: GraphBuilder, useful: dict[Tensor, None], unread: Counter[Tensor]
+    ) -> None:
+        self.builder = builder
+        self.useful = useful
+        self.unread = unread  # how many of a tensor's readers the sweep has yet to reach
+        self.contributions: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+        self._promised: dict[Tensor, Tensor] = {}
+
+    def gradient_of(self, tensor: Tensor) -> Tensor:
+        parts = self.contributions[tensor]
+        if len(parts) == 1 and self.unread[tensor] <= 0:
+            return parts[0]
+        gradient = _gradient_like(tensor)
+        if self.unread[tensor] > 0:
+            self._promised[tensor] = gradient
+        else:
+            self._add_up(tensor, gradient)
+        return gradient
+
+    def close_cycles(self) -> None:
+        for tensor, gradient in self._promised.items():
+            self._add_up(tensor, gradient)
+
+    def _add_up(self, tensor: Tensor, gradient: Tensor) -> None:
+        axes = axes_for(tensor.shape)
+        parts = [load(part, axes) for part in self.contributions[tensor]]
+        self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
+
+    def pull_back(self, node: Node) -> None:
+        if isinstance(node, Custom):
+            incoming = [self.gradient_of(t) if t in self.useful else None for t in node.writes]
+            for tensor, gradient in zip(node.inputs, node.pullback(incoming), strict=True):
+                self.contributions[tensor].append(gradient)
+            return
+        assert isinstance(node, Stage)
+        for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
+            part = _gradient_like(read.tensor)
+            value = _reusing_result(node, value)
+            self.builder.nodes.append(
+                scatter(part, read.subscripts, value, node.variables, node.span)
+            )
+            self.contributions[read.tensor].append(part)
+
+    def _body_gradient(self, stage: Stage) -> tuple[Term, Term]:
+        """Where the body matters to the result, and its gradient there."""
+        gradient = load(self.gradient_of(stage.tensor), stage.subscripts)
+        if stage.reducer in ("min", "max"):
+            result, name = load(stage.tensor, stage.axes), stage.tensor.name
+            first = first_extreme(
+                self.builder, name, stage.axes, stage.over, *stage.filtered_body, result
+            )
+            return apply("eq", position_in(stage.over), first), gradient
+        if stage.reducer == "mul":
+            others = apply("mul", self._product_beside(stage, -1), self._product_beside(stage, 1))
+            return TRUE, apply("mul", gradient, others)
+        if stage.is_scatter:
+            return inside(stage.subscripts, stage.tensor.shape), gradient
+        return TRUE, gradient
+
+    def _product_beside(self, stage: Stage, side: int) -> Term:
+        """The product of the factors before (-1) or after (1) this one. Zeros need no care."""
+        shape = [var.extent for var in stage.over]
+        step = fresh_var("p", prod(shape), stage.axes)
+        name = f"{stage.tensor.name}.{'before' if side < 0 else 'after'}"
+        running = Tensor(name, (*stage.tensor.shape, step.extent), stage.tensor.dtype)
+        neighbour = substitute(stage.body, dict(zip(stage.over, unflatten(step + side, shape))))
+        longer = apply("mul", load(running, [*stage.axes, step + side]), neighbour)
+        body = select(in_range(step + side, step.extent), longer, const(1, running.dtype))
+        self.builder.nodes.append(compute(running, [*stage.axes, step], body, span=stage.span))
+        return load(running, [*stage.axes, flatten(stage.over, shape)])
+
+
+def _gradient_like(tensor: Tensor) -> Tensor:
+    return Tensor(f"{tensor.name}.grad", tensor.shape, tensor.dtype)
+
+
+def _reusing_result(stage: Stage, value: Term) -> Term:
+    """Reads the stage's result wherever a gradient would compute it again."""
+    if not stage.is_elementwise or not isinstance(stage.body, Apply):
+        return value
+    result = load(stage.tensor, stage.axes)
+    return rewrite(value, lambda term: result if term is stage.body else term)

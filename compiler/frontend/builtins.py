@@ -1,0 +1,107 @@
+"""The few functions that are not written in the language itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from gradloom.compiler.frontend import arithmetic, views
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Value,
+    arrays_in,
+    as_array,
+    as_shape,
+    describe,
+)
+from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, DType
+from gradloom.compiler.ir.expr import MATH_FUNCTIONS
+
+Function = Callable[..., Value]
+
+
+def as_dtype(value: Value) -> DType:
+    dtype = DTYPE_NAMES.get(value) if isinstance(value, str) else value
+    if not isinstance(dtype, DType):
+        known = ", ".join(f'"{dtype.value}"' for dtype in DType)
+        raise Misuse(f"`dtype` must be one of {known}; got {describe(value)}")
+    return dtype
+
+
+def _range(*bounds: int) -> list[int]:
+    arithmetic.check_length(len(range(*bounds)))
+    return list(range(*bounds))
+
+
+def _extreme(op: str, *values: Value) -> Value:
+    items = values[0] if len(values) == 1 else values
+    if arrays_in(list(items)):
+        return reduce(partial(arithmetic.primitive, op, at_least=BOOL), items)
+    return math.nan if any(item != item for item in items) else {"min": min, "max": max}[op](items)
+
+
+def _fold(symbol: str, empty: int, items: list[Value]) -> Value:
+    return reduce(partial(arithmetic.binary, symbol), items) if items else empty
+
+
+def _math(op: str, arity: int, *values: Value) -> Array:
+    if len(values) != arity:
+        raise Misuse(f"`math.{op}` takes {arity} arguments, got {len(values)}")
+    return arithmetic.primitive(op, *values, at_least=F32)
+
+
+def _transpose(x: Value, perm: Value) -> Array:
+    array = as_array(x)
+    order = views.axis_numbers("perm", perm, len(array.shape))
+    if len(order) != len(array.shape):
+        raise Misuse(f"`perm` is {describe(perm)}, but the tensor has {len(array.shape)} axes")
+    return views.transposed(array, order)
+
+
+# As in Python, on compile-time values. Those that share a name with an op yield to it on a tensor.
+COMPILE_TIME: dict[str, Function] = {
+    "abs": abs,
+    "all": lambda items: arithmetic.both(*items) if arrays_in(items) else all(items),
+    "any": lambda items: arithmetic.either(*items) if arrays_in(items) else any(items),
+    "enumerate": lambda items: [list(pair) for pair in enumerate(items)],
+    "float": float,
+    "int": int,
+    "is_int": lambda value: type(value) is int,
+    "is_list": lambda value: isinstance(value, list),
+    "len": len,
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
+    "prod": partial(_fold, "*", 1),
+    "range": _range,
+    "sum": partial(_fold, "+", 0),
+    "zip": lambda *lists: [list(row) for row in zip(*lists, strict=True)],
+}
+
+# Reached as `math.name`. The library wraps each in an op, which gives it a gradient rule.
+MATH: dict[str, Value] = {
+    **{op: partial(_math, op, arity) for op, arity in MATH_FUNCTIONS.items()},
+    "abs": lambda x: arithmetic.primitive("abs", x),
+    "maximum": lambda a, b: arithmetic.primitive("max", a, b, at_least=BOOL),
+    "minimum": lambda a, b: arithmetic.primitive("min", a, b, at_least=BOOL),
+    "cast": lambda x, dtype: as_array(x).to(as_dtype(dtype)),
+    "reshape": lambda x, shape: views.reshaped(as_array(x), as_shape(shape)),
+    "transpose": _transpose,
+    "pi": math.pi,
+}
+
+CONSTANTS: dict[str, Value] = {"math": MATH, **{str(dtype): dtype for dtype in DType}}
+
+
+def attribute(value: Value, name: str) -> Value:
+    members: dict[str, Value] = {}
+    if value is MATH:
+        members = MATH
+    elif isinstance(value, Array):
+        members = {"shape": list(value.shape), "ndim": len(value.shape), "dtype": value.dtype}
+    if name not in members:
+        subject = "`math`" if value is MATH else describe(value)
+        hint = f"It has: {', '.join(members)}." if members else None
+        raise Misuse(f"{subject} has no attribute `{name}`", hint)
+    return members[name]

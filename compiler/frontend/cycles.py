@@ -1,0 +1,153 @@
+"""Statements that read themselves or later ones.
+
+Each tensor that is read early gets a symbol up front. Its shape follows from the ranges of its
+indices. Its type is found by running the statements until it stops widening.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from gradloom.compiler.frontend.arithmetic import common_dtype
+from gradloom.compiler.frontend.ranges import NoRange
+from gradloom.compiler.frontend.scope import Scope
+from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.dtypes import BOOL
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Graph, reshaped
+from gradloom.compiler.passes.recurrences import gather_scans
+from gradloom.dsl import syntax
+from gradloom.dsl.diagnostics import SourceError
+from gradloom.dsl.targets import assigned_names, free_names, variable_name
+
+if TYPE_CHECKING:
+    from gradloom.compiler.frontend.statements import Body
+
+
+def _subscripted(statement: syntax.Statement) -> set[str]:
+    if not isinstance(statement, syntax.Assign | syntax.Accumulate):
+        return set()
+    return {
+        str(variable_name(node))
+        for node, parent in free_names(statement.value)
+        if isinstance(parent, syntax.Subscript) and parent.value is node
+    }
+
+
+def _defined(statement: syntax.Statement) -> str | None:
+    """The tensor that a statement in index form defines."""
+    if isinstance(statement, syntax.Assign) and isinstance(statement.target, syntax.Subscript):
+        return assigned_names(statement.target)[0]
+    return None
+
+
+def cycle_at(
+    statements: Sequence[syntax.Statement], start: int, scope: Scope
+) -> Sequence[syntax.Statement]:
+    """The statements from `start` up to the last that one of them reads early, if any does."""
+    awaited: set[str] = set()
+    defined: set[str | None] = set()
+    for end in range(start, len(statements)):
+        early = {
+            name for name in _subscripted(statements[end]) if name not in scope.names
+        } - defined
+        if early - awaited:
+            awaited |= early & {_defined(statement) for statement in statements[end:]}
+        if not awaited:
+            break
+        defined.add(_defined(statements[end]))
+        if awaited <= defined:
+            return statements[start : end + 1]
+    return ()
+
+
+class Cycle:
+    def __init__(self, body: Body, statements: Sequence[syntax.Statement]) -> None:
+        self.body = body
+        self.statements = list(statements)
+        self.names = body.scope.names
+        self.builder = body.scope.builder
+
+    def run(self) -> None:
+        self._run_independent_statements()
+        symbols = self._find_shapes()
+        mark, before = self.builder.mark(), dict(self.names.maps[0])
+        while True:
+            values = self._run_once(symbols)
+            wider = {name: _widened(symbol, values[name]) for name, symbol in symbols.items()}
+            if wider == symbols:
+                break
+            symbols = wider
+            self.builder.rewind(mark)
+            self.names.maps[0].clear()
+            self.names.update(before)
+        self.names.update(symbols)
+        gather_scans(Graph((), tuple(self.builder.nodes[mark[0] :]), ()))  # refuses a bad cycle
+
+    def _run_independent_statements(self) -> None:
+        """Sizes and the like may stand between the statements that need them."""
+        dependent = {_defined(statement) for statement in self.statements}
+        for statement in list(self.statements):
+            if _defined(statement):
+                continue
+            if any(variable_name(node) in dependent for node, _ in free_names(statement)):
+                if isinstance(statement, syntax.Assign | syntax.Accumulate):
+                    dependent.update(assigned_names(statement.target))
+            else:
+                self.body.execute(statement)
+                self.statements.remove(statement)
+
+    def _find_shapes(self) -> dict[str, Array]:
+        unknown = {_defined(s): s for s in self.statements if _defined(s)}
+        symbols: dict[str, Array] = {}
+        self.names.maps.append(symbols)
+        try:
+            while unknown:
+                count = len(unknown)
+                for name, statement in list(unknown.items()):
+                    with suppress(NoRange):
+                        symbols[str(name)] = self._symbol(statement)
+                        del unknown[name]
+                if len(unknown) == count:
+                    self._symbol(next(iter(unknown.values())))
+        finally:
+            self.names.maps.pop()
+        return symbols
+
+    def _symbol(self, statement: syntax.Statement) -> Array:
+        assert isinstance(statement, syntax.Assign)
+        assert isinstance(statement.target, syntax.Subscript)
+        scope, groups = self.body.indices_of(statement.target, statement.value)
+        shape = tuple(var.extent for group in groups for var in group)
+        return Array.of(Tensor(scope.label, shape, BOOL), True, tuple(map(len, groups)))
+
+    def _run_once(self, symbols: dict[str, Array]) -> dict[str, Array]:
+        values: dict[str, Array] = {}
+        self.names.maps.append(symbols)
+        try:
+            for statement in self.statements:
+                self.body.execute(statement)
+                if name := _defined(statement):
+                    values[name] = value = self.names[name]
+                    symbol = symbols[name]
+                    if value.shape != symbol.shape:
+                        raise SourceError(statement.span, f"the shape of `{name}` is ambiguous")
+                    converted = value.to(symbol.dtype).store(self.builder, name)
+                    self.builder.nodes.append(
+                        reshaped(symbol.stored, converted.stored, statement.span)
+                    )
+                    self.names[name] = symbol
+        finally:
+            self.names.maps.pop()
+        return values
+
+
+def _widened(symbol: Array, value: Array) -> Array:
+    dtype, is_weak = common_dtype([symbol, value]), symbol.is_weak and value.is_weak
+    if symbol.is_weak and not value.is_weak:
+        dtype = value.dtype
+    if (dtype, is_weak) == (symbol.dtype, symbol.is_weak):
+        return symbol
+    return Array.of(Tensor(symbol.stored.name, symbol.shape, dtype), is_weak, symbol.groups)

@@ -1,0 +1,135 @@
+"""What index expressions are made of: reads, reductions, and calls of ops on elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradloom.compiler.frontend.arithmetic import as_condition, elementwise
+from gradloom.compiler.frontend.scope import Scope
+from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array, describe
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.dtypes import BOOL, I32, I64
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Load,
+    all_of,
+    apply,
+    as_index,
+    const,
+    convert,
+    in_range,
+    load,
+    loads_in,
+    negation,
+    select,
+)
+from gradloom.compiler.ir.graph import Node, identity, stages_of
+from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.proofs import is_within
+from gradloom.compiler.ir.reductions import first_extreme
+from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.dsl import syntax
+from gradloom.dsl.diagnostics import SourceError, Span
+
+REDUCERS = {
+    "sum": "add",
+    "prod": "mul",
+    "max": "max",
+    "min": "min",
+    "any": "max",
+    "all": "min",
+    "argmax": "max",
+    "argmin": "min",
+}
+
+
+def as_element(value: Value) -> Array:
+    array = as_array(value)
+    if array.shape:
+        hint = "Subscript every tensor in it, as in `x[i, j]`."
+        raise Misuse(f"expected a single element, got a whole tensor {list(array.shape)}", hint)
+    return array
+
+
+def as_subscript(value: Value) -> Term:
+    array = as_element(value)
+    if not array.dtype.is_integer:
+        hint = 'Use `//` to divide, or convert it with `cast(..., "int32")`.'
+        raise Misuse(f"a subscript must be an integer, got {describe(value)}", hint)
+    return array.term
+
+
+def guard_of(scope: Scope) -> Term:
+    return TRUE if scope.guard.shape else scope.guard.term
+
+
+def demand_inside(
+    node: syntax.Subscript,
+    subscripts: Sequence[Term],
+    shape: Sequence[int],
+    scope: Scope,
+    hint: str,
+) -> None:
+    """Proves each subscript in range, or if it comes from data, has it checked at run time."""
+    if any(var.extent == 0 for var in scope.indices):
+        return
+    guard, name = guard_of(scope), node.value.span.text
+    for axis, (subscript, extent) in enumerate(zip(subscripts, shape)):
+        index = as_index(subscript)
+        if is_within(index, extent, guard):
+            continue
+        place = f"axis {axis} of `{name}`, whose size is {extent}"
+        if not loads_in(subscript):
+            reach = f"from {index.low} to {index.high}" if index.variables else f"{index.low}"
+            raise SourceError(node.span, f"the subscript, {reach}, may be outside {place}", hint)
+        fails = all_of([guard, negation(in_range(index, extent))])
+        source = "" if node.span.source.in_library else f"\n{node.span}\n{node.span.excerpt()}"
+        message = f"{scope.owner}: index ", f" is out of range for {place}{source}"
+        scope.builder.check(fails, subscript, scope.ordered(fails.variables), message)
+
+
+def reduce(
+    kind: str, value: Value, over: Sequence[Var], inner: Scope, outer: Scope, span: Span
+) -> Array:
+    """A reduction is a stage of its own, with an axis for each outer index that it uses."""
+    element, reducer, condition = as_element(value), REDUCERS[kind], guard_of(inner)
+    if kind in ("any", "all"):
+        element = as_condition(element)
+    else:
+        element = elementwise(lambda term: term, element, at_least=I32 if kind != reducer else BOOL)
+    axes = outer.ordered(element.term.variables | condition.variables)
+    body = select(condition, element.term, identity(reducer, element.dtype))
+    tensor = outer.builder.compute(outer.label, axes, body, reducer, over, span)
+    result = load(tensor, axes)
+    if not kind.startswith("arg"):
+        return Array(result, is_weak=element.is_weak)
+    first = first_extreme(outer.builder, outer.label, axes, over, condition, element.term, result)
+    is_empty = apply("eq", first, identity("min", first.dtype))
+    return Array(convert(select(is_empty, const(0, first.dtype), first), I64), is_weak=True)
+
+
+def lift(
+    builder: GraphBuilder, name: str, term: Term, axes: Sequence[Var], is_weak: bool, span: Span
+) -> Array:
+    """The whole tensor of an element's values."""
+    return Array.of(builder.compute(name, axes, term, span=span), is_weak)
+
+
+def are_elementwise(nodes: Sequence[Node]) -> bool:
+    """Whether each element that the nodes define depends on the same position alone."""
+    for stage in stages_of(nodes):
+        if not stage.is_elementwise:
+            return False
+        outside_loads = postorder([stage.body], lambda term: not isinstance(term, Load))
+        if any(isinstance(term, Var) for term in outside_loads):
+            return False
+        for read in stage.loads:
+            aligned: list[Index] = list(stage.axes[::-1])
+            if len(read.subscripts) > len(aligned):
+                return False
+            for subscript, extent, axis in zip(
+                read.subscripts[::-1], read.tensor.shape[::-1], aligned
+            ):
+                if subscript is not (axis if extent > 1 else literal(0)):
+                    return False
+    return True

@@ -1,0 +1,230 @@
+"""Evaluates expressions: compile-time ones to their values, and the rest to terms."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from gradloom.compiler.frontend import arithmetic, elements
+from gradloom.compiler.frontend.builtins import attribute
+from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch
+from gradloom.compiler.frontend.scope import Scope, located
+from gradloom.compiler.frontend.values import Array, Misuse, Value, describe, is_int
+from gradloom.compiler.ir.expr import as_index, inside, load
+from gradloom.compiler.ir.terms import Term
+from gradloom.dsl import syntax
+from gradloom.dsl.diagnostics import SourceError, suggest
+from gradloom.dsl.targets import variable_name
+
+
+class Evaluator(ABC):
+    @abstractmethod
+    def call(self, node: syntax.Call, scope: Scope) -> Value: ...
+
+    @abstractmethod
+    def library_operator(self, node: syntax.Binary, left: Value, scope: Scope) -> Value: ...
+
+    def evaluate(self, node: syntax.Expression, scope: Scope) -> Value:
+        try:
+            return self._evaluate(node, scope)
+        except Misuse as misuse:
+            raise SourceError(node.span, misuse.message, misuse.hint) from None
+
+    def _evaluate(self, node: syntax.Expression, scope: Scope) -> Value:
+        match node:
+            case syntax.Name(_, name):
+                return scope.lookup(name)
+            case syntax.Literal(_, value):
+                return value
+            case syntax.List(_, items):
+                return self.sequence(items, scope)
+            case syntax.Unary(_, symbol, operand):
+                return arithmetic.unary(symbol, self.evaluate(operand, scope))
+            case syntax.Binary():
+                return self._chain(node, scope)
+            case syntax.Comparison():
+                return self._comparison(node, scope)
+            case syntax.Conditional():
+                return self._conditional(node, scope)
+            case syntax.Subscript():
+                return self._subscript(node, scope)
+            case syntax.Fallback():
+                return self._fallback(node, scope)
+            case syntax.Attribute(_, owner, name):
+                if (gradient := variable_name(node)) is not None:
+                    return self._gradient(gradient, scope)
+                return attribute(self.evaluate(owner, scope), name)
+            case syntax.Call():
+                return self.call(node, scope)
+            case syntax.Reduction():
+                return self._reduction(node, scope)
+            case syntax.Comprehension():
+                return self._comprehension(node, scope)
+        raise Misuse("this belongs in a list, a call or a subscript")
+
+    def sequence(self, nodes: Sequence[syntax.Expression], scope: Scope) -> list[Value]:
+        values: list[Value] = []
+        for node in nodes:
+            if isinstance(node, syntax.Starred):
+                values += self._list(node.value, scope)
+            else:
+                values.append(self.evaluate(node, scope))
+        arithmetic.check_length(len(values))
+        return values
+
+    def compile_time_test(self, node: syntax.Expression, scope: Scope) -> bool:
+        value = self.evaluate(node, scope)
+        if isinstance(value, Array):
+            message = f"this condition must be known at compile time, but is {describe(value)}"
+            raise SourceError(node.span, message, "To choose by value, write `a if c else b`.")
+        return bool(value)
+
+    def subscripts(self, node: syntax.Subscript, shape: Sequence[int], scope: Scope) -> list[Term]:
+        terms: list[Term] = []
+        for item in node.items:
+            if isinstance(item, syntax.Slice):
+                hint = "Shift an index instead, as in `y[i in N - 1] = x[i + 1]`."
+                raise SourceError(item.span, "only lists can be sliced", hint)
+            with located(item.span):
+                terms += map(elements.as_subscript, self.sequence([item], scope))
+        if len(terms) != len(shape):
+            raise rank_mismatch(node, len(terms), shape)
+        return terms
+
+    def _list(self, node: syntax.Expression, scope: Scope) -> list[Value]:
+        value = self.evaluate(node, scope)
+        if not isinstance(value, list):
+            raise SourceError(node.span, f"expected a list or a pack, got {describe(value)}")
+        return value
+
+    def _gradient(self, name: str, scope: Scope) -> Value:
+        if name not in scope.names:
+            hint = "A `grad` rule reads the gradients of outputs, and assigns those of inputs."
+            raise Misuse(f"`{name}` is not defined", suggest(name, scope.names) or hint)
+        return scope.names[name]
+
+    def _chain(self, node: syntax.Binary, scope: Scope) -> Value:
+        """Iterates down the left side, which is as deep as a sum is long."""
+        chain = [node]
+        while isinstance(chain[-1].left, syntax.Binary):
+            chain.append(chain[-1].left)
+        value = self.evaluate(chain[-1].left, scope)
+        for link in reversed(chain):
+            with located(link.span):
+                if link.operator in ("and", "or"):
+                    value = self._logical(link, value, scope)
+                elif link.operator in syntax.OPERATOR_OPS:
+                    value = self.library_operator(link, value, scope)
+                else:
+                    value = arithmetic.binary(
+                        link.operator, value, self.evaluate(link.right, scope)
+                    )
+        return value
+
+    def _logical(self, node: syntax.Binary, left: Value, scope: Scope) -> Value:
+        is_and = node.operator == "and"
+        if not isinstance(left, Array):
+            return self.evaluate(node.right, scope) if bool(left) == is_and else left
+        undecided = left if is_and else arithmetic.unary("not", left)
+        right = self.evaluate(node.right, scope.where(undecided))
+        return (arithmetic.both if is_and else arithmetic.either)(left, right)
+
+    def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
+        left = self.evaluate(node.operands[0], scope)
+        undecided: list[Array] = []
+        for symbol, operand in zip(node.operators, node.operands[1:]):
+            right = self.evaluate(operand, scope)
+            result = arithmetic.compare(symbol, left, right)
+            if isinstance(result, Array):
+                undecided.append(result)
+            elif not result:
+                return False
+            left = right
+        return arithmetic.both(*undecided) if undecided else True
+
+    def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
+        condition = self.evaluate(node.condition, scope)
+        if not isinstance(condition, Array):
+            return self.evaluate(node.then if condition else node.otherwise, scope)
+        with located(node.condition.span):
+            taken, not_taken = (
+                scope.where(condition),
+                scope.where(arithmetic.unary("not", condition)),
+            )
+        then, otherwise = self.evaluate(node.then, taken), self.evaluate(node.otherwise, not_taken)
+        return arithmetic.choose(condition, then, otherwise)
+
+    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
+        value = self.evaluate(node.value, scope)
+        if isinstance(value, list):
+            return self._item(node, value, scope)
+        array = self._tensor(node, value, scope)
+        terms = self.subscripts(node, array.shape, scope)
+        hint = f"Say what it is outside, as in `({node.span.text} ?? 0)`, or guard it with `if`."
+        elements.demand_inside(node, terms, array.shape, scope, hint)
+        return Array(load(array.stored, map(as_index, terms)), is_weak=array.is_weak)
+
+    def _fallback(self, node: syntax.Fallback, scope: Scope) -> Value:
+        array = self._tensor(node.read, self.evaluate(node.read.value, scope), scope)
+        indices = [as_index(term) for term in self.subscripts(node.read, array.shape, scope)]
+        is_inside = Array(inside(indices, array.shape))
+        outside = self.evaluate(node.outside, scope.where(arithmetic.unary("not", is_inside)))
+        element = Array(load(array.stored, indices), is_weak=array.is_weak)
+        return arithmetic.choose(is_inside, element, outside)
+
+    def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
+        if not isinstance(value, Array) or value.indices:
+            raise SourceError(node.value.span, f"cannot subscript {describe(value)}")
+        return value.store(scope.builder, scope.label, node.span)
+
+    def _item(self, node: syntax.Subscript, items: list[Value], scope: Scope) -> Value:
+        if len(node.items) != 1:
+            raise Misuse("a list takes one subscript")
+        (key,) = node.items
+        if isinstance(key, syntax.Slice):
+            bounds: list[Value] = [
+                part and self.evaluate(part, scope) for part in (key.start, key.stop, key.step)
+            ]
+            if not all(bound is None or is_int(bound) for bound in bounds) or bounds[2] == 0:
+                raise Misuse(f"cannot slice a list by {describe(bounds)}")
+            return type(items)(items[slice(*bounds)])
+        position = self.evaluate(key, scope)
+        if not is_int(position) or not -len(items) <= position < len(items):
+            hint = "A list takes a compile-time integer." if isinstance(position, Array) else None
+            raise Misuse(f"{describe(position)} is not a position in {describe(items)}", hint)
+        return items[position]
+
+    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
+        kind = node.reducer.name
+        if kind not in elements.REDUCERS:
+            hint = (
+                suggest(kind, elements.REDUCERS) or f"Use one of: {', '.join(elements.REDUCERS)}."
+            )
+            raise SourceError(node.reducer.span, f"`{kind}` is not a reduction", hint)
+        inner, groups = bind_indices(
+            node.binders, [node.element, node.condition], scope, self.evaluate
+        )
+        if node.condition:
+            with located(node.condition.span):
+                inner = inner.where(elements.as_element(self.evaluate(node.condition, inner)))
+        over = [var for group in groups for var in group]
+        with located(node.element.span):
+            value = self.evaluate(node.element, inner)
+            return elements.reduce(kind, value, over, inner, scope, node.span)
+
+    def _comprehension(self, node: syntax.Comprehension, scope: Scope) -> Value:
+        names = [name.name for name in node.names]
+        results = []
+        for item in self._list(node.items, scope):
+            inner = scope.binding(
+                dict(zip(names, unpack(item, len(names)) if names[1:] else [item]))
+            )
+            if node.condition is None or self.compile_time_test(node.condition, inner):
+                results.append(self.evaluate(node.element, inner))
+        return results
+
+
+def unpack(value: Value, count: int) -> list[Value]:
+    if not isinstance(value, list) or len(value) != count:
+        raise Misuse(f"expected {count} values, got {describe(value)}")
+    return value

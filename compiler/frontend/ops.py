@@ -1,0 +1,176 @@
+"""One call of an op: its arguments bound, its body run, and its rule attached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from gradloom.compiler.frontend.expressions import Evaluator
+from gradloom.compiler.frontend.rules import attach_rule
+from gradloom.compiler.frontend.scope import Scope
+from gradloom.compiler.frontend.statements import Body, Refusal
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Value,
+    arrays_in,
+    as_array,
+    describe,
+    is_number,
+    map_arrays,
+)
+from gradloom.compiler.ir.graph import Node
+from gradloom.dsl import syntax
+from gradloom.dsl.diagnostics import SourceError
+from gradloom.dsl.modules import Definition
+
+DEEPEST_CALL = 48
+
+
+def enter(function: Definition, caller: Scope) -> Scope:
+    if caller.depth >= DEEPEST_CALL:
+        raise RecursionError
+    name = function.syntax.name
+    is_detail = caller.module.source.in_library and not caller.is_outside
+    return Scope(
+        caller.builder, function.module, caller.owner if is_detail else name, caller.depth + 1
+    )
+
+
+@contextmanager
+def blaming(function: Definition, caller: Scope) -> Iterator[None]:
+    """Reports a failure inside the library as one of the call that the user wrote."""
+    name = function.syntax.name
+    if caller.module.source.in_library and not caller.is_outside:
+        yield
+        return
+    try:
+        yield
+    except Misuse as misuse:
+        raise Misuse(f"{name}: {misuse.message}", misuse.hint) from None
+    except SourceError as error:
+        if error.span.source.in_library:
+            place = (
+                None if isinstance(error, Refusal) else f"In {error.span}:\n{error.span.excerpt()}"
+            )
+            raise Misuse(f"{name}: {error.message}", place) from None
+        if isinstance(error, Refusal) and isinstance(function.syntax, syntax.Op):
+            raise Misuse(
+                f"{name}: {error.message}", f"{error.span}\n{error.span.excerpt()}"
+            ) from None
+        raise
+
+
+class Instance:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        op: Definition,
+        caller: Scope,
+        scalars_take_any_shape: bool = False,
+    ) -> None:
+        assert isinstance(op.syntax, syntax.Op)
+        self.op, self.syntax, self.caller = op, op.syntax, caller
+        self.scope = enter(op, caller)
+        self.body = Body(evaluator, self.scope)
+        self.nodes: list[Node] = []  # those of the body
+        self._scalars_take_any_shape = scalars_take_any_shape
+
+    def run(self, arguments: Mapping[str, Value]) -> Value:
+        with blaming(self.op, self.caller):
+            inputs = self._bind(arguments)
+            start = len(self.scope.builder.nodes)
+            for name, declared in self._declared(self.syntax.outputs).items():
+                self.body.declared[name] = declared
+            self.body.run(self.syntax.body)
+            outputs = {output.name: self._output(output) for output in self.syntax.outputs}
+            self.body.signature.check_sizes()
+            self.nodes = self.scope.builder.nodes[start:]
+        if self.op.rule:
+            outputs = attach_rule(self.op.rule, self.body, inputs, outputs)
+        results = list(outputs.values())
+        return results if len(results) > 1 else results[0]
+
+    def _declared(self, parameters: tuple[syntax.Parameter, ...]) -> dict[str, syntax.TensorType]:
+        declared = {parameter.name: parameter.type for parameter in parameters if parameter.type}
+        for name, type in declared.items():
+            if self._scalars_take_any_shape and not type.dimensions:
+                declared[name] = replace(
+                    type, dimensions=(syntax.Dimension(type.span, None, True, None),)
+                )
+        return declared
+
+    def _bind(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """Fills the scope. Returns the tensor arguments as the caller sees them."""
+        names, signature = self.scope.names, self.body.signature
+        declared = self._declared(self.syntax.parameters)
+        inputs: dict[str, Value] = {}
+        for parameter in self.syntax.parameters:
+            name = parameter.name
+            if name in arguments or parameter.default is None:
+                value = arguments[name]
+            else:
+                value = self.body.evaluate(parameter.default, self.scope)
+            if name not in declared:
+                names[name] = _as_attribute(name, value)
+            elif value is None and parameter.default:
+                names[name] = None
+            else:
+                inputs[name] = _as_tensors(name, value, declared[name])
+
+        signature.bind_types(
+            [(declared[n], a) for n, value in inputs.items() for a in arrays_in(value)]
+        )
+        for name, value in inputs.items():
+            inputs[name], names[name] = self._accept(name, value, declared[name])
+        signature.check_sizes()
+        return inputs
+
+    def _accept(self, name: str, value: Value, declared: syntax.TensorType) -> tuple[Value, Value]:
+        """An argument in its declared type, as the caller sees it and as the body does."""
+        if isinstance(value, list):
+            pairs = [self._accept(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
+            return [outer for outer, _ in pairs], [inner for _, inner in pairs]
+        signature, builder = self.body.signature, self.scope.builder
+        outer = signature.converted(name, value, declared, is_input=True).store(builder, name)
+        return outer, signature.view(name, outer, declared).store(builder, name)
+
+    def _output(self, output: syntax.Parameter) -> Value:
+        name, declared = output.name, self.body.declared.get(output.name)
+        if name not in self.scope.names:
+            hint = f"Assign it in the body, as in `{name} = ...`."
+            raise SourceError(output.span, f"the output `{name}` is never assigned", hint)
+        is_inner = self.scope.depth > 0 and len(self.syntax.outputs) == 1
+
+        def finish(array: Array) -> Array:
+            if declared:
+                array = self.body.signature.converted(name, array, declared, is_input=False)
+                array = self.body.signature.unview(name, array, declared)
+            return array.copy(
+                self.scope.builder, self.syntax.name if is_inner else name, output.span
+            )
+
+        value = self.scope.names[name]
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, Array) or is_number(item) for item in items):
+            raise SourceError(
+                output.span, f"the output `{name}` is {describe(value)}, not a tensor"
+            )
+        return map_arrays(value, finish)
+
+
+def _as_attribute(name: str, value: Value) -> Value:
+    if arrays_in(value):
+        raise Misuse(
+            f"`{name}` is an attribute, so it must be known at compile time; got {describe(value)}",
+            "Pass a plain value. Under `jit`, list the argument in `static_argnums`.",
+        )
+    return value
+
+
+def _as_tensors(name: str, value: Value, declared: syntax.TensorType) -> Value:
+    items = value if declared.is_list else [value]
+    if not isinstance(items, list) or not all(isinstance(v, Array) or is_number(v) for v in items):
+        raise Misuse(f"`{name}` must be {declared.span.text}, got {describe(value)}")
+    return map_arrays(value, as_array)

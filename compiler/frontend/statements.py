@@ -1,0 +1,178 @@
+"""Runs the body of an op, a rule or a def, which adds its stages to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gradloom.compiler.frontend import arithmetic, elements
+from gradloom.compiler.frontend.cycles import Cycle, cycle_at
+from gradloom.compiler.frontend.expressions import Evaluator, unpack
+from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
+from gradloom.compiler.frontend.scope import Scope, located
+from gradloom.compiler.frontend.signatures import Signature
+from gradloom.compiler.frontend.values import Array, Misuse, Value, describe
+from gradloom.compiler.ir.dtypes import BOOL
+from gradloom.compiler.ir.expr import Tensor, as_index, masked
+from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.scatter import scatter
+from gradloom.dsl import syntax
+from gradloom.dsl.diagnostics import SourceError
+from gradloom.dsl.targets import scatter_binders, target_binders, variable_name
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Value
+
+
+class Body:
+    def __init__(self, evaluator: Evaluator, scope: Scope) -> None:
+        self.evaluator = evaluator
+        self.evaluate = evaluator.evaluate
+        self.scope = scope
+        self.signature = Signature(scope, evaluator.evaluate)
+        self.declared: dict[str, syntax.TensorType] = {}
+        self.templates: dict[str, Array] = {}  # tensors whose type and shape a name must take
+        self._scattered: set[str] = set()
+
+    def run(self, statements: Sequence[syntax.Statement]) -> Returned | None:
+        position = 0
+        while position < len(statements):
+            if members := cycle_at(statements, position, self.scope):
+                Cycle(self, members).run()
+            elif returned := self.execute(statements[position]):
+                return returned
+            position += len(members) or 1
+        return None
+
+    def execute(self, statement: syntax.Statement) -> Returned | None:
+        scope = self.scope
+        with located(statement.span):
+            match statement:
+                case syntax.Assign(_, syntax.Subscript() as target, value):
+                    self._assign_elements(target, value)
+                case syntax.Assign(_, target, value):
+                    label = variable_name(target) or "t"
+                    self._assign(target, self.evaluate(value, replace(scope, label=label)))
+                case syntax.Accumulate():
+                    self._accumulate(statement)
+                case syntax.Declare(_, name, declared):
+                    self.declared[name] = declared
+                case syntax.Require(_, condition, message):
+                    if not self.evaluator.compile_time_test(condition, scope):
+                        raise self._refusal(statement, message)
+                case syntax.If(_, condition, then, otherwise):
+                    is_taken = self.evaluator.compile_time_test(condition, scope)
+                    return self.run(then if is_taken else otherwise)
+                case syntax.Return(_, value):
+                    return Returned(self.evaluate(value, scope))
+        return None
+
+    def _refusal(self, statement: syntax.Require, parts: Sequence[syntax.Expression]) -> Refusal:
+        values = [self.evaluate(part, self.scope) for part in parts]
+        text = "".join(value if isinstance(value, str) else describe(value) for value in values)
+        return Refusal(statement.span, text or f"`{statement.condition.span.text}` does not hold")
+
+    def _assign(self, target: syntax.Expression, value: Value) -> None:
+        if isinstance(target, syntax.List):
+            for item, part in zip(target.items, unpack(value, len(target.items))):
+                self._assign(item, part)
+            return
+        name = str(variable_name(target))
+        if isinstance(value, Array) and not value.indices:
+            value = value.store(self.scope.builder, name, target.span)
+        self._define(name, target, value)
+
+    def _define(self, name: str, node: syntax.Node, value: Value) -> None:
+        if name in self.scope.names.maps[0]:
+            hint = "Each name is assigned once. Give this value a name of its own."
+            raise SourceError(node.span, f"`{name}` already has a value", hint)
+        declared = self.declared.get(name)
+        if declared and isinstance(value, Array) and not declared.is_list:
+            value = self.signature.converted(name, value, declared, is_input=False)
+            value = value.store(self.scope.builder, name, node.span)
+            if (groups := self.signature.shape_of(declared)) and sum(groups, ()) != value.shape:
+                shapes = f"{list(sum(groups, ()))}, but this gives it {list(value.shape)}"
+                raise SourceError(node.span, f"`{name}` is declared with the shape {shapes}")
+        self.scope.names[name] = value
+
+    def expected(self, name: str) -> Array | None:
+        """A stand-in with the declared type and shape of a tensor that has no value yet."""
+        declared = self.declared.get(name)
+        groups = self.signature.shape_of(declared) if declared else None
+        if declared is None or groups is None or not self.scope.knows(declared.element.name):
+            return self.templates.get(name)
+        dtype = self.signature.dtype_of(declared)
+        return Array.of(Tensor(name, sum(groups, ()), dtype), groups=tuple(map(len, groups)))
+
+    def indices_of(
+        self, target: syntax.Subscript, value: syntax.Expression
+    ) -> tuple[Scope, list[list[Var]]]:
+        """The scope of the right side of `target = value`, and the target's axes."""
+        scope = replace(self.scope, label=str(variable_name(target.value)))
+        expected = self.expected(scope.label)
+        uses = [Use(target, expected)] if expected else []
+        return bind_indices(target_binders(target), [value], scope, self.evaluate, uses)
+
+    def _assign_elements(self, target: syntax.Subscript, value: syntax.Expression) -> None:
+        inner, groups = self.indices_of(target, value)
+        with located(value.span):
+            element = elements.as_element(self.evaluate(value, inner))
+        axes = [var for group in groups for var in group]
+        tensor = inner.builder.compute(inner.label, axes, element.term, span=target.span)
+        self._define(
+            inner.label, target, Array.of(tensor, element.is_weak, tuple(map(len, groups)))
+        )
+
+    def _accumulate(self, statement: syntax.Accumulate) -> None:
+        name = str(variable_name(statement.target.value))
+        expected = self.expected(name)
+        if expected is None:
+            hint = f"Declare it first, as in `{name}: T[N, D]`, here or among the outputs."
+            raise Misuse(f"`+=` needs to know the type and shape of `{name}`", hint)
+        target, binders = scatter_binders(statement, self.scope.has_value)
+        roots = [*target.items, statement.value, statement.condition]
+        scope = replace(self.scope, label=name)
+        inner, groups = self._bind_scatter(binders, roots, scope, Use(target, expected))
+        if statement.condition:
+            with located(statement.condition.span):
+                inner = inner.where(elements.as_element(self.evaluate(statement.condition, inner)))
+
+        terms = self.evaluator.subscripts(target, expected.shape, inner)
+        hint = "End the statement with `if` and a condition, to drop the positions outside."
+        elements.demand_inside(target, terms, expected.shape, inner, hint)
+        with located(statement.value.span):
+            element = elements.as_element(self.evaluate(statement.value, inner))
+        if expected.dtype is BOOL or element.dtype.is_float > expected.dtype.is_float:
+            raise Misuse(f"cannot add {describe(element)} to `{name}`, which is {expected.dtype}")
+        body = masked(elements.guard_of(inner), element.to(expected.dtype).term)
+        tensor = Tensor(name, expected.shape, expected.dtype)
+        over = [var for group in groups for var in group]
+        scope.builder.nodes.append(
+            scatter(tensor, [*map(as_index, terms)], body, over, target.span)
+        )
+
+        result = Array.of(tensor, groups=expected.groups)
+        if name in self._scattered:
+            result = arithmetic.binary("+", scope.names.pop(name), result)
+        self._scattered.add(name)
+        self._assign(statement.target.value, result)
+
+    def _bind_scatter(
+        self,
+        binders: Sequence[syntax.Binder],
+        roots: Sequence[syntax.Node | None],
+        scope: Scope,
+        use: Use,
+    ) -> tuple[Scope, list[list[Var]]]:
+        """Any new name here is taken for an index, so one without a range may be a misspelling."""
+        try:
+            return bind_indices(binders, roots, scope, self.evaluate, [use])
+        except NoRange as error:
+            hint = scope.suggest(error.span.text) if len(error.span.text) > 2 else None
+            raise NoRange(error.span, error.message, hint or error.hint) from None
+
+
+class Refusal(SourceError):
+    """A `require` that does not hold: the fault is the caller's."""

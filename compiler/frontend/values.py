@@ -1,0 +1,153 @@
+"""What an expression of the language evaluates to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, Number
+from gradloom.compiler.ir.expr import Tensor, const, convert, load
+from gradloom.compiler.ir.graph import axes_for
+from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.terms import Term, substitute
+from gradloom.dsl.diagnostics import Error, Span
+
+# An Array, or known at compile time: a number, string, None, DType, list, Pack or Definition.
+Value = Any
+
+
+class Misuse(Error):
+    """A mistake that is found away from the source. Whoever knows the place adds it."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message, self.hint = message, hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class Pack(list[Value]):
+    """Indices that go together, such as `*b`. Arithmetic applies to each of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A run-time value: an element, whose shape is empty, or a whole tensor.
+
+    A whole tensor is a term over `broadcast_axes(shape)`. Those count from the right, so terms of
+    different ranks combine as they are, and both statement forms share one arithmetic.
+    """
+
+    term: Term
+    shape: tuple[int, ...] = ()
+    is_weak: bool = False  # it has met no tensor: it is 64 bits wide, but widens nothing
+    tensor: Tensor | None = None  # where it is stored, if it is
+    groups: tuple[int, ...] = ()  # how its axes were written: (2, 1) for `[*B, N]` of rank 3
+
+    @staticmethod
+    def of(tensor: Tensor, is_weak: bool = False, groups: tuple[int, ...] = ()) -> Array:
+        term = load(tensor, broadcast_axes(tensor.shape))
+        return Array(term, tensor.shape, is_weak, tensor, groups)
+
+    @property
+    def dtype(self) -> DType:
+        return self.term.dtype
+
+    @property
+    def indices(self) -> frozenset[Var]:
+        """The index variables that it depends on."""
+        return self.term.variables.difference(broadcast_axes(self.shape))
+
+    @property
+    def stored(self) -> Tensor:
+        assert self.tensor is not None
+        return self.tensor
+
+    def to(self, dtype: DType) -> Array:
+        if dtype is self.dtype and not self.is_weak:
+            return self
+        return Array(convert(self.term, dtype), self.shape, groups=self.groups)
+
+    def settled(self) -> Array:
+        """A weak value takes 32 bits once it leaves the graph."""
+        return self.to({F64: F32, I64: I32}.get(self.dtype, self.dtype)) if self.is_weak else self
+
+    def at(self, subscripts: Sequence[Term]) -> Term:
+        return substitute(self.term, dict(zip(broadcast_axes(self.shape), subscripts)))
+
+    def store(self, builder: GraphBuilder, name: str, span: Span | None = None) -> Array:
+        return self if self.tensor else self.copy(builder, name, span)
+
+    def copy(self, builder: GraphBuilder, name: str, span: Span | None = None) -> Array:
+        axes = axes_for(self.shape)
+        tensor = builder.compute(name, axes, self.at(axes), span=span)
+        return Array.of(tensor, self.is_weak, self.groups)
+
+
+def broadcast_axes(shape: Sequence[int]) -> tuple[Var, ...]:
+    return tuple(Var(f".{len(shape) - axis}", extent) for axis, extent in enumerate(shape))
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, bool | int | float)
+
+
+def is_int(value: Value) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def number_dtype(number: Number) -> DType:
+    return BOOL if isinstance(number, bool) else I64 if isinstance(number, int) else F64
+
+
+def as_array(value: Value) -> Array:
+    if isinstance(value, Array):
+        return value
+    if not is_number(value):
+        raise Misuse(f"expected a number or a tensor, got {describe(value)}")
+    return Array(const(value, number_dtype(value)), is_weak=True)
+
+
+def arrays_in(value: Value) -> list[Array]:
+    if isinstance(value, list):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, Array) else []
+
+
+def map_arrays(value: Value, function: Callable[[Array], Array]) -> Value:
+    """Applies a function to each tensor or number of a value, through lists."""
+    if isinstance(value, list):
+        return [map_arrays(item, function) for item in value]
+    return function(as_array(value)) if isinstance(value, Array) or is_number(value) else value
+
+
+def as_size(value: Value) -> int:
+    if not is_int(value) or value < 0:
+        raise Misuse(f"a size must be a compile-time integer, 0 or more; got {describe(value)}")
+    return int(value)
+
+
+def as_shape(value: Value) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        raise Misuse(f"expected a list of sizes, got {describe(value)}")
+    return tuple(map(as_size, value))
+
+
+def describe(value: Value) -> str:
+    """A value, as an error message shows it."""
+    if isinstance(value, Array):
+        if value.indices:
+            return (
+                "an index" if isinstance(value.term, Var) else f"an element of type {value.dtype}"
+            )
+        return f"a tensor {value.dtype}{list(value.shape)}"
+    if isinstance(value, Pack):
+        return "a pack of indices"
+    if isinstance(value, list):
+        return f"[{', '.join(map(describe, value))}]"
+    if value is None or isinstance(value, bool | int | float | str):
+        return repr(value)
+    return str(value) if isinstance(value, DType) else "a function"
