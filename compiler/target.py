@@ -29,3 +29,8 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return "fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_cheap_masks(self) -> bool:
+        """Elsewhere a masked store is emulated, or takes dozens of cycles."""
+        return "avx512f" in self.features

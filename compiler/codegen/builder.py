@@ -120,6 +120,18 @@ class Builder:
         instruction = f"shufflevector {a}, {second}, {constant_vector('i32', picks)}"
         return self.let(Type(a.type.element, len(picks)), instruction)
 
+    def extract(self, vector: Value, lane: int) -> Value:
+        if vector.type.lanes == 1:
+            return vector
+        return self.let(Type(vector.type.element), f"extractelement {vector}, i64 {lane}")
+
+    def offset(self, pointer: Value, element: str, steps: Value | int, hint: str = "t") -> Value:
+        """Not `inbounds`: a masked access may start outside its buffer."""
+        if steps == 0:
+            return pointer
+        steps = constant(I64, steps) if isinstance(steps, int) else steps
+        return self.let(steps.type.of("ptr"), f"getelementptr {element}, {pointer}, {steps}", hint)
+
     def splat(self, value: Value, lanes: int) -> Value:
         if value.type.lanes == lanes:
             return value

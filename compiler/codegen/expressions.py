@@ -1,0 +1,217 @@
+"""Emits the expressions of the loop IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from gradloom.compiler.codegen.builder import Builder, Type, Value, constant, constant_vector
+from gradloom.compiler.codegen.memory import Address, Memory, stored_element
+from gradloom.compiler.codegen.primitives import ELEMENTS, Primitives
+from gradloom.compiler.codegen.scopes import Placed, Scopes
+from gradloom.compiler.ir.dtypes import I32, I64, DType
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Apply,
+    Const,
+    NonNegative,
+    Tensor,
+    all_of,
+    as_index,
+    conjuncts,
+    masked,
+    number_of,
+)
+from gradloom.compiler.ir.index import Atom, Division, Index, Opaque, Quotient, linear, literal
+from gradloom.compiler.ir.terms import Term, postorder, substitute
+from gradloom.compiler.loops.ir import AcrossLanes, Lane, Read, Register, lane_of
+from gradloom.compiler.target import Target
+
+
+class Expressions:
+    def __init__(self, builder: Builder, target: Target, buffers: Mapping[Tensor, Value]) -> None:
+        self.builder, self.buffers = builder, buffers
+        self.scopes = Scopes(builder)
+        self.primitives = Primitives(builder, target)
+        self.memory = Memory(builder, target)
+
+    def slot(self, register: Register) -> Value:
+        """Where an accumulator lives, until LLVM promotes it."""
+        allocate = f"alloca {Type(ELEMENTS[register.dtype], register.lanes)}"
+        key = (register, "slot")
+        return self.scopes.place(
+            key, 0, lambda: self.builder.let(Type("ptr"), allocate, register.name)
+        ).value
+
+    def value(self, root: Term) -> Placed:
+        known = self.scopes.known
+        # Going through the arithmetic in order keeps the recursion shallow.
+        for term in postorder([root], lambda term: isinstance(term, Apply) and term not in known):
+            self._emit(term)
+        return self._emit(root)
+
+    def _emit(self, term: Term) -> Placed:
+        if term in self.scopes.known:
+            return self.scopes.known[term]
+        b, place = self.builder, self.scopes.place
+        match term:
+            case Const(number, dtype):
+                return Placed(constant(Type(ELEMENTS[dtype]), number), 0)
+            case Index():
+                return self.index(term, I64)
+            case Register(name, dtype, lanes):
+                type, slot = Type(ELEMENTS[dtype], lanes), self.slot(term)
+                return place(
+                    term, self.scopes.depth, lambda: b.let(type, f"load {type}, {slot}", name)
+                )
+            case NonNegative(index):
+                return self._test(term, index)
+            case Read():
+                return self._read(term)
+            case AcrossLanes(reducer, vector):
+                value, depth = self.value(vector)
+                return place(term, depth, lambda: self.primitives.across_lanes(reducer, value))
+            case Apply("cast", (operand,), dtype):
+                source = _narrowest(operand) if isinstance(operand, Index) else operand.dtype
+                value, depth = (
+                    self.index(operand, source)
+                    if isinstance(operand, Index)
+                    else self._emit(operand)
+                )
+                return place(term, depth, lambda: self.primitives.cast(value, source, dtype))
+        assert isinstance(term, Apply)
+        operands = [self._emit(child) for child in term.children]
+        lanes = max(operand.value.type.lanes for operand in operands)
+        values = [
+            operand.value if term.op == "select" and k == 0 else self._splat(operand, lanes).value
+            for k, operand in enumerate(operands)
+        ]
+        depth = max(operand.depth for operand in operands)
+        return place(term, depth, lambda: self.primitives.apply(term.op, *values))
+
+    def _splat(self, placed: Placed, lanes: int) -> Placed:
+        value, depth = placed
+        if value.type.lanes == lanes:
+            return placed
+        return self.scopes.place((value, lanes), depth, lambda: self.builder.splat(value, lanes))
+
+    def _binary(self, op: str, a: Placed, b: Placed) -> Placed:
+        lanes = max(a.value.type.lanes, b.value.type.lanes)
+        x, y = self._splat(a, lanes).value, self._splat(b, lanes).value
+        return self.scopes.place(
+            (op, x, y), max(a.depth, b.depth), lambda: self.builder.binary(op, x, y)
+        )
+
+    def _test(self, term: Term, index: Index) -> Placed:
+        lane = lane_of(term)
+        if lane and term.variables == {lane} and _is_static(term):
+            return Placed(constant_vector("i1", _in_lanes(term, lane)), 0)
+        value, depth = self.index(index, _narrowest(index))
+        zero = constant(value.type, 0)
+        return self.scopes.place(term, depth, lambda: self.builder.compare("sge", value, zero))
+
+    def index(self, index: Index, dtype: DType) -> Placed:
+        """Adds the terms from the outermost in, so that the partial sums are hoisted."""
+        type = Type(ELEMENTS[dtype])
+
+        def number(value: int) -> Placed:
+            return Placed(constant(type, dtype.convert(value)), 0)
+
+        static = linear([(a, f) for a, f in index.terms if lane_of(a) and _is_static(a)])
+        parts = [
+            self._atom(atom, dtype)
+            if f == 1
+            else self._binary("mul", self._atom(atom, dtype), number(f))
+            for atom, f in (index - static).terms
+        ]
+        parts.sort(key=lambda part: (part.value.type.lanes, part.depth))
+        if lane := lane_of(static):
+            numbers = [dtype.convert(at + index.offset) for at in _in_lanes(static, lane)]
+            parts.append(Placed(constant_vector(type.element, numbers), 0))
+        elif index.offset or not parts:
+            parts.append(number(index.offset))
+        result = parts[0]
+        for part in parts[1:]:
+            result = self._binary("add", result, part)
+        return result
+
+    def _atom(self, atom: Atom, dtype: DType) -> Placed:
+        if isinstance(atom, Division):
+            # Shifted to be non-negative, it divides without a correction for the sign.
+            bias = min(atom.dividend.low // atom.divisor, 0)
+            dividend = atom.dividend - bias * atom.divisor
+            own = _narrowest(dividend + atom.divisor)
+            op = "udiv" if isinstance(atom, Quotient) else "urem"
+            placed = self._binary(
+                op, self.index(dividend, own), self.index(literal(atom.divisor), own)
+            )
+            if bias and isinstance(atom, Quotient):
+                placed = self._binary("add", placed, self.index(literal(bias), own))
+        elif isinstance(atom, Opaque):
+            inner = atom.value
+            if isinstance(inner, Apply) and inner.op == "cast" and inner.children[0].dtype is I32:
+                inner = inner.children[0]
+            placed, own = self.value(inner), inner.dtype
+        else:
+            placed, own = self.scopes.known[atom], I64
+        value = placed.value
+        return self.scopes.place(
+            (value, dtype), placed.depth, lambda: self.primitives.cast(value, own, dtype)
+        )
+
+    def _read(self, read: Read) -> Placed:
+        if read.mask is not TRUE and not lane_of(read):  # a lone lane: clamp, as for any scalar
+            offset = as_index(masked(read.mask, read.offset))
+            return self.value(masked(read.mask, read.rebuild([offset, TRUE])))
+        address, depth = self.address(read.buffer, read.offset, read.mask)
+        depth = max(depth, self.scopes.read_depth)
+        return self.scopes.place(read, depth, lambda: self.memory.load(address, read.buffer.name))
+
+    def address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
+        lane = lane_of(offset) or lane_of(mask)
+        moving = linear([(atom, f) for atom, f in offset.terms if lane in atom.variables])
+        steps, depth = self.index(offset - moving - offset.offset, I64)
+        base, element = self.buffers[buffer], stored_element(buffer.dtype)
+        row = self.scopes.place(
+            (base, steps), depth, lambda: self.builder.offset(base, element, steps)
+        )
+        if lane is None:
+            return Address(buffer.dtype, row.value, [offset.offset], [True]), depth
+
+        static = all_of(t for t in conjuncts(mask) if t.variables == {lane} and _is_static(t))
+        active = [
+            k < lane.extent and bool(holds) for k, holds in enumerate(_in_lanes(static, lane))
+        ]
+        dynamic = all_of(t for t in conjuncts(mask) if t not in conjuncts(static))
+        tested = None if dynamic is TRUE else self._splat(self.value(dynamic), lane.width)
+        if _is_static(moving):
+            pattern, varying = [at + offset.offset for at in _in_lanes(moving, lane)], None
+        else:
+            # The lanes that count stay inside the buffer, which bounds their distance from the row.
+            is_near = (offset - moving).low >= -buffer.size and (
+                offset - moving
+            ).high <= buffer.size
+            narrow = I32 if is_near and buffer.size < 1 << 29 else I64
+            pattern, varying = [0] * lane.width, self.index(moving + offset.offset, narrow)
+        depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
+        values = (part.value if part else None for part in (tested, varying))
+        return Address(buffer.dtype, row.value, pattern, active, *values), depth
+
+
+def _narrowest(index: Index) -> DType:
+    """Vectors of indices are half as costly in 32 bits."""
+    return I32 if lane_of(index) and I32.lowest <= index.low and index.high <= I32.highest else I64
+
+
+def _is_static(term: Term) -> bool:
+    """Whether its value in each lane is known at compile time."""
+    if not all(isinstance(var, Lane) for var in term.variables):
+        return False
+    return all(not isinstance(p, Read) and not p.dtype.is_float for p in postorder([term]))
+
+
+@lru_cache(maxsize=1024)
+def _in_lanes(term: Term, lane: Lane) -> list[int]:
+    """Lanes past the last active one repeat it."""
+    numbers = [number_of(substitute(term, {lane: literal(k)})) for k in range(lane.extent)]
+    return [int(number or 0) for number in numbers + numbers[-1:] * (lane.width - lane.extent)]

@@ -1,0 +1,150 @@
+"""Moves vectors to and from memory: whole, masked, shuffled, or one lane at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradloom.compiler.codegen.builder import VOID, Builder, Type, Value, constant, constant_vector
+from gradloom.compiler.codegen.primitives import ELEMENTS
+from gradloom.compiler.ir.dtypes import BOOL, DType
+from gradloom.compiler.schedule.layout import WIDEST_SHUFFLE
+from gradloom.compiler.target import Target
+
+
+def stored_element(dtype: DType) -> str:
+    return "i8" if dtype is BOOL else ELEMENTS[dtype]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Lane `k` is at `pointer + pattern[k] + varying[k]`, if it is active and `mask[k]` holds."""
+
+    dtype: DType
+    pointer: Value
+    pattern: Sequence[int]
+    active: Sequence[bool]
+    mask: Value | None = None
+    varying: Value | None = None
+
+    @property
+    def type(self) -> Type:
+        return Type(stored_element(self.dtype), len(self.pattern))
+
+    @property
+    def positions(self) -> dict[int, int]:
+        """Of the active lanes."""
+        return {lane: at for lane, at in enumerate(self.pattern) if self.active[lane]}
+
+
+class Memory:
+    def __init__(self, builder: Builder, target: Target) -> None:
+        self.builder, self.target = builder, target
+
+    def load(self, address: Address, hint: str) -> Value:
+        value = self._load(address, hint)
+        if address.dtype is BOOL:
+            return self.builder.compare("ne", value, constant(value.type, 0))
+        return value
+
+    def store(self, address: Address, value: Value) -> None:
+        b, lanes = self.builder, address.type.lanes
+        value = b.extract(value, 0) if lanes == 1 else b.splat(value, lanes)
+        if address.dtype is BOOL:
+            value = b.convert("zext", value, "i8")
+        if not address.positions:
+            return
+        if (widened := self._as_contiguous(address)) is not None:
+            wide, places = widened
+            sources = {place: lane for lane, place in places.items()}
+            self._store_contiguous(wide, self._arrange(value, sources, wide.type.lanes))
+        else:
+            name = f"masked.scatter.{value.type.suffix}.v{lanes}p0"
+            b.intrinsic(name, VOID, value, self._pointers(address), self._mask(address))
+
+    def _load(self, address: Address, hint: str) -> Value:
+        b, type = self.builder, address.type
+        zero = constant(type, 0)
+        if not address.positions:
+            return zero
+        if (widened := self._as_contiguous(address)) is None:
+            name = f"masked.gather.{type.suffix}.v{type.lanes}p0"
+            return b.intrinsic(name, type, self._pointers(address), self._mask(address), zero)
+        wide, places = widened
+        if all(wide.active) and wide.mask is None:
+            value = b.let(
+                wide.type, f"load {wide.type}, {wide.pointer}, align {address.dtype.bytes}", hint
+            )
+        else:
+            name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
+            value = b.intrinsic(name, wide.type, wide.pointer, self._mask(wide), zeros)
+        return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
+
+    def _as_contiguous(self, address: Address) -> tuple[Address, dict[int, int]] | None:
+        """A contiguous access that covers the lanes, and the place of each lane in it."""
+        positions, lanes = address.positions, address.type.lanes
+        if address.varying is not None:
+            return None
+        if len(shifts := {at - lane for lane, at in positions.items()}) == 1:
+            start, width = shifts.pop(), lanes
+        else:
+            start = min(positions.values())
+            width = -(-(max(positions.values()) - start + 1) // lanes) * lanes
+            is_ambiguous = address.mask and len(set(positions.values())) < len(positions)
+            if width > WIDEST_SHUFFLE * lanes or is_ambiguous:
+                return None
+        places = {lane: at - start for lane, at in positions.items()}
+        lanes_at = {place: lane for lane, place in places.items()}
+        pointer = self.builder.offset(address.pointer, address.type.element, start)
+        mask = address.mask and self._arrange(address.mask, lanes_at, width)
+        active = [place in lanes_at for place in range(width)]
+        return Address(address.dtype, pointer, range(width), active, mask), places
+
+    def _arrange(
+        self, vector: Value, sources: dict[int, int], width: int, are_gaps_zero: bool = True
+    ) -> Value:
+        """Lane `k` of the result is lane `sources[k]` of the vector, or zero."""
+        is_in_place = width == vector.type.lanes and all(k == at for k, at in sources.items())
+        if is_in_place and are_gaps_zero:
+            return vector
+        picks = [sources.get(lane, vector.type.lanes) for lane in range(width)]
+        return self.builder.shuffle(vector, picks, constant(vector.type, 0))
+
+    def _store_contiguous(self, address: Address, value: Value) -> None:
+        b, align = self.builder, f"align {address.dtype.bytes}"
+        lanes = list(address.positions)
+        is_one_run = address.mask is None and lanes[-1] - lanes[0] + 1 == len(lanes)
+        if is_one_run and len(lanes) == value.type.lanes:
+            b.do(f"store {value}, {address.pointer}, {align}")
+        elif is_one_run and not self.target.has_cheap_masks:
+            start, stop = lanes[0], lanes[-1] + 1
+            while start < stop:
+                size = 1 << (stop - start).bit_length() - 1
+                piece = (
+                    b.shuffle(value, range(start, start + size))
+                    if size > 1
+                    else b.extract(value, start)
+                )
+                pointer = b.offset(address.pointer, value.type.element, start)
+                b.do(f"store {piece}, {pointer}, {align}")
+                start += size
+        else:
+            name = f"masked.store.{value.type.suffix}.p0"
+            b.intrinsic(name, VOID, value, address.pointer, self._mask(address))
+
+    def _mask(self, address: Address) -> Value:
+        active = constant_vector("i1", address.active)
+        if address.mask is None:
+            return active
+        return (
+            address.mask
+            if all(address.active)
+            else self.builder.binary("and", address.mask, active)
+        )
+
+    def _pointers(self, address: Address) -> Value:
+        offsets = address.varying
+        if offsets is None:
+            fits = max(map(abs, address.pattern)) < 1 << 31
+            offsets = constant_vector("i32" if fits else "i64", address.pattern)
+        return self.builder.offset(address.pointer, address.type.element, offsets)

@@ -1,0 +1,90 @@
+"""Emits a program as an LLVM module: its kernels, and an entry that launches them in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from gradloom.compiler.codegen.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Builder,
+    Value,
+    constant,
+    identifier,
+)
+from gradloom.compiler.codegen.kernels import emit_kernel
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.loops.ir import Kernel, Program
+from gradloom.compiler.target import Target
+
+_PARALLEL = "declare void @gradloom_parallel(ptr, ptr, ptr, i64, ptr, i64)"
+
+
+def emit_module(program: Program, target: Target) -> str:
+    symbols = {
+        kernel: f"kernel.{k}.{identifier(kernel.name)}" for k, kernel in enumerate(program.kernels)
+    }
+    declarations: dict[str, str] = {}
+    functions = []
+    for kernel, symbol in symbols.items():
+        builder = Builder()
+        functions.append(emit_kernel(kernel, symbol, builder, target))
+        declarations |= builder.declarations
+    functions.append(_entry(program, symbols))
+    if any(kernel.task.extent > 1 for kernel in symbols):
+        declarations["gradloom_parallel"] = _PARALLEL
+    # Without the widths, LLVM splits 512-bit vectors on CPUs that prefer 256.
+    bits = 8 * target.vector_bytes
+    attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    parts = [f'target triple = "{target.triple}"', *functions, *declarations.values()]
+    return "\n\n".join([*parts, f"attributes #0 = {{ {attributes} }}"]) + "\n"
+
+
+def _entry(program: Program, symbols: Mapping[Kernel, str]) -> str:
+    """Returns 0, or the number of the first check that failed, with its value in the workspace."""
+    b = Builder()
+    arguments, workspace, pool = (
+        Value(PTR, f"%{b.fresh(n)}") for n in ("arguments", "workspace", "pool")
+    )
+    positions = {tensor: position for position, tensor in enumerate(program.arguments)}
+
+    def pointer(tensor: Tensor) -> Value:
+        if tensor in program.arena:
+            return b.offset(workspace, "i8", program.arena[tensor], tensor.name)
+        return b.let(PTR, f"load ptr, {b.offset(arguments, 'ptr', positions[tensor])}", tensor.name)
+
+    most = max((len(launch.arguments) for launch in program.launches), default=1)
+    buffers = b.let(PTR, f"alloca [{most} x ptr]", "buffers")
+    scratch = b.offset(workspace, "i8", program.arena_bytes, "scratch")
+    for launch in program.launches:
+        for position, tensor in enumerate(launch.arguments):
+            b.do(f"store {pointer(tensor)}, {b.offset(buffers, 'ptr', position)}")
+        symbol, tasks = symbols[launch.kernel], launch.kernel.task.extent
+        if tasks == 1:
+            b.call(symbol, VOID, buffers, scratch, constant(I64, 0))
+        else:
+            work = Value(PTR, f"@{symbol}"), buffers, constant(I64, tasks)
+            b.call(
+                "gradloom_parallel",
+                VOID,
+                pool,
+                *work,
+                scratch,
+                constant(I64, launch.kernel.scratch_bytes),
+            )
+
+    status, culprit = constant(I32, 0), constant(I64, 0)
+    for number, check in reversed(list(enumerate(program.checks, start=1))):
+        value = b.let(I64, f"load i64, {pointer(check.tensor)}", "fault")
+        fails = b.compare("ne", value, constant(I64, ALL_IS_WELL))
+        status, culprit = (
+            b.select(fails, constant(I32, number), status),
+            b.select(fails, value, culprit),
+        )
+    if program.checks:
+        b.do(f"store {culprit}, {workspace}")
+    header = f"define i32 @gradloom_entry({arguments}, {workspace}, {pool}) #0 {{"
+    return "\n".join([header, *b.lines, f"  ret {status}", "}"])

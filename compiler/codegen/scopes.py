@@ -1,0 +1,63 @@
+"""Places each instruction in the outermost loop that it can be in, and emits it just once.
+
+This does the work of LLVM's common-subexpression and loop-invariant passes, which cost more than
+the rest of a light pipeline together. It is sound because every expression is total.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gradloom.compiler.codegen.builder import Builder, Value
+
+
+class Placed(NamedTuple):
+    value: Value
+    depth: int
+
+
+@dataclass
+class _Scope:
+    read_depth: int  # no read from memory may move further out than this
+    lines: list[str] = field(default_factory=list)
+    keys: list[Hashable] = field(default_factory=list)
+
+
+class Scopes:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.known: dict[Hashable, Placed] = {}
+        self._stack = [_Scope(0, builder.lines)]
+
+    @property
+    def depth(self) -> int:
+        return len(self._stack) - 1
+
+    @property
+    def read_depth(self) -> int:
+        return self._stack[-1].read_depth
+
+    def place(self, key: Hashable, depth: int, emit: Callable[[], Value]) -> Placed:
+        if key not in self.known:
+            scope, current = self._stack[depth], self.builder.lines
+            self.builder.lines = scope.lines
+            self.known[key] = Placed(emit(), depth)
+            self.builder.lines = current
+            scope.keys.append(key)
+        return self.known[key]
+
+    @contextmanager
+    def nested(self, holds_reads: bool = False) -> Iterator[None]:
+        """Its lines follow all that is hoisted out of it."""
+        scope = _Scope(self.depth + 1 if holds_reads else self.read_depth)
+        self._stack.append(scope)
+        self.builder.lines = scope.lines
+        yield
+        self._stack.pop()
+        self.builder.lines = self._stack[-1].lines
+        self.builder.lines += scope.lines
+        for key in scope.keys:
+            del self.known[key]

@@ -1,0 +1,50 @@
+"""Turns loads into reads of flat buffers, which is where they are kept from going out of bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from gradloom.compiler.ir.expr import Load, Tensor, all_of, as_index, conjuncts, in_range, masked
+from gradloom.compiler.ir.index import Index, Var, weighted
+from gradloom.compiler.ir.terms import Term, rewrite
+from gradloom.compiler.loops.ir import read
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a kernel finds a tensor: in a buffer that may hold just the tile at hand."""
+
+    buffer: Tensor
+    strides: Sequence[int]
+    shift: Index
+
+    def offset(self, subscripts: Sequence[Index]) -> Index:
+        return weighted(subscripts, self.strides) + self.shift
+
+
+def lower_loads(
+    term: Term, views: Mapping[Tensor, View], lane: Var | None, known: Collection[Term]
+) -> Term:
+    """`known` conditions hold wherever the result is evaluated.
+
+    A subscript that varies across lanes is masked. Any other is clamped, and the value dropped:
+    that needs no masked load, which most CPUs lack. Both fold away once a loop's edges are peeled.
+    """
+
+    def lower(load: Term) -> Term:
+        if not isinstance(load, Load):
+            return load
+        subscripts, masks, guards = [], [], []
+        for subscript, extent in zip(load.subscripts, load.tensor.shape):
+            tests = [t for t in conjuncts(in_range(subscript, extent)) if t not in known]
+            if lane in subscript.variables:
+                masks += tests
+            elif tests:
+                guards += tests
+                subscript = as_index(masked(all_of(tests), subscript))
+            subscripts.append(subscript)
+        view = views[load.tensor]
+        return masked(all_of(guards), read(view.buffer, view.offset(subscripts), all_of(masks)))
+
+    return rewrite(term, lower)

@@ -1,0 +1,170 @@
+"""The loop IR: explicit loops over flat buffers.
+
+Expressions are those of the graph, with reads in place of loads. One that depends on a `Lane` is a
+vector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from gradloom.compiler.ir.dtypes import DType
+from gradloom.compiler.ir.expr import FALSE, TRUE, Tensor, const
+from gradloom.compiler.ir.graph import Check
+from gradloom.compiler.ir.index import Index, Var
+from gradloom.compiler.ir.terms import Term
+from gradloom.dsl.diagnostics import Span
+
+ALIGNMENT = 64
+
+
+class Lane(Var):
+    """The position in a vector of `width` lanes. Those from `extent` on never touch memory."""
+
+    __match_args__ = ("name", "extent", "width")
+    width: int
+
+    def __new__(cls, active: int, width: int) -> Lane:
+        return cls._intern("lane", active, width)
+
+
+def lane_of(term: Term) -> Lane | None:
+    return next((var for var in term.variables if isinstance(var, Lane)), None)
+
+
+class Read(Term):
+    """`buffer[offset]` in the lanes where `mask` holds, and zero in the others."""
+
+    __match_args__ = ("buffer", "offset", "mask")
+    buffer: Tensor
+    offset: Index
+    mask: Term
+
+    def _derive(self) -> None:
+        self.dtype, self.children = self.buffer.dtype, (self.offset, self.mask)
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        return read(self.buffer, cast(Index, children[0]), children[1])
+
+
+def read(buffer: Tensor, offset: Index, mask: Term = TRUE) -> Term:
+    return const(0, buffer.dtype) if mask is FALSE else Read._intern(buffer, offset, mask)
+
+
+class Register(Term):
+    """An accumulator: the only value that changes."""
+
+    __match_args__ = ("name", "dtype", "lanes")
+    name: str
+    lanes: int
+
+    def __new__(cls, name: str, dtype: DType, lanes: int) -> Register:
+        return cls._intern(name, dtype, lanes)
+
+
+class AcrossLanes(Term):
+    """The lanes of a vector, reduced to one value by halves."""
+
+    __match_args__ = ("reducer", "vector")
+    reducer: str
+    vector: Term
+
+    def __new__(cls, reducer: str, vector: Term) -> AcrossLanes:
+        return cls._intern(reducer, vector)
+
+    def _derive(self) -> None:
+        self.dtype, self.children = self.vector.dtype, (self.vector,)
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        return AcrossLanes(self.reducer, children[0])
+
+
+@dataclass(frozen=True)
+class Assign:
+    register: Register
+    value: Term
+
+
+@dataclass(frozen=True)
+class Store:
+    """With a reducer, the value is combined with what is there. One position takes lane 0."""
+
+    buffer: Tensor
+    offset: Index
+    value: Term
+    reducer: str | None = None
+    mask: Term = TRUE
+
+
+@dataclass(frozen=True)
+class For:
+    var: Var
+    start: Term
+    stop: Term
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Term
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Block:
+    """The loops of one stage. Nothing that they read changes while they run."""
+
+    title: str
+    span: Span | None
+    body: Sequence[Statement]
+
+
+Statement = Assign | Store | For | If | Block
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Runs its body once for each value of `task`, in any order, on any thread."""
+
+    name: str
+    parameters: tuple[Tensor, ...]
+    scratch: dict[Tensor, int]  # byte offsets in the thread's own memory
+    scratch_bytes: int
+    task: Var
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    arguments: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    arguments: tuple[Tensor, ...]  # inputs, constants and outputs
+    arena: dict[Tensor, int]  # byte offsets in the workspace
+    arena_bytes: int
+    launches: tuple[Launch, ...]
+    checks: tuple[Check, ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(launch.kernel for launch in self.launches))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return max((kernel.scratch_bytes for kernel in self.kernels), default=0)
+
+
+def guarded(condition: Term, body: Sequence[Statement]) -> list[Statement]:
+    if condition is FALSE or not body:
+        return []
+    return list(body) if condition is TRUE else [If(condition, body)]
+
+
+def terms_of(statement: Statement) -> Iterator[Term]:
+    """Those of the statement itself, not of its body."""
+    return (value for value in vars(statement).values() if isinstance(value, Term))

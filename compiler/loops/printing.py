@@ -1,0 +1,86 @@
+"""Prints the loop IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gradloom.compiler.ir.expr import TRUE, Tensor
+from gradloom.compiler.ir.printing import Names, TermPrinter, indented, type_text
+from gradloom.compiler.ir.terms import Term
+from gradloom.compiler.loops.ir import (
+    AcrossLanes,
+    Assign,
+    Block,
+    For,
+    If,
+    Kernel,
+    Lane,
+    Program,
+    Read,
+    Register,
+    Statement,
+    Store,
+    terms_of,
+)
+
+
+class _Printer(TermPrinter):
+    def describe(self, term: Term) -> tuple[str, int]:
+        text, precedence = super().describe(term)
+        return (f"lanes({term.extent})" if isinstance(term, Lane) else text), precedence
+
+    def describe_other(self, term: Term) -> str:
+        match term:
+            case Read(buffer, offset, mask):
+                return self.place(buffer, offset, mask)
+            case Register(name):
+                return f"%{name}"
+            case AcrossLanes(reducer, vector):
+                return f"{reducer}_lanes({self(vector)})"
+        return super().describe_other(term)
+
+    def place(self, buffer: Tensor, offset: Term, mask: Term) -> str:
+        where = "" if mask is TRUE else f" where {self(mask)}"
+        return f"{self.names(buffer)}[{self(offset)}{where}]"
+
+
+def program_text(program: Program) -> str:
+    names = Names()
+    signature = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in program.arguments)
+    main = [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
+    main += [
+        f"{run.kernel.name}({', '.join(map(names, run.arguments))})" for run in program.launches
+    ]
+    main += [f"check {names(check.tensor)}" for check in program.checks]
+    parts = [[f"program({signature}):", *indented(main)]]
+    parts += [list(_kernel_lines(kernel, names)) for kernel in program.kernels]
+    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+
+def _kernel_lines(kernel: Kernel, names: Names) -> Iterator[str]:
+    yield f"kernel {kernel.name}({', '.join(map(names, kernel.parameters))}):"
+    for tensor, offset in kernel.scratch.items():
+        yield f"    scratch {names(tensor)}: {type_text(tensor)} at {offset}"
+    yield f"    parallel for {kernel.task.name} in 0..{kernel.task.extent}:"
+    yield from indented(indented(_lines(kernel.body, names)))
+
+
+def _lines(statements: Sequence[Statement], names: Names) -> Iterator[str]:
+    for statement in statements:
+        show = _Printer(list(terms_of(statement)), names)
+        yield from (f"let {definition}" for definition in show.definitions)
+        match statement:
+            case Assign(register, value):
+                yield f"{show(register)} = {show(value)}"
+            case Store(buffer, offset, value, reducer, mask):
+                sign = {None: "=", "add": "+=", "mul": "*="}.get(reducer, f"{reducer}=")
+                yield f"{show.place(buffer, offset, mask)} {sign} {show(value)}"
+            case For(var, start, stop, body):
+                yield f"for {var.name} in {show(start)}..{show(stop)}:"
+                yield from indented(_lines(body, names))
+            case If(condition, body):
+                yield f"if {show(condition)}:"
+                yield from indented(_lines(body, names))
+            case Block(title, _, body):
+                yield f"# {title}"
+                yield from _lines(body, names)

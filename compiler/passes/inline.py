@@ -1,0 +1,74 @@
+"""Replaces loads by the expressions that define them, where that costs less than storing.
+
+t[i] = x[i] * w[i]        ->    y = sum(x[i] * w[i] for i)
+y = sum(t[i] for i)
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+
+from gradloom.compiler.ir.cost import arithmetic_cost
+from gradloom.compiler.ir.expr import Load, Tensor, inside, masked
+from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.traversal import read_early
+
+# Storing an element and loading it back is worth about this much arithmetic...
+_STORE_COST = 6
+# ...and this much if the tensor outgrows its operands, as all pairs of two lists do.
+_EXPANDED_STORE_COST = 30
+# A bound on the size of an expression keeps the pass linear on long chains.
+_MOST_TERMS = 250
+
+
+def inline_views(graph: Graph) -> Graph:
+    """Runs first, so that the readers of a view count as readers of its source."""
+    return _inline(graph, lambda stage: _cost(stage) == 0)
+
+
+def inline_cheap_stages(graph: Graph) -> Graph:
+    evaluations: Counter[Tensor] = Counter()
+    for reader in graph.stages:
+        for read in reader.loads:
+            evaluations[read.tensor] += reader.iterations
+    roots = set(graph.roots)
+
+    def is_worthwhile(stage: Stage) -> bool:
+        size, cost = stage.tensor.size, _cost(stage)
+        if stage.tensor in roots or next(islice(postorder([stage.body]), _MOST_TERMS, None), None):
+            return cost == 0
+        if size == 1:  # it is hoisted out of every loop
+            return True
+        is_expanded = size > 4 * sum(tensor.size for tensor in stage.reads) and size > 1 << 16
+        repeats = evaluations[stage.tensor] - size
+        return cost * repeats <= size * (_EXPANDED_STORE_COST if is_expanded else _STORE_COST)
+
+    return _inline(graph, is_worthwhile)
+
+
+def _cost(stage: Stage) -> int:
+    return arithmetic_cost(stage.body) + max(len(stage.loads) - 1, 0)
+
+
+def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
+    in_cycles, roots = read_early(graph.nodes), set(graph.roots)
+    definitions: dict[Tensor, Stage] = {}
+
+    def expand(read: Load) -> Term:
+        if read.tensor not in definitions:
+            return read
+        value = definitions[read.tensor].at(read.subscripts)
+        return masked(inside(read.subscripts, read.tensor.shape), value)
+
+    kept = []
+    for stage in graph.stages:
+        if not definitions.keys().isdisjoint(stage.reads):
+            stage = stage.with_loads(expand)
+        if stage.is_elementwise and stage.tensor not in in_cycles and should_inline(stage):
+            definitions[stage.tensor] = stage
+        if stage.tensor not in definitions or stage.tensor in roots:
+            kept.append(stage)
+    return graph.with_nodes(kept)

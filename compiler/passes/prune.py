@@ -1,0 +1,15 @@
+"""Drops the rules, and the nodes that no output needs. Puts each node after those it reads."""
+
+from __future__ import annotations
+
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.traversal import dependency_order, needed_by
+
+
+def prune(graph: Graph) -> Graph:
+    stages = graph.stages
+    needed = needed_by(stages, graph.roots)
+    live = [stage for stage in stages if stage.tensor in needed]
+    ordered = [stage for component in dependency_order(live) for stage in component]
+    constants = {tensor: array for tensor, array in graph.constants.items() if tensor in needed}
+    return Graph(graph.inputs, tuple(ordered), graph.outputs, constants, graph.checks)

@@ -1,0 +1,80 @@
+"""Splits loops until the `//` and `%` that reshapes leave behind are gone.
+
+    y[k in 12] = x[k // 4, k % 4] * w[k % 4]    ->    y[k in 3, k' in 4] = x[k, k'] * w[k']
+
+The tensor takes the finer shape, so its readers are split in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd
+
+from gradloom.compiler.ir.expr import Load, Tensor, load
+from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, fresh_var
+from gradloom.compiler.ir.index import Division, Index, Var, unflatten
+from gradloom.compiler.ir.terms import Term, postorder, substitute
+
+
+def split_axes(graph: Graph) -> Graph:
+    # The finer tensor, and the extents that each axis of the old one has become.
+    finer: dict[Tensor, tuple[Tensor, list[list[int]]]] = {}
+
+    def redirect(read: Load) -> Term:
+        if read.tensor not in finer:
+            return read
+        tensor, parts = finer[read.tensor]
+        return load(
+            tensor, [d for s, part in zip(read.subscripts, parts) for d in unflatten(s, part)]
+        )
+
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        assert isinstance(node, Stage | Scan)
+        if not finer.keys().isdisjoint(node.reads):
+            node = node.with_loads(redirect)
+        if isinstance(node, Stage) and not node.is_scatter:
+            old = node.tensor
+            node, parts = _split_stage(node)
+            if node.tensor is not old:
+                finer[old] = node.tensor, parts
+        nodes.append(node)
+    return graph.with_nodes(nodes).with_roots({old: new for old, (new, _) in finer.items()})
+
+
+def _split_stage(stage: Stage) -> tuple[Stage, list[list[int]]]:
+    body, digits = stage.body, [[var] for var in stage.variables]
+    while found := next(_splits(body, [var for part in digits for var in part]), None):
+        var, outer, inner, body = found
+        (part,) = (part for part in digits if var in part)
+        part[part.index(var) : part.index(var) + 1] = outer, inner
+    if body is stage.body:
+        return stage, []
+    rank = len(stage.axes)
+    axes, over = (
+        tuple(v for part in parts for v in part) for parts in (digits[:rank], digits[rank:])
+    )
+    tensor = stage.tensor
+    if len(axes) > rank:
+        tensor = Tensor(tensor.name, tuple(var.extent for var in axes), tensor.dtype)
+    extents = [[var.extent for var in part] for part in digits[:rank]]
+    return Stage(tensor, axes, body, stage.reducer, over, stage.span), extents
+
+
+def _splits(body: Term, variables: list[Var]) -> Iterator[tuple[Var, Var, Var, Term]]:
+    """The splits that leave fewer divisions."""
+    divisions = _divisions(body)
+    for division in divisions:
+        for var, factor in division.dividend.terms:
+            period = division.divisor // gcd(factor, division.divisor)
+            if isinstance(var, Var) and 1 < period < var.extent and var.extent % period == 0:
+                outer = Var(var.name, var.extent // period)
+                inner = fresh_var(var.name, period, variables)
+                whole: Index = outer * period + inner
+                split = substitute(body, {var: whole})
+                if len(_divisions(split)) < len(divisions):
+                    yield var, outer, inner, split
+
+
+def _divisions(body: Term) -> list[Division]:
+    return [term for term in postorder([body]) if isinstance(term, Division)]

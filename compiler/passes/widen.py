@@ -1,0 +1,41 @@
+"""Runs a graph in f64 wherever it says f32, which finite differences need."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from gradloom.compiler.ir.dtypes import F32, F64
+from gradloom.compiler.ir.expr import Apply, Const, Load, const, convert, load
+from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.terms import Term, postorder
+
+
+def widen(graph: Graph) -> Graph:
+    tensors = [*graph.inputs, *graph.constants, *(stage.tensor for stage in graph.stages)]
+    wide = {t: replace(t, dtype=F64) if t.dtype is F32 else t for t in tensors}
+
+    def widen_stage(stage: Stage) -> Stage:
+        new: dict[Term, Any] = {}
+        for term in postorder([stage.body, *stage.subscripts]):
+            match term:
+                case Const(number) if term.dtype is F32:
+                    new[term] = const(number, F64)
+                case Apply("cast", (operand,)) if term.dtype is F32:
+                    new[term] = convert(new[operand], F64)
+                case Load(tensor, subscripts):
+                    new[term] = load(wide[tensor], [new[s] for s in subscripts])
+                case _:
+                    new[term] = term.rebuild([new[child] for child in term.children])
+        subscripts = tuple(new[subscript] for subscript in stage.subscripts)
+        return replace(
+            stage, tensor=wide[stage.tensor], subscripts=subscripts, body=new[stage.body]
+        )
+
+    return replace(
+        graph.with_nodes(map(widen_stage, graph.stages)).with_roots(wide),
+        inputs=tuple(wide[tensor] for tensor in graph.inputs),
+        constants={
+            wide[t]: array.astype(wide[t].dtype.numpy) for t, array in graph.constants.items()
+        },
+    )

@@ -1,0 +1,66 @@
+"""Every step from a graph to LLVM IR, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from gradloom.compiler.codegen.module import emit_module
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.loops.ir import Program
+from gradloom.compiler.loops.lowering import lower_schedule
+from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
+from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
+from gradloom.compiler.passes.prune import prune
+from gradloom.compiler.passes.recurrences import gather_scans
+from gradloom.compiler.passes.share import share_equal_stages
+from gradloom.compiler.passes.split_axes import split_axes
+from gradloom.compiler.schedule.schedule import schedule_graph
+from gradloom.compiler.target import Target
+
+# These decide what is stored, and leave a graph that can still be cut up or differentiated.
+SIMPLIFYING_PASSES = (
+    prune,
+    inline_views,
+    share_equal_stages,
+    prune,
+    inline_cheap_stages,
+    share_equal_stages,
+    prune,
+    inline_cheap_stages,  # again: stages that have merged now read their operands once
+    prune,
+)
+
+# These shape it for the scheduler.
+SHAPING_PASSES = (
+    elide_output_copies,
+    separate_outputs,
+    prune,
+    gather_scans,
+    split_axes,
+)
+
+
+def run_passes(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:
+    for graph_pass in passes:
+        graph = graph_pass(graph)
+    return graph
+
+
+class Compilation:
+    """The forms of one graph for one target, each made when it is first asked for."""
+
+    def __init__(self, source: Graph, target: Target) -> None:
+        self.source, self.target = source, target
+
+    @cached_property
+    def graph(self) -> Graph:
+        return run_passes(self.source, (*SIMPLIFYING_PASSES, *SHAPING_PASSES))
+
+    @cached_property
+    def program(self) -> Program:
+        return lower_schedule(schedule_graph(self.graph, self.target))
+
+    @cached_property
+    def llvm(self) -> str:
+        return emit_module(self.program, self.target)

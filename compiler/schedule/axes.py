@@ -1,0 +1,89 @@
+"""The axes along which stages can be cut into the same tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Scan, Stage, stages_of
+from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.traversal import producers
+from gradloom.compiler.passes.recurrences import edges_among, follow_axis
+
+# One axis of a group: the variable that it is in each stage.
+SharedAxis = Mapping[Stage, Var]
+
+
+def extent_of(axis: SharedAxis) -> int:
+    return next(iter(axis.values())).extent
+
+
+def is_reduced(axis: SharedAxis) -> bool:
+    return any(var in stage.over for stage, var in axis.items())
+
+
+def own_axes(node: Stage | Scan) -> list[SharedAxis]:
+    if isinstance(node, Stage):
+        return [{node: var} for var in node.variables if var.extent > 1]
+    stages = list(stages_of([node]))
+    edges, stepped = edges_among(stages), dict(clocks_of(node))
+    axes: list[SharedAxis] = []
+    for var in stages[0].axes:
+        variables, steps = follow_axis(stages[0], var, edges) or ({}, {})
+        is_free = len(variables) == len(stages) and not any(steps.values())
+        if is_free and all(
+            v.extent == var.extent > 1 and v not in stepped[s] for s, v in variables.items()
+        ):
+            axes.append(variables)
+    return axes
+
+
+def clocks_of(node: Stage | Scan) -> Iterator[tuple[Stage, list[Var]]]:
+    """Each stage, with its variables that the scans around it step."""
+    if isinstance(node, Stage):
+        yield node, []
+        return
+    for step in node.steps:
+        for stage, inner in clocks_of(step):
+            yield stage, [node.clocks[stage.tensor].var, *inner]
+
+
+def joined_axes(
+    axes: Sequence[SharedAxis], members: Sequence[Stage], candidates: Sequence[SharedAxis]
+) -> list[SharedAxis]:
+    """The axes of a group that carry on into a new node, whose own axes are the candidates."""
+    producer, unused = producers(members), list(candidates)
+    joined: list[SharedAxis] = []
+    for axis in axes:
+        for candidate in unused:
+            if extent_of(candidate) == extent_of(axis) and _continues(axis, candidate, producer):
+                joined.append({**axis, **candidate})
+                unused.remove(candidate)
+                break
+    return joined
+
+
+def _continues(axis: SharedAxis, candidate: SharedAxis, producer: Mapping[Tensor, Stage]) -> bool:
+    """A reader must need just the tile at hand. A sibling need only walk some tensor alike."""
+    reads = [
+        (read, var) for s, var in candidate.items() for read in s.loads if read.tensor in producer
+    ]
+    if not reads:
+        return not _walked(axis).isdisjoint(_walked(candidate))
+    for read, var in reads:
+        source = producer[read.tensor]
+        if axis[source] in source.over:
+            return False
+        if read.subscripts[source.subscripts.index(axis[source])] is not var:
+            return False
+    return True
+
+
+def _walked(axis: SharedAxis) -> set[tuple[Tensor, int]]:
+    return {
+        (read.tensor, position)
+        for stage, var in axis.items()
+        for read in stage.loads
+        for position, subscript in enumerate(read.subscripts)
+        if var in subscript.variables and 2 * var.extent >= read.tensor.shape[position]
+    }

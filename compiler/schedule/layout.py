@@ -1,0 +1,47 @@
+"""How tensors lie in memory, and what it costs to move a vector of their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.index import Index, Opaque, Var, row_major_strides, weighted
+from gradloom.compiler.ir.terms import postorder
+
+# Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
+WIDEST_SHUFFLE = 4
+
+
+class Layouts:
+    """Row-major, except that an intermediate has the axes last that its stage has in lanes."""
+
+    def __init__(self) -> None:
+        self._orders: dict[Tensor, tuple[int, ...]] = {}
+
+    def order(self, tensor: Tensor) -> tuple[int, ...]:
+        """The axes from the outermost in memory to the innermost."""
+        return self._orders.get(tensor) or tuple(range(len(tensor.shape)))
+
+    def put_last(self, tensor: Tensor, axes: Sequence[int]) -> None:
+        self._orders[tensor] = (*(a for a in range(len(tensor.shape)) if a not in axes), *axes)
+
+    def strides(self, tensor: Tensor, shape: Sequence[int] | None = None) -> list[int]:
+        """`shape` is that of the part that is stored, if it is not the whole."""
+        order, shape = self.order(tensor), shape or tensor.shape
+        by_axis = dict(zip(order, row_major_strides([shape[axis] for axis in order])))
+        return [by_axis[axis] for axis in range(len(shape))]
+
+    def offset(self, tensor: Tensor, subscripts: Sequence[Index]) -> Index:
+        return weighted(subscripts, self.strides(tensor))
+
+
+def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:
+    """In units of one contiguous load."""
+    if lane not in offset.variables or lane is None or offset.slope(lane) == 1:
+        return 1
+    one_by_one = 2.0 * lanes
+    if any(isinstance(term, Opaque) and lane in term.variables for term in postorder([offset])):
+        return one_by_one
+    moving = [(atom, factor) for atom, factor in offset.terms if lane in atom.variables]
+    span = sum(abs(factor) * (atom.high - atom.low + 1) for atom, factor in moving) / lane.extent
+    return min(1 + 2 * span, one_by_one) if span <= WIDEST_SHUFFLE else one_by_one

@@ -1,0 +1,220 @@
+"""Cuts a group's shared axes into tiles that fit the caches, and the tiles into tasks.
+
+Starting from one tile, it keeps halving the axis that costs least, and returns the best tiling on
+that path. Nothing here depends on the number of threads, so neither does any result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, lcm, log2, prod
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.index import Index, Quotient, Var
+from gradloom.compiler.schedule.axes import SharedAxis, extent_of
+from gradloom.compiler.schedule.layout import Layouts
+from gradloom.compiler.schedule.registers import Nest, RegisterTiler
+from gradloom.compiler.target import Target
+
+# Costs are in cycles of one core.
+_MEMORY_BYTES_PER_CYCLE = 12
+_L2_BYTES_PER_CYCLE = 48
+_RUN_BYTES = 192  # starting on a new run of addresses costs as much as reading this much
+_STAGE_ENTRY = 25
+_LAUNCH = 1500
+_SMALLEST_TASK = 6000
+_MOST_TASKS = 64
+_NOMINAL_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """For each shared axis: the size of a tile, and how many tiles in a row make a task."""
+
+    tiles: tuple[int, ...]
+    runs: tuple[int, ...]
+    chunks: tuple[int, ...]  # how many such runs there are
+    cycles: float
+
+    @property
+    def tasks(self) -> int:
+        return prod(self.chunks)
+
+
+@dataclass(frozen=True)
+class _Access:
+    """The part of a tensor that a tile touches. A side is `base + sum(slope * (tile - 1))` long."""
+
+    tensor: Tensor
+    sides: tuple[tuple[int, float, tuple[tuple[int, float], ...]], ...]  # innermost first
+
+    def measure(self, tiles: Sequence[int]) -> tuple[float, float]:
+        """Its bytes, and those of one contiguous run."""
+        size, run = float(self.tensor.dtype.bytes), 0.0
+        for extent, base, slopes in self.sides:
+            side = base + sum([slope * (tiles[axis] - 1) for axis, slope in slopes])
+            size *= min(side, extent)
+            if not run and side < extent:
+                run = size
+        return size, run or size
+
+    @property
+    def axes(self) -> set[int]:
+        return {axis for _, _, slopes in self.sides for axis, _ in slopes}
+
+
+class Tiler:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        axes: Sequence[SharedAxis],
+        tilers: Mapping[Stage, RegisterTiler],
+        private: Collection[Tensor],
+        layouts: Layouts,
+        target: Target,
+    ) -> None:
+        """`private` tensors are read inside the group alone, and never leave the cache."""
+        self.stages, self.axes, self.layouts, self.target = stages, axes, layouts, target
+        self.extents = [extent_of(axis) for axis in axes]
+        self.tilers = tilers
+        costliest = sorted(stages, key=lambda stage: -tilers[stage].nest().cycles)
+        self.granules = [[tilers[s].nest().granule(axis[s]) for s in costliest] for axis in axes]
+
+        self.uses: dict[_Access, int] = {}
+        self.results: list[tuple[_Access, list[int]]] = []  # with the shared axes it sums over
+        for stage in stages:
+            written = self._access(stage, stage.tensor, stage.subscripts)
+            reads = (self._access(stage, read.tensor, read.subscripts) for read in stage.loads)
+            for access in dict.fromkeys([written, *reads]):
+                self.uses[access] = self.uses.get(access, 0) + 1
+            if reduced := [k for k, axis in enumerate(axes) if axis[stage] in stage.over]:
+                self.results.append((written, reduced))
+        self.private = private
+        self.written = {stage.tensor for stage in stages}
+        self.axes_of = {access: access.axes for access in self.uses}
+
+    def _access(self, stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> _Access:
+        shared = {axis[stage]: k for k, axis in enumerate(self.axes)}
+        sides = []
+        for position in reversed(self.layouts.order(tensor)):
+            slopes: dict[int, float] = {}
+            base = 1 + _spread(subscripts[position], 1, shared, slopes)
+            sides.append((tensor.shape[position], base, tuple(slopes.items())))
+        return _Access(tensor, tuple(sides))
+
+    def best(self) -> Tiling:
+        tiles = list(self.extents)
+        best = self._price(tiles)
+        while halved := [smaller for k in range(len(tiles)) if (smaller := self._halve(tiles, k))]:
+            # On a near tie the outer axis wins, which keeps a tile's memory together.
+            prices = [self._price(smaller) for smaller in halved]
+            cheapest = min(tiling.cycles for tiling in prices)
+            choice = next(tiling for tiling in prices if tiling.cycles <= 1.002 * cheapest)
+            if choice.cycles > 1.3 * best.cycles:
+                break
+            tiles, best = list(choice.tiles), min(best, choice, key=lambda tiling: tiling.cycles)
+        return best
+
+    def _halve(self, tiles: Sequence[int], axis: int) -> list[int] | None:
+        """Rounded to suit the register tiles of as many stages as it can, the costliest first."""
+        half = ceil(self.extents[axis] / (2 * ceil(self.extents[axis] / tiles[axis])))
+        unit = 1
+        for granule in self.granules[axis]:
+            whole = lcm(unit, granule)
+            if whole < min(tiles[axis], 1.5 * half):
+                unit = whole
+            elif lcm(unit, power := min(granule & -granule, 1 << half.bit_length() - 1)) <= half:
+                unit = lcm(unit, power)
+        size = ceil(half / unit) * unit
+        size -= unit * (size >= tiles[axis] > unit)
+        return [*tiles[:axis], size, *tiles[axis + 1 :]] if size < tiles[axis] else None
+
+    def nests(self, tiles: Sequence[int]) -> dict[Stage, Nest]:
+        cut = [
+            (axis, tile)
+            for axis, tile, extent in zip(self.axes, tiles, self.extents)
+            if tile < extent
+        ]
+        return {
+            s: self.tilers[s].nest(tuple([(axis[s], tile) for axis, tile in cut]))
+            for s in self.stages
+        }
+
+    def _price(self, tiles: Sequence[int]) -> Tiling:
+        counts = [ceil(extent / tile) for extent, tile in zip(self.extents, tiles)]
+        shares = [extent / tile for extent, tile in zip(self.extents, tiles)]
+        sizes = {access: access.measure(tiles) for access in self.uses}
+        largest: dict[Tensor, _Access] = {}
+        for access, (size, _) in sizes.items():
+            if access.tensor not in largest or size > sizes[largest[access.tensor]][0]:
+                largest[access.tensor] = access
+        footprint = sum(sizes[access][0] for access in largest.values())
+        overflow = max(0.0, log2(max(footprint, 1) / (0.6 * self.target.l2_bytes)))
+
+        from_memory = reused = 0.0
+        for access, (size, run) in sizes.items():
+            is_first = largest[access.tensor] is access and access.tensor not in self.private
+            reused += prod(shares) * size * (self.uses[access] - is_first)
+            if is_first and size:
+                # Tiles that differ only along later axes find it still in the cache.
+                last = len(tiles) if overflow else max(self.axes_of[access], default=-1) + 1
+                from_memory += prod(shares[:last]) * size * (1 + _RUN_BYTES / run)
+        cycles = sum(
+            nest.cycles + prod(counts) * _STAGE_ENTRY for nest in self.nests(tiles).values()
+        )
+        cycles += (from_memory + reused * min(overflow, 1)) / _MEMORY_BYTES_PER_CYCLE
+        cycles += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
+        cycles *= 1 + 0.1 * overflow
+        for access, reduced in self.results:
+            if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
+                cycles += prod(shares) * sizes[access][0] * 2 / _L2_BYTES_PER_CYCLE
+        return self._divide(tiles, counts, cycles)
+
+    def _divide(self, tiles: Sequence[int], counts: Sequence[int], cycles: float) -> Tiling:
+        """Makes tasks: from the outer axes first, and from reduced ones while that pays."""
+
+        def tiling(runs: Sequence[int]) -> Tiling:
+            chunks = [ceil(count / run) for count, run in zip(counts, runs)]
+            partials = [(a.tensor.bytes, prod(chunks[k] for k in ks)) for a, ks in self.results]
+            combine = sum(3 * size * n / _MEMORY_BYTES_PER_CYCLE for size, n in partials if n > 1)
+            longest = prod(min(1, r * t / n) for r, t, n in zip(runs, tiles, self.extents))
+            # The last task to start can keep the other threads waiting.
+            elapsed = (cycles + combine) * min(1, 1 / _NOMINAL_THREADS + longest * 0.9)
+            launches = 1 + bool(combine) + (prod(chunks) > 1)
+            return Tiling(
+                tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH / 2
+            )
+
+        most = min(_MOST_TASKS, cycles / _SMALLEST_TASK)
+        best = current = tiling(counts)
+        while 2 * current.tasks <= most:
+            runs = current.runs
+            options = [
+                tiling([*runs[:k], ceil(r / 2), *runs[k + 1 :]])
+                for k, r in enumerate(runs)
+                if r > 1
+            ]
+            if not options:
+                break
+            cheapest = min(option.cycles for option in options)
+            current = next(option for option in options if option.cycles <= 1.02 * cheapest)
+            best = min(best, current, key=lambda tiling: tiling.cycles)
+        return best
+
+
+def _spread(
+    index: Index, scale: float, shared: Mapping[Var, int], slopes: dict[int, float]
+) -> float:
+    """How far an index ranges in a tile of size one. Adds what larger tiles bring to `slopes`."""
+    spread = 0.0
+    for atom, factor in index.terms:
+        weight = scale * abs(factor)
+        if isinstance(atom, Var) and atom in shared:
+            slopes[shared[atom]] = slopes.get(shared[atom], 0) + weight
+        elif isinstance(atom, Quotient):
+            spread += _spread(atom.dividend, weight / atom.divisor, shared, slopes)
+        else:
+            spread += weight * (atom.high - atom.low)
+    return spread
