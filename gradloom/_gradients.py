@@ -1,0 +1,261 @@
+"""`vjp`, `grad` and `value_and_grad`.
+
+Inside a trace they add to its graph. Outside, each call traces the function again, so that it
+sees what the function closes over as it is now, and reuses the machine code of an equal graph.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom._arrays import Argument, Spec, as_argument
+from gradloom._jit import as_positions, parameter_names
+from gradloom._lowered import run_graph
+from gradloom._op import Op
+from gradloom._tracing import Trace, Tracer, active_trace
+from gradloom._trees import Structure, flatten, leaf_names, leaves_like, unflatten
+from gradloom.compiler.autodiff.partition import partition
+from gradloom.compiler.autodiff.reverse import differentiate
+from gradloom.compiler.frontend.values import Array, as_array
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.pipeline import SIMPLIFYING_PASSES, run_passes
+from gradloom.dsl.diagnostics import Error
+
+Function = Callable[..., Any]
+
+
+def is_float(leaf: Any) -> bool:
+    if isinstance(leaf, float):
+        return True
+    return "float" in str(getattr(leaf, "dtype", ""))
+
+
+class Arguments:
+    """The arguments of a function, and those of their leaves that it is differentiated by."""
+
+    def __init__(self, fn: Function, args: Sequence[Any], positions: Collection[int]) -> None:
+        attributes = fn._attribute_positions() if isinstance(fn, Op) else ()
+        self.args, self.structures = list(args), {}
+        self.leaves: list[Any] = []
+        self.chosen: dict[int, str] = {}  # the names of the float leaves, by their place
+        for position, name in enumerate(parameter_names(fn, len(args))[: len(args)]):
+            if position in positions and position not in attributes:
+                leaves, self.structures[position] = flatten(args[position])
+                for leaf, label in zip(leaves, leaf_names(self.structures[position], name)):
+                    if is_float(leaf):
+                        self.chosen[len(self.leaves)] = label
+                    self.leaves.append(leaf)
+
+    @property
+    def values(self) -> list[Any]:
+        return [self.leaves[place] for place in self.chosen]
+
+    def with_values(self, values: Sequence[Any]) -> list[Any]:
+        return self._rebuilt(values, self.leaves, self.args)
+
+    def gradients(self, values: Sequence[Any]) -> list[Any]:
+        return self._rebuilt(values, [None] * len(self.leaves), [None] * len(self.args))
+
+    def _rebuilt(self, values: Sequence[Any], leaves: list[Any], args: list[Any]) -> list[Any]:
+        new = dict(zip(self.chosen, values, strict=True))
+        remaining = (new.get(place, leaf) for place, leaf in enumerate(leaves))
+        return [
+            unflatten(self.structures[position], remaining) if position in self.structures else arg
+            for position, arg in enumerate(args)
+        ]
+
+    def as_inputs(self, trace: Trace) -> list[Argument]:
+        """Turns the chosen leaves into inputs of a new trace. Returns what to feed them."""
+        feed = list(map(as_argument, self.chosen.values(), self.values))
+        for (place, name), argument in zip(self.chosen.items(), feed):
+            self.leaves[place] = trace.input(name, argument)
+        return feed
+
+
+class Recording:
+    """A call of a function inside a trace, which can be differentiated any number of times."""
+
+    def __init__(self, trace: Trace, fn: Function, arguments: Arguments) -> None:
+        self.trace, builder = trace, trace.builder
+        # Copies keep an argument apart from the same array in another argument, or in a closure.
+        self.sources = [
+            as_array(trace.value(name, leaf)).copy(builder, name)
+            for name, leaf in zip(arguments.chosen.values(), arguments.values)
+        ]
+        start = len(builder.nodes)
+        self.result = fn(*arguments.with_values([trace.tracer(source) for source in self.sources]))
+        self.nodes = builder.nodes[start:]
+
+    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Tracer]:
+        """Takes pairs of an output and its cotangent."""
+        trace, pairs = self.trace, []
+        for output, cotangent in seeds:
+            if isinstance(output, Tracer) and is_float(output) and cotangent is not None:
+                tensor = trace.value("result", output).stored
+                pairs.append((tensor, _cotangent(trace, tensor, cotangent)))
+        sources = [source.stored for source in self.sources]
+        gradients = differentiate(trace.builder, self.nodes, sources, pairs)
+        return [trace.tracer(Array.of(g, s.is_weak)) for g, s in zip(gradients, self.sources)]
+
+
+def _cotangent(trace: Trace, output: Tensor, cotangent: Any) -> Tensor:
+    array = as_array(trace.value("cotangent", cotangent))
+    _check_cotangent(output.shape, array.shape)
+    return array.to(output.dtype).store(trace.builder, f"{output.name}.grad").stored
+
+
+def _check_cotangent(expected: tuple[int, ...], actual: tuple[int, ...]) -> None:
+    if expected != actual:
+        shapes = f"{list(expected)}, but has the shape {list(actual)}"
+        raise Error(f"a cotangent must have the shape of its output, {shapes}")
+
+
+def vjp(fn: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """Returns `fn(*args)` and its pullback.
+
+    The pullback takes a cotangent like the result, and returns a tuple with the gradient of each
+    argument: None for integers and attributes.
+    """
+    arguments = Arguments(fn, args, range(len(args)))
+    if (trace := active_trace.get()) is None:
+        return _eager_vjp(fn, arguments)
+    recording = Recording(trace, fn, arguments)
+    outputs, structure = flatten(recording.result)
+
+    def pull(cotangent: Any) -> tuple[Any, ...]:
+        seeds = zip(outputs, leaves_like(structure, cotangent, "the cotangent"))
+        return tuple(arguments.gradients(recording.pull(list(seeds))))
+
+    return recording.result, pull
+
+
+def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """The pullback keeps its own copies of what it needs, so later changes cannot reach it."""
+    with Trace().active() as trace:
+        feed = arguments.as_inputs(trace)
+        recording = Recording(trace, fn, arguments)
+        leaves, structure = flatten(recording.result)
+        outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
+        specs = [Spec(t.shape, t.dtype.numpy) if t.dtype.is_float else None for t in outputs]
+        seeds = [
+            (leaf, trace.input("cotangent", spec)) for leaf, spec in zip(leaves, specs) if spec
+        ]
+        gradients = [trace.output("gradient", gradient) for gradient in recording.pull(seeds)]
+    graph = run_passes(trace.builder.finish([*outputs, *gradients]), SIMPLIFYING_PASSES)
+    forward, backward = partition(graph, len(outputs), len(seeds))
+    results = run_graph(forward, feed)
+    saved = results[len(outputs) :]
+
+    def pull(cotangent: Any) -> tuple[Any, ...]:
+        pairs = [
+            (s, c) for s, c in zip(specs, leaves_like(structure, cotangent, "the cotangent")) if s
+        ]
+        given = [np.zeros(spec.shape, spec.dtype) if c is None else c for spec, c in pairs]
+        if (outer := active_trace.get()) is None:
+            values = run_graph(
+                backward, [*saved, *map(_as_cotangent, (s for s, _ in pairs), given)]
+            )
+        else:
+            inputs = [outer.output("saved", array) for array in saved]
+            inputs += [
+                _cotangent(outer, t, c) for t, c in zip(backward.inputs[len(saved) :], given)
+            ]
+            values = tuple(
+                outer.tracer(Array.of(t)) for t in outer.builder.splice(backward, inputs)
+            )
+        return tuple(arguments.gradients(values))
+
+    return unflatten(structure, results), pull
+
+
+def _as_cotangent(spec: Spec, value: Any) -> Argument:
+    array = np.asarray(as_argument("cotangent", value), spec.dtype)
+    _check_cotangent(spec.shape, array.shape)
+    return array
+
+
+def value_and_grad(
+    fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Function:
+    """A function that returns `fn`'s scalar result, and its gradient by the chosen arguments.
+
+    With a sequence of `argnums` the gradient is a tuple. With `has_aux`, `fn` returns a pair of
+    the scalar and anything else, and that pair takes the place of the result.
+    """
+    return _differentiated(fn, argnums, has_aux, lambda value, gradient: (value, gradient))
+
+
+def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """As `value_and_grad`, but returns the gradient alone, or with `has_aux`, `(gradient, aux)`."""
+    return _differentiated(
+        fn, argnums, has_aux, lambda value, gradient: (gradient, value[1]) if has_aux else gradient
+    )
+
+
+def _differentiated(
+    fn: Function, argnums: int | Sequence[int], has_aux: bool, arrange: Callable[[Any, Any], Any]
+) -> Function:
+    numbers = as_positions("argnums", argnums)
+    parameter_names(fn, 0)
+
+    @functools.wraps(fn, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        if not all(-len(args) <= number < len(args) for number in numbers):
+            raise Error(
+                f"`argnums` is {argnums}, but the call has {len(args)} positional arguments"
+            )
+        positions = [number % len(args) for number in numbers]
+        arguments = Arguments(fn, args, positions)
+        _require_floats(fn, arguments, positions)
+
+        def in_trace(trace: Trace) -> Any:
+            recording = Recording(trace, functools.partial(fn, **kwargs), arguments)
+            gradients = arguments.gradients(
+                recording.pull([(_scalar(recording.result, has_aux), 1.0)])
+            )
+            chosen = tuple(gradients[position] for position in positions)
+            return arrange(recording.result, chosen[0] if isinstance(argnums, int) else chosen)
+
+        if trace := active_trace.get():
+            return in_trace(trace)
+        with Trace().active() as trace:
+            feed = arguments.as_inputs(trace)
+            leaves, structure = flatten(in_trace(trace))
+        return _evaluate(trace, feed, leaves, structure)
+
+    return differentiated
+
+
+def _evaluate(trace: Trace, feed: list[Argument], leaves: list[Any], structure: Structure) -> Any:
+    traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]
+    results = iter(run_graph(trace.builder.finish(traced), feed))
+    return unflatten(
+        structure, [next(results) if isinstance(leaf, Tracer) else leaf for leaf in leaves]
+    )
+
+
+def _require_floats(fn: Function, arguments: Arguments, positions: Sequence[int]) -> None:
+    for position in positions:
+        leaves = flatten(arguments.args[position])[0]
+        if position not in arguments.structures or (leaves and not any(map(is_float, leaves))):
+            name = parameter_names(fn, position + 1)[position]
+            kind = getattr(leaves[0], "dtype", type(leaves[0]).__name__) if leaves else None
+            what = f"of type {kind}" if position in arguments.structures else "an attribute"
+            raise Error(f"cannot differentiate by `{name}`, which is {what}: it must hold floats")
+
+
+def _scalar(result: Any, has_aux: bool) -> Any:
+    is_sequence = isinstance(result, tuple | list)
+    if has_aux and not (is_sequence and len(result) == 2):
+        raise Error(
+            "with `has_aux`, the function must return a pair: its scalar, and anything else"
+        )
+    value = result[0] if has_aux else result
+    if not is_float(value) or getattr(value, "shape", ()) != ():
+        hint = "Pass `has_aux=True`." if is_sequence and not has_aux else "Sum it, or use `gl.vjp`."
+        raise Error(f"`grad` needs a float scalar, but the function returns {value!r:.80}\n{hint}")
+    return value

@@ -1,0 +1,48 @@
+"""Users' `.loom` files, as namespaces of ops."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from gradloom._op import Op
+from gradloom.dsl import modules, syntax
+from gradloom.dsl.diagnostics import Error, suggest
+
+
+class NoSuchOp(Error, AttributeError):
+    pass
+
+
+def no_such_op(place: str, name: str, known: Iterable[str]) -> NoSuchOp:
+    return NoSuchOp(f"{place} has no op `{name}`. {suggest(name, known) or ''}".strip())
+
+
+class Module:
+    """The ops of a file, as attributes. It has no others, so an op may have any name."""
+
+    def __init__(self, module: modules.Module) -> None:
+        self.__source = module.source.name
+        for name in module.names():
+            definition = module.own(name)
+            if definition and isinstance(definition.syntax, syntax.Op):
+                setattr(self, name, Op(definition))
+
+    def __getattr__(self, name: str) -> Op:
+        raise no_such_op(vars(self).get("_Module__source", "the module"), name, dir(self))
+
+    def __dir__(self) -> list[str]:
+        return [name for name, value in vars(self).items() if isinstance(value, Op)]
+
+    def __repr__(self) -> str:
+        return f"<Loom module {self.__source}: {', '.join(dir(self))}>"
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Reads a `.loom` file. Its ops are the attributes of the result."""
+    return Module(modules.load_file(path))
+
+
+def loads(text: str) -> Module:
+    """As `load`, from text. Imports are found from the working directory."""
+    return Module(modules.load_text(text))

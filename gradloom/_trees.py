@@ -1,0 +1,94 @@
+"""Nested lists, tuples and dicts, taken apart and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gradloom.dsl.diagnostics import Error
+
+# None for a leaf, else the container's type, its keys if it is a dict, and its children.
+Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    if isinstance(tree, list | tuple):
+        return type(tree), (), tuple([_flatten(child, leaves) for child in tree])
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_flatten(child, leaves) for child in tree.values()])
+    if tree is None:
+        return type(None), (), ()
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(leaves))
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, parts = structure
+    children = [next(leaves) if part is None else _unflatten(part, leaves) for part in parts]
+    if kind is dict:
+        return dict(zip(keys, children))
+    if kind is type(None):
+        return None
+    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+
+
+def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
+    """The parts of `tree` at the leaves of `structure`. The order of a dict does not matter."""
+    if structure is None:
+        return [tree]
+    kind, keys, parts = structure
+    if kind is dict and isinstance(tree, dict) and tree.keys() == set(keys):
+        children = [(key, tree[key]) for key in keys]
+    elif (
+        issubclass(kind, list | tuple)
+        and isinstance(tree, list | tuple)
+        and len(tree) == len(parts)
+    ):
+        children = list(enumerate(tree))
+    elif kind is type(None) and tree is None:
+        children = []
+    else:
+        raise Error(f"{path} must be {_describe(structure)}, but is {_describe(flatten(tree)[1])}")
+    return [
+        leaf
+        for part, (key, child) in zip(parts, children)
+        for leaf in leaves_like(part, child, f"{path}[{key!r}]")
+    ]
+
+
+def leaf_names(structure: Structure, name: str) -> list[str]:
+    """Such as `params.conv.0`."""
+    if structure is None:
+        return [name]
+    kind, keys, parts = structure
+    labels = keys or getattr(kind, "_fields", ()) or range(len(parts))
+    return [leaf for key, part in zip(labels, parts) for leaf in leaf_names(part, f"{name}.{key}")]
+
+
+def _describe(structure: Structure) -> str:
+    if structure is None:
+        return "a single value"
+    kind, keys, parts = structure
+    if kind is dict:
+        return f"a dict with the keys {list(keys)}"
+    return "None" if kind is type(None) else f"a {kind.__name__} of {len(parts)}"
+
+
+def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Applies `fn` to the leaves of one or more trees of the same structure."""
+    leaves, structure = flatten(tree)
+    columns = [
+        leaves_like(structure, other, f"tree {k}") for k, other in enumerate(others, start=2)
+    ]
+    return unflatten(structure, [fn(*row) for row in zip(leaves, *columns)])
