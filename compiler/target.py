@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 
@@ -34,3 +35,8 @@ class Target:
     def has_cheap_masks(self) -> bool:
         """Elsewhere a masked store is emulated, or takes dozens of cycles."""
         return "avx512f" in self.features
+
+    @property
+    def streaming_bytes(self) -> float:
+        """An output this large is written around the caches, on CPUs where that is known to pay."""
+        return 6 * self.l2_bytes if self.triple.startswith("x86_64") else math.inf

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradloom.compiler.codegen.builder import I64, PTR, Builder, Value
+from gradloom.compiler.codegen.builder import I32, I64, PTR, VOID, Builder, Value, constant
 from gradloom.compiler.codegen.expressions import Expressions
+from gradloom.compiler.codegen.memory import stored_element
 from gradloom.compiler.codegen.scopes import Placed
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.loops.ir import Assign, Block, For, If, Kernel, Statement, Store
+from gradloom.compiler.loops.ir import (
+    ALIGNMENT,
+    Assign,
+    Block,
+    For,
+    If,
+    Kernel,
+    Prefetch,
+    Statement,
+    Store,
+)
 from gradloom.compiler.target import Target
+
+_PREFETCH_FLAGS = [constant(I32, flag) for flag in (0, 3, 1)]  # to read, to keep, of data
 
 
 def comment(text: str) -> str:
@@ -31,6 +44,8 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
     expressions = Expressions(builder, target, buffers)
     expressions.scopes.known[kernel.task] = Placed(Value(I64, f"%{task}"), 0)
     _Statements(expressions).emit(kernel.body)
+    if expressions.memory.has_streamed:  # other threads must see those stores once the task is done
+        builder.intrinsic("x86.sse.sfence", VOID)
     header = f"define internal void @{symbol}(ptr %{arguments}, ptr %{scratch}, i64 %{task}) #0 {{"
     return "\n".join([header, *builder.lines, "  ret void", "}"])
 
@@ -47,6 +62,8 @@ class _Statements:
                     self._assign(statement)
                 case Store():
                     self._store(statement)
+                case Prefetch():
+                    self._prefetch(statement)
                 case For():
                     self._loop(statement)
                 case If():
@@ -71,7 +88,18 @@ class _Statements:
             if store.reducer:
                 before = expressions.memory.load(address, store.buffer.name)
                 value = expressions.primitives.apply(store.reducer, before, value)
-            expressions.memory.store(address, value)
+            write = expressions.memory.stream if store.bypasses_cache else expressions.memory.store
+            write(address, value)
+
+    def _prefetch(self, prefetch: Prefetch) -> None:
+        b, buffer = self.builder, prefetch.buffer
+        with self.scopes.nested():
+            offset = self.expressions.value(prefetch.offset).value
+            start = b.offset(self.expressions.buffers[buffer], stored_element(buffer.dtype), offset)
+            for line in range(prefetch.lines):
+                b.intrinsic(
+                    "prefetch.p0", VOID, b.offset(start, "i8", line * ALIGNMENT), *_PREFETCH_FLAGS
+                )
 
     def _loop(self, loop: For) -> None:
         b = self.builder

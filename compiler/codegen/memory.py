@@ -40,6 +40,7 @@ class Address:
 class Memory:
     def __init__(self, builder: Builder, target: Target) -> None:
         self.builder, self.target = builder, target
+        self.has_streamed = False
 
     def load(self, address: Address, hint: str) -> Value:
         value = self._load(address, hint)
@@ -49,9 +50,7 @@ class Memory:
 
     def store(self, address: Address, value: Value) -> None:
         b, lanes = self.builder, address.type.lanes
-        value = b.extract(value, 0) if lanes == 1 else b.splat(value, lanes)
-        if address.dtype is BOOL:
-            value = b.convert("zext", value, "i8")
+        value = self._as_stored(address, value)
         if not address.positions:
             return
         if (widened := self._as_contiguous(address)) is not None:
@@ -61,6 +60,21 @@ class Memory:
         else:
             name = f"masked.scatter.{value.type.suffix}.v{lanes}p0"
             b.intrinsic(name, VOID, value, self._pointers(address), self._mask(address))
+
+    def stream(self, address: Address, value: Value) -> None:
+        """A store of a whole, aligned vector that goes around the caches."""
+        b, type = self.builder, address.type
+        pointer = b.offset(address.pointer, type.element, address.pattern[0])
+        alignment = type.lanes * address.dtype.bytes
+        b.do(
+            f"store {self._as_stored(address, value)}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}"
+        )
+        self.has_streamed = True
+
+    def _as_stored(self, address: Address, value: Value) -> Value:
+        b, lanes = self.builder, address.type.lanes
+        value = b.extract(value, 0) if lanes == 1 else b.splat(value, lanes)
+        return b.convert("zext", value, "i8") if address.dtype is BOOL else value
 
     def _load(self, address: Address, hint: str) -> Value:
         b, type = self.builder, address.type

@@ -12,6 +12,14 @@ from gradloom.compiler.loops.ir import read
 
 
 @dataclass(frozen=True)
+class Window:
+    """The tile of a variable that is being computed."""
+
+    start: Index
+    size: int
+
+
+@dataclass(frozen=True)
 class View:
     """Where a kernel finds a tensor: in a buffer that may hold just the tile at hand."""
 

@@ -96,6 +96,16 @@ class Store:
     value: Term
     reducer: str | None = None
     mask: Term = TRUE
+    bypasses_cache: bool = False  # it fills aligned cache lines that nobody will read soon
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that some cache lines will soon be needed. They may lie outside the buffer."""
+
+    buffer: Tensor
+    offset: Term
+    lines: int
 
 
 @dataclass(frozen=True)
@@ -121,7 +131,7 @@ class Block:
     body: Sequence[Statement]
 
 
-Statement = Assign | Store | For | If | Block
+Statement = Assign | Store | Prefetch | For | If | Block
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from math import ceil, gcd
 
 from gradloom.compiler.ir.expr import Tensor, all_of, apply, in_range, non_negative
 from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
 from gradloom.compiler.ir.index import Index, Var, flatten, literal, unflatten, weighted
-from gradloom.compiler.loops.access import View
+from gradloom.compiler.loops.access import View, Window
 from gradloom.compiler.loops.ir import (
     ALIGNMENT,
     Block,
@@ -21,16 +22,18 @@ from gradloom.compiler.loops.ir import (
     guarded,
 )
 from gradloom.compiler.loops.memory import place
-from gradloom.compiler.loops.nest import Destination, NestLowering, Values, Window
+from gradloom.compiler.loops.nest import Destination, NestLowering, Values
+from gradloom.compiler.loops.prefetch import Stream, next_tile
 from gradloom.compiler.schedule.axes import extent_of
 from gradloom.compiler.schedule.fusion import Group
-from gradloom.compiler.schedule.registers import Loop, Nest
+from gradloom.compiler.schedule.nest import Loop, Nest
 from gradloom.compiler.schedule.schedule import Schedule
 
 
 def lower_schedule(schedule: Schedule) -> Program:
     graph = schedule.graph
-    launches = [_KernelLowering(schedule, group).launch() for group in schedule.groups]
+    finals = set(graph.outputs).difference(*(group.reads for group in schedule.groups))
+    launches = [_KernelLowering(schedule, group, finals).launch() for group in schedule.groups]
     arguments = (*graph.inputs, *graph.constants, *graph.outputs)
     given = set(arguments)
     steps = [[t for t in launch.arguments if t not in given] for launch in launches]
@@ -41,7 +44,7 @@ def lower_schedule(schedule: Schedule) -> Program:
 
 
 class _KernelLowering:
-    def __init__(self, schedule: Schedule, group: Group) -> None:
+    def __init__(self, schedule: Schedule, group: Group, finals: Collection[Tensor]) -> None:
         self.schedule, self.group = schedule, group
         tiling = group.tiling
         self.task = Var("task", tiling.tasks)
@@ -59,6 +62,57 @@ class _KernelLowering:
             self.views[stage.tensor] = self._result_view(stage)
         for stage in group.stages:
             self.views |= {t: self._whole_view(t) for t in stage.reads if t not in self.views}
+        self.uncached = {stage for stage in group.stages if self._bypasses_cache(stage, finals)}
+        self.streams = self._share_streams()
+
+    def _bypasses_cache(self, stage: Stage, finals: Collection[Tensor]) -> bool:
+        """A large result that is written in whole cache lines need not be fetched first."""
+        tensor, target = stage.tensor, self.schedule.target
+        lanes = [loop for loop in self.group.nests[stage].loops if loop.lanes > 1]
+        if tensor not in finals or not lanes or tensor.bytes < target.streaming_bytes:
+            return False
+        is_summed = any(var in stage.over for var in self._windows_of(stage))
+        offset = self.views[tensor].offset(stage.subscripts)
+        runs = lanes[0].step, lanes[0].extent
+        are_whole_lines = all(run * tensor.dtype.bytes % ALIGNMENT == 0 for run in runs)
+        return (
+            are_whole_lines
+            and offset.slope(lanes[0].members[-1]) == 1
+            and not (is_summed or stage.is_scatter)
+        )
+
+    def _windows_of(self, stage: Stage) -> dict[Var, Window]:
+        return {self.group.axes[k][stage]: window for k, window in self.windows.items()}
+
+    def _share_streams(self) -> dict[Stage, list[Stream]]:
+        """The longer stages each prefetch a share of the next tile, by their length."""
+        group, l2_bytes = self.group, self.schedule.target.l2_bytes
+        streams: dict[Tensor, Stream] = {}
+        for stage in group.stages if self.windows else ():
+            if all(loop.unroll == 1 or loop.lanes > 1 for loop in group.nests[stage].loops):
+                continue  # it walks memory in order
+            stepping = group.axes[max(self.windows)][stage]
+            accesses = [(read.tensor, read.subscripts) for read in stage.loads]
+            accesses += [] if stage in self.uncached else [(stage.tensor, stage.subscripts)]
+            for tensor, subscripts in accesses:
+                if (
+                    tensor not in group.private
+                    and tensor not in streams
+                    and tensor.bytes > l2_bytes // 4
+                ):
+                    stream = next_tile(
+                        subscripts, self.views[tensor], self._windows_of(stage), stepping
+                    )
+                    if stream and stream.length * tensor.dtype.bytes <= l2_bytes // 4:
+                        streams[tensor] = stream
+
+        cycles = {node: group.nests[node].cycles for node in group.nodes if isinstance(node, Stage)}
+        longer = {stage: n for stage, n in cycles.items() if n > 0.15 * max(cycles.values())}
+        marks = [0, *(done / sum(longer.values()) for done in accumulate(longer.values()))]
+        return {
+            stage: [stream.part(begin, end) for stream in streams.values()]
+            for stage, (begin, end) in zip(longer, pairwise(marks))
+        }
 
     def launch(self) -> Launch:
         group = self.group
@@ -117,7 +171,7 @@ class _KernelLowering:
         return [For(step, literal(0), literal(node.length), body)]
 
     def _stage(self, stage: Stage, fixed: Values) -> list[Statement]:
-        windows = {self.group.axes[k][stage]: window for k, window in self.windows.items()}
+        windows = self._windows_of(stage)
         nest, view = self.group.nests[stage], self.views[stage.tensor]
         summed = [
             self.tile_vars[k] for k in self.windows if self.group.axes[k][stage] in stage.over
@@ -129,9 +183,16 @@ class _KernelLowering:
             is_first_tile = all_of(non_negative(-var) for var in summed)
             statements += guarded(is_first_tile, self._clear(stage, nest, windows, fixed))
         lowering = NestLowering(
-            stage, nest, self.views, Destination(view, accumulates), windows, fixed
+            stage,
+            nest,
+            self.views,
+            Destination(view, accumulates, stage in self.uncached),
+            windows,
+            fixed,
         )
-        statements.append(Block(_describe(stage, nest), stage.span, lowering.lower()))
+        statements.append(
+            Block(_describe(stage, nest), stage.span, lowering.lower(self.streams.get(stage, ())))
+        )
         return guarded(all_of(in_range(now, var.extent) for var, now in fixed.items()), statements)
 
     def _clear(

@@ -33,7 +33,7 @@ from gradloom.compiler.ir.expr import (
 from gradloom.compiler.ir.graph import Stage, identity
 from gradloom.compiler.ir.index import Index, Var, literal
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.loops.access import View, lower_loads
+from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.ir import (
     AcrossLanes,
     Assign,
@@ -46,9 +46,11 @@ from gradloom.compiler.loops.ir import (
     lane_of,
 )
 from gradloom.compiler.loops.peeling import Segment, interior_of, segments
-from gradloom.compiler.schedule.registers import Loop, Nest
+from gradloom.compiler.loops.prefetch import Stream, spread
+from gradloom.compiler.schedule.nest import Loop, Nest
 
 _MOST_VARIANTS = 12  # copies of a stage's innermost code that peeling may make
+_LONGEST_UNBROKEN = 3  # steps of a reduction between prefetches
 _SHORTEST_BLOCK = 32  # of a sum that is added up in blocks, to keep its rounding errors small
 
 Values = dict[Var, Index]
@@ -58,17 +60,10 @@ Accumulators = Mapping[tuple[int, ...], Register]
 
 
 @dataclass(frozen=True)
-class Window:
-    """The tile of a variable that is being computed."""
-
-    start: Index
-    size: int
-
-
-@dataclass(frozen=True)
 class Destination:
     view: View
     accumulates: bool  # it already holds a partial result
+    bypasses_cache: bool = False
 
 
 class NestLowering:
@@ -106,6 +101,7 @@ class NestLowering:
         self.offset = destination.view.offset(subscripts)
         self.is_inside = inside(subscripts, stage.tensor.shape)
         self.segments = self._cut(nest.loops)
+        self.each_step: list[Statement] = []
 
     def _is_branch(self, test: Term, varying: set[Var]) -> bool:
         """A test of indices alone, which is the same for the whole tile, can skip the tile."""
@@ -128,8 +124,18 @@ class NestLowering:
                     cuts[loop] = peeled
         return cuts
 
-    def lower(self) -> list[Statement]:
-        return self._open(self.outer, {}, self._reduce if self.inner else self._store_values)
+    def lower(self, streams: Sequence[Stream] = ()) -> list[Statement]:
+        """The streams are prefetched on the way: with each tile, or each step of a long sum."""
+        tiles, steps = (prod(self._steps(p).size for p in ps) for ps in (self.outer, self.inner))
+        is_long = steps > _LONGEST_UNBROKEN
+        before, prefetches = spread(streams, tiles * steps if is_long else tiles)
+        self.each_step = prefetches if is_long else []
+
+        def tile(copies: Copies) -> list[Statement]:
+            work = self._reduce(copies) if self.inner else self._store_values(copies)
+            return work if is_long else [*prefetches, *work]
+
+        return [*before, *self._open(self.outer, {}, tile)]
 
     def _open(
         self, loops: Sequence[Loop], copies: Copies, innermost: Callable[[Copies], list[Statement]]
@@ -182,7 +188,13 @@ class NestLowering:
         offset, mask = substitute(self.offset, values), substitute(self.is_inside, values)
         if reducer:
             value = select(condition, value, identity(reducer, value.dtype))
-        store = Store(self.destination.view.buffer, offset, value, reducer)
+        store = Store(
+            self.destination.view.buffer,
+            offset,
+            value,
+            reducer,
+            bypasses_cache=self.destination.bypasses_cache,
+        )
         return [replace(store, mask=mask)] if lane_of(mask) else guarded(mask, [store])
 
     def _store_values(self, copies: Copies) -> list[Statement]:
@@ -240,7 +252,7 @@ class NestLowering:
         if condition is FALSE:
             return []
         if not loops:
-            return guarded(condition, self._update(copies, registers))
+            return guarded(condition, [*self.each_step, *self._update(copies, registers)])
         if may_block and (size := self._block_size(loops, len(registers))):
             return guarded(condition, self._in_blocks(loops, size, copies, registers))
 

@@ -15,6 +15,7 @@ from gradloom.compiler.loops.ir import (
     If,
     Kernel,
     Lane,
+    Prefetch,
     Program,
     Read,
     Register,
@@ -75,6 +76,8 @@ def _lines(statements: Sequence[Statement], names: Names) -> Iterator[str]:
             case Store(buffer, offset, value, reducer, mask):
                 sign = {None: "=", "add": "+=", "mul": "*="}.get(reducer, f"{reducer}=")
                 yield f"{show.place(buffer, offset, mask)} {sign} {show(value)}"
+            case Prefetch(buffer, offset, lines):
+                yield f"prefetch {lines} lines from {show.place(buffer, offset, TRUE)}"
             case For(var, start, stop, body):
                 yield f"for {var.name} in {show(start)}..{show(stop)}:"
                 yield from indented(_lines(body, names))

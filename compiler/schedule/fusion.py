@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
 from gradloom.compiler.ir.traversal import readers
-from gradloom.compiler.schedule.axes import SharedAxis, joined_axes, own_axes
+from gradloom.compiler.schedule.axes import SharedAxis, is_reduced, joined_axes, own_axes
 from gradloom.compiler.schedule.layout import Layouts
-from gradloom.compiler.schedule.registers import Nest, RegisterTiler
+from gradloom.compiler.schedule.nest import Nest
+from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.tiling import Tiler, Tiling
 from gradloom.compiler.target import Target
 
@@ -51,45 +52,51 @@ class Fuser:
         self.readers = readers(stages_of(nodes))
         self.groups: list[Group] = []
 
-    def run(self) -> list[Group]:
+    def run(self, may_split_reductions: bool) -> list[Group]:
         for node in self.nodes:
-            self._place(node)
+            axes = [axis for axis in own_axes(node) if may_split_reductions or not is_reduced(axis)]
+            self.groups.append(self._group((node,), axes))
+            position: int | None = len(self.groups) - 1
+            while position is not None:  # a group that has grown may now suit an earlier one
+                position = self._merge_back(position)
         return self.groups
 
-    def _place(self, node: Stage | Scan) -> None:
-        alone = self._group((node,), own_axes(node))
+    def _merge_back(self, position: int) -> int | None:
+        """Merges a group with the earlier one that saves most. Returns where the two now stand."""
+        late = self.groups[position]
         best: tuple[float, int, Group] | None = None
-        for position in self._candidates(node):
-            group = self.groups[position]
-            joined = self._group(
-                (*group.nodes, node), joined_axes(group.axes, group.stages, alone.axes)
-            )
-            saving = group.tiling.cycles + alone.tiling.cycles - joined.tiling.cycles
+        for start in self._candidates(position):
+            early = self.groups[start]
+            axes = joined_axes(early.axes, early.stages, late.axes)
+            joined = self._group(early.nodes + late.nodes, axes)
+            saving = early.tiling.cycles + late.tiling.cycles - joined.tiling.cycles
             if saving > (best[0] if best else 0):
-                best = saving, position, joined
+                best = saving, start, joined
         if best is None:
-            self.groups.append(alone)
-            return
-        _, position, joined = best
-        later, dependents = self.groups[position + 1 :], self._dependents(position)
-        self.groups[position:] = [*(g for g in later if g not in dependents), joined, *dependents]
+            return None
+        _, start, joined = best
+        dependents = self._dependents(start, position)
+        others = [group for group in self.groups[start + 1 : position] if group not in dependents]
+        self.groups[start : position + 1] = [*others, joined, *dependents]
+        return start + len(others)
 
-    def _candidates(self, node: Stage | Scan) -> list[int]:
-        """The recent groups that the node may join, those with the most data in common first."""
-        reads, shared_bytes = set(node.reads), {}
-        for position in reversed(range(max(0, len(self.groups) - _LOOK_BACK), len(self.groups))):
-            group = self.groups[position]
-            shared = sum(tensor.bytes for tensor in reads & (group.reads | group.writes))
-            is_related = shared or position == len(self.groups) - 1
-            if not is_related or len(group.stages) >= _MOST_STAGES:
+    def _candidates(self, position: int) -> list[int]:
+        """The recent groups that it may merge with, those with the most data in common first."""
+        late, shared_bytes = self.groups[position], {}
+        for start in reversed(range(max(0, position - _LOOK_BACK), position)):
+            early = self.groups[start]
+            shared = sum(tensor.bytes for tensor in late.reads & (early.reads | early.writes))
+            is_related = shared or start == position - 1
+            if not is_related or len(early.stages) + len(late.stages) > _MOST_STAGES:
                 continue
-            if all(reads.isdisjoint(other.writes) for other in self._dependents(position)):
-                shared_bytes[position] = shared
-        return sorted(shared_bytes, key=lambda position: -shared_bytes[position])[:_MOST_CANDIDATES]
+            if all(late.reads.isdisjoint(g.writes) for g in self._dependents(start, position)):
+                shared_bytes[start] = shared
+        return sorted(shared_bytes, key=lambda start: -shared_bytes[start])[:_MOST_CANDIDATES]
 
-    def _dependents(self, position: int) -> list[Group]:
-        tainted, dependents = set(self.groups[position].writes), []
-        for group in self.groups[position + 1 :]:
+    def _dependents(self, start: int, stop: int) -> list[Group]:
+        """The groups between two that need the first."""
+        tainted, dependents = set(self.groups[start].writes), []
+        for group in self.groups[start + 1 : stop]:
             if not tainted.isdisjoint(group.reads):
                 dependents.append(group)
                 tainted |= group.writes

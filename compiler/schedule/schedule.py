@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -13,6 +13,7 @@ from gradloom.compiler.schedule.axes import clocks_of
 from gradloom.compiler.schedule.fusion import Fuser, Group
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.registers import RegisterTiler
+from gradloom.compiler.schedule.tile_cost import StageFacts
 from gradloom.compiler.target import Target
 
 
@@ -31,7 +32,7 @@ def schedule_graph(graph: Graph, target: Target) -> Schedule:
     nodes = [
         n for n in graph.nodes if isinstance(n, Stage | Scan) and any(t.size for t in n.writes)
     ]
-    _add(schedule, nodes, graph.roots, fixed=set(graph.roots))
+    _add(schedule, nodes, graph.roots)
     return schedule
 
 
@@ -39,18 +40,21 @@ def _add(
     schedule: Schedule,
     nodes: Sequence[Stage | Scan],
     roots: Sequence[Tensor],
-    fixed: Collection[Tensor],
+    is_combining: bool = False,
 ) -> None:
+    fixed = set(roots)
     tilers: dict[Stage, RegisterTiler] = {}
     for node in nodes:
         tilers.update(
             _choose_lanes(schedule, node, flexible={t for t in node.writes if t not in fixed})
         )
-    for group in Fuser(nodes, roots, tilers, schedule.layouts, schedule.target).run():
+    for group in Fuser(nodes, roots, tilers, schedule.layouts, schedule.target).run(
+        not is_combining
+    ):
         schedule.groups.append(group)
         if combiners := list(_split_reductions(schedule, group)):
             results = [stage.tensor for stage in combiners]
-            _add(schedule, combiners, results, fixed=results)
+            _add(schedule, combiners, results, is_combining=True)
 
 
 def _choose_lanes(
@@ -58,7 +62,9 @@ def _choose_lanes(
 ) -> Iterable[tuple[Stage, RegisterTiler]]:
     """Lays each intermediate out to suit its stage's lanes, before its readers choose theirs."""
     for stage, clocks in clocks_of(node):
-        tiler = RegisterTiler(stage, schedule.target, schedule.layouts, set(flexible), clocks)
+        tiler = RegisterTiler(
+            StageFacts(stage, schedule.target, schedule.layouts, set(flexible), clocks)
+        )
         if stage.tensor in flexible and tiler.lane_loop and not tiler.lane_loop.is_reduction:
             schedule.layouts.put_last(
                 stage.tensor, [*map(stage.subscripts.index, tiler.lane_loop.members)]

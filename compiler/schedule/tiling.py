@@ -15,16 +15,18 @@ from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, Quotient, Var
 from gradloom.compiler.schedule.axes import SharedAxis, extent_of
 from gradloom.compiler.schedule.layout import Layouts
-from gradloom.compiler.schedule.registers import Nest, RegisterTiler
+from gradloom.compiler.schedule.nest import Nest
+from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.target import Target
 
 # Costs are in cycles of one core.
 _MEMORY_BYTES_PER_CYCLE = 12
 _L2_BYTES_PER_CYCLE = 48
+_SCATTERED = 1.3  # a tile in several runs of addresses is not prefetched
 _RUN_BYTES = 192  # starting on a new run of addresses costs as much as reading this much
 _STAGE_ENTRY = 25
 _LAUNCH = 1500
-_SMALLEST_TASK = 6000
+_SMALLEST_TASK = 10000
 _MOST_TASKS = 64
 _NOMINAL_THREADS = 8
 
@@ -158,15 +160,19 @@ class Tiler:
             is_first = largest[access.tensor] is access and access.tensor not in self.private
             reused += prod(shares) * size * (self.uses[access] - is_first)
             if is_first and size:
-                # Tiles that differ only along later axes find it still in the cache.
-                last = len(tiles) if overflow else max(self.axes_of[access], default=-1) + 1
-                from_memory += prod(shares[:last]) * size * (1 + _RUN_BYTES / run)
+                # Tiles that differ only along later axes find it still in the cache, as
+                # neighbours do with their overlap.
+                own = self.axes_of[access]
+                last = len(tiles) if overflow else max(own, default=-1) + 1
+                passes = prod(shares[k] for k in range(last) if k not in own)
+                fetched = min(prod(shares[:last]) * size, passes * access.tensor.bytes)
+                from_memory += fetched * ((1 if run == size else _SCATTERED) + _RUN_BYTES / run)
         cycles = sum(
             nest.cycles + prod(counts) * _STAGE_ENTRY for nest in self.nests(tiles).values()
         )
         cycles += (from_memory + reused * min(overflow, 1)) / _MEMORY_BYTES_PER_CYCLE
         cycles += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
-        cycles *= 1 + 0.1 * overflow
+        cycles *= 1 + 0.1 * overflow + 0.02 * log2(max(footprint / self.target.l1_bytes, 1))
         for access, reduced in self.results:
             if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
                 cycles += prod(shares) * sizes[access][0] * 2 / _L2_BYTES_PER_CYCLE
@@ -183,9 +189,7 @@ class Tiler:
             # The last task to start can keep the other threads waiting.
             elapsed = (cycles + combine) * min(1, 1 / _NOMINAL_THREADS + longest * 0.9)
             launches = 1 + bool(combine) + (prod(chunks) > 1)
-            return Tiling(
-                tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH / 2
-            )
+            return Tiling(tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH)
 
         most = min(_MOST_TASKS, cycles / _SMALLEST_TASK)
         best = current = tiling(counts)

@@ -1,0 +1,51 @@
+"""The loops of one stage, as the scheduler has chosen them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import gcd, prod
+
+from gradloom.compiler.ir.index import Var
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One loop of a stage. It may stand for several variables that are contiguous together."""
+
+    members: tuple[Var, ...]  # outermost first
+    is_reduction: bool
+    lanes: int = 1
+    unroll: int = 1
+
+    @property
+    def extent(self) -> int:
+        return prod(var.extent for var in self.members)
+
+    @property
+    def step(self) -> int:
+        return self.lanes * self.unroll
+
+    def granule(self, var: Var) -> int:
+        """A tile of a member must be a multiple of this."""
+        if var is not self.members[0]:
+            return var.extent
+        return self.step // gcd(self.step, self.extent // var.extent)
+
+    def narrowed(self, tiles: Mapping[Var, int]) -> Loop:
+        """With no more members and lanes than the tiles allow."""
+        cut = max((k for k, var in enumerate(self.members) if var in tiles), default=None)
+        if cut is None:
+            return self
+        first, *inner = members = self.members[cut:]
+        lanes = gcd(self.lanes, tiles[first] * prod(var.extent for var in inner))
+        return Loop(members, self.is_reduction, lanes)
+
+
+@dataclass(frozen=True)
+class Nest:
+    loops: tuple[Loop, ...]  # outermost first
+    cycles: float
+
+    def granule(self, var: Var) -> int:
+        return next((loop.granule(var) for loop in self.loops if var in loop.members), 1)

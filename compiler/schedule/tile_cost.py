@@ -1,0 +1,159 @@
+"""Prices a register tile: the distinct loads and the arithmetic of its unrolled copies.
+
+An operand that is shared between rows, and a window that overlaps its neighbour, both show up as
+fewer distinct loads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import product
+from math import ceil, inf, log2, prod
+
+from gradloom.compiler.ir.cost import arithmetic_cost
+from gradloom.compiler.ir.expr import Apply, Load, Tensor
+from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.index import Division, Index, Remainder, Var
+from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.schedule.layout import Layouts, access_cost
+from gradloom.compiler.schedule.nest import Loop
+from gradloom.compiler.target import Target
+
+_LATENCY = 4  # cycles until an accumulator can be added to again
+_PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
+_CODE_BUDGET = 1000  # a tile of this many instructions has to be twice as fast to be chosen
+
+Unrolls = tuple[tuple[Var, int], ...]
+
+
+class StageFacts:
+    """What the price of a stage depends on, whatever its loops."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        target: Target,
+        layouts: Layouts,
+        flexible: Collection[Tensor],
+        clocks: Collection[Var],
+    ) -> None:
+        """`flexible` tensors will be laid out to suit the lanes. A scan steps the `clocks`."""
+        self.stage, self.target, self.flexible, self.clocks = stage, target, flexible, clocks
+        self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in stage.loads}
+        self.store = layouts.offset(stage.tensor, stage.subscripts)
+        self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
+        self.over = sorted(stage.over, key=self._reach, reverse=True)
+        self.accumulates = bool(stage.over) and not stage.is_scatter
+
+        condition, value = stage.filtered_body
+        self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
+        is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
+        self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
+        widths = [stage.tensor.dtype.bytes, *(read.dtype.bytes for read in stage.loads), 4]
+        self.most_lanes = target.vector_bytes // max(widths)
+
+    def _reach(self, var: Var) -> int:
+        """How far a step of the variable moves in the largest operand that it moves in."""
+        moved = [read for read in self.offsets if var in read.variables]
+        largest = max(moved, key=lambda read: read.tensor.size, default=None)
+        return abs(self.offsets[largest].slope(var) or 1 << 40) if largest else 0
+
+
+class TileCost:
+    """The prices of a stage's tiles, for one choice of lane loop."""
+
+    def __init__(self, facts: StageFacts, loop: Loop | None) -> None:
+        self.facts, self.loop = facts, loop
+        self.lane, self.merged = (loop.members[-1], loop.members[:-1]) if loop else (None, ())
+        self.vectors = ceil(loop.extent / loop.lanes) if loop else 1
+        self._prices: dict[Unrolls, float] = {}
+
+        stage = facts.stage
+        self.loads = {
+            r: self._access(r.tensor, r.subscripts, at) for r, at in facts.offsets.items()
+        }
+        self.store = self._access(stage.tensor, stage.subscripts, facts.store)
+        if loop and loop.is_reduction:
+            self.store += 1.5 * log2(loop.lanes)
+
+    def _access(self, tensor: Tensor, subscripts: Sequence[Index], offset: Index) -> float:
+        cost = access_cost(offset, self.lane, self.loop.lanes if self.loop else 1)
+        return min(cost, 2) if tensor in self.facts.flexible and self.lane in subscripts else cost
+
+    def price(self, unrolls: Unrolls) -> float:
+        """Cycles for the whole stage, or infinity if the tile does not fit the registers."""
+        if unrolls not in self._prices:
+            self._prices[unrolls] = self.cycles(dict(unrolls))
+        return self._prices[unrolls]
+
+    def cycles(self, unrolls: dict[Var, int], latency: int = _LATENCY) -> float:
+        facts, copies = self.facts, prod(unrolls.values())
+        accumulators = prod(n for v, n in unrolls.items() if v not in facts.over or v is self.lane)
+        counts = [self._distinct(read, unrolls) for read in self.loads]
+        if facts.accumulates and unrolls:
+            # One operand streams past; the others that several copies share stay in registers.
+            held = sum(count for count in sorted(counts)[:-1] if count < copies)
+            if accumulators + held + min(facts.arithmetic + 1, 8) > facts.target.registers:
+                return inf
+
+        loads = sum(cost * count for cost, count in zip(self.loads.values(), counts))
+        folded, skipped = self._savings(unrolls)
+        work = facts.arithmetic * copies / folded
+        chain = latency * copies / accumulators if facts.accumulates else 0
+        # Loads are never quite free, and a loop has a counter to step.
+        tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
+        tile = tile / skipped + (skipped > 1)
+
+        tiles = self._trips(facts.axes, unrolls) * prod(var.extent for var in facts.clocks)
+        steps = self._trips(facts.over, unrolls)
+        if facts.stage.is_scatter:
+            return tiles * steps * (tile + 2 * self.store)
+        finish = accumulators * self.store + (3 if facts.accumulates else 0)
+        code = 1 + (work + loads + 4 * copies) / _CODE_BUDGET
+        # Inner axes keep a tile's rows close together in memory.
+        depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
+        return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))
+
+    def _trips(self, variables: Sequence[Var], unrolls: dict[Var, int]) -> float:
+        count = 1.0
+        for var in variables:
+            if var not in self.merged:
+                steps = (self.vectors if var is self.lane else var.extent) / unrolls.get(var, 1)
+                count *= (steps + ceil(steps)) / 2  # a partial tile costs less
+        return count
+
+    def _savings(self, unrolls: dict[Var, int]) -> tuple[int, int]:
+        """By how much filters like `i % 2 == 0` thin out a tile's copies, and the tiles."""
+        folded = skipped = 1
+        for test in self.facts.strides:
+            periods = {
+                v: v.extent if v in self.facts.over else test.divisor for v in test.variables
+            }
+            if all(unrolls.get(var, 1) % period == 0 for var, period in periods.items()):
+                folded *= test.divisor
+            elif self.lane not in periods and periods.keys().isdisjoint(unrolls):
+                skipped *= test.divisor
+        return folded, skipped
+
+    def _distinct(self, read: Load, unrolls: dict[Var, int]) -> int:
+        """How many different loads the copies of one load come to."""
+        moving = [(v, n) for v, n in unrolls.items() if v in read.variables and v is not self.lane]
+        vectors = unrolls.get(self.lane, 1) if self.lane and self.lane in read.variables else 1
+        return vectors * _distinct_elements(read.subscripts, tuple(moving))
+
+
+@lru_cache(maxsize=4096)
+def _distinct_elements(subscripts: tuple[Index, ...], unrolls: Unrolls) -> int:
+    return min(prod(_distinct_values(s, unrolls) for s in subscripts), prod(n for _, n in unrolls))
+
+
+def _distinct_values(index: Index, unrolls: Unrolls) -> int:
+    moving = [(index.slope(var), count) for var, count in unrolls if var in index.variables]
+    if len(moving) > 1 and all(slope for slope, _ in moving):
+        steps = (range(0, (slope or 1) * count, slope or 1) for slope, count in moving)
+        return len(set(map(sum, product(*steps))))
+    match index.terms:
+        case [(Division(dividend, divisor), _)]:
+            return ceil(_distinct_values(dividend, unrolls) / divisor)
+    return prod(count for _, count in moving)
