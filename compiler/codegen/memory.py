@@ -66,9 +66,8 @@ class Memory:
         b, type = self.builder, address.type
         pointer = b.offset(address.pointer, type.element, address.pattern[0])
         alignment = type.lanes * address.dtype.bytes
-        b.do(
-            f"store {self._as_stored(address, value)}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}"
-        )
+        value = self._as_stored(address, value)
+        b.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
         self.has_streamed = True
 
     def _as_stored(self, address: Address, value: Value) -> Value:

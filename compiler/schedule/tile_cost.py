@@ -65,7 +65,8 @@ class TileCost:
 
     def __init__(self, facts: StageFacts, loop: Loop | None) -> None:
         self.facts, self.loop = facts, loop
-        self.lane, self.merged = (loop.members[-1], loop.members[:-1]) if loop else (None, ())
+        self.lane = loop.members[-1] if loop else None
+        self.merged = loop.members[:-1] if loop else ()
         self.vectors = ceil(loop.extent / loop.lanes) if loop else 1
         self._prices: dict[Unrolls, float] = {}
 
