@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradloom.dsl.checks import check_definition
 from gradloom.dsl.diagnostics import Error, Source, SourceError, Span, suggest
 from gradloom.dsl.library_index import LibraryIndex
 from gradloom.dsl.source_files import UnreadableFile, read_source
@@ -37,6 +38,10 @@ class Module:
     def names(self) -> list[str]:
         """Its own definitions and imports, in order."""
         return list(self._definitions)
+
+    def definitions(self) -> list[Definition]:
+        """Those that are written in this file, in order."""
+        return [found for found in map(self.own, self.names()) if found and found.module is self]
 
     def own(self, name: str) -> Definition | None:
         return self._definitions.get(name)
@@ -117,6 +122,9 @@ class _Loader:
                     bind(name.name, name.span, _exported(imported, name.name, name.span))
             elif isinstance(node, Op | Def):
                 bind(node.name, node.span, Definition(node, rules.get(node.name), module))
+        visible = module.visible_names()
+        for definition in module.definitions():
+            check_definition(definition.syntax, definition.rule, visible)
         return module
 
     def _import(self, node: Import, folder: Path) -> Module:
@@ -174,7 +182,7 @@ def _rules_by_op(file: File) -> dict[str, Grad]:
 
 
 class _Library:
-    """Parses each definition when it is first asked for."""
+    """Parses each definition when it is first asked for. The static checks are left to tests."""
 
     def __init__(self, folder: Path) -> None:
         self.index = LibraryIndex(folder)
