@@ -1,0 +1,95 @@
+"""A target with its arguments, and the graph that they make."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gradloom._arrays import Argument, Spec
+from gradloom._cli.targets import Named, Target, find_target, named_leaves
+from gradloom._cli.values import parse_arguments
+from gradloom._gradients import is_float, vjp
+from gradloom._tracing import Trace
+from gradloom._trees import flatten, unflatten
+from gradloom.compiler.frontend.values import as_array
+from gradloom.compiler.ir.graph import Graph
+from gradloom.dsl.diagnostics import Error
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph: Graph
+    outputs: list[str]
+    cotangents: dict[str, Spec]  # the inputs of the graph that follow the target's own
+
+
+class Invocation:
+    def __init__(self, target: Target, positional: Sequence[Any], named: Named) -> None:
+        self.target = target
+        self.cotangents = {name: value for name, value in named.items() if name.endswith(".grad")}
+        own = {name: value for name, value in named.items() if name not in self.cotangents}
+        tensors, self._values = target.bind(positional, own)
+        self._parameters, self._structure = list(tensors), flatten(list(tensors.values()))[1]
+        self.inputs: dict[str, Argument] = named_leaves(tensors)
+
+        # A bare word can name a file too.
+        words = flatten([target.file, positional, named])[0]
+        self.files = [Path(word) for word in words if isinstance(word, Path | str)]
+
+    @staticmethod
+    def parse(target: str, words: Sequence[str]) -> Invocation:
+        return Invocation(find_target(target), *parse_arguments(words))
+
+    def function(self) -> Callable[..., Named]:
+        """The target as a function of its tensors alone, under the names that messages use."""
+
+        def apply(*tensors: Any) -> Named:
+            return self.target.call(dict(zip(self._parameters, tensors)) | self._values)
+
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._parameters])
+        vars(apply)["__signature__"], apply.__name__ = signature, self.target.name
+        return apply
+
+    def arguments(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """What `function` takes, from a value for each input."""
+        return list(unflatten(self._structure, inputs.values()))
+
+    def trace(self, with_gradients: bool = False) -> Traced:
+        cotangents: dict[str, Spec] = {}
+        with Trace().active() as trace:
+            inputs = {name: trace.input(name, value) for name, value in self.inputs.items()}
+            if with_gradients:
+                results, cotangents = self._differentiate(trace, inputs)
+            else:
+                results = self.function()(*self.arguments(inputs))
+            arrays = {name: as_array(trace.value(name, value)) for name, value in results.items()}
+            outputs = [a.settled().copy(trace.builder, name).stored for name, a in arrays.items()]
+        for name in self.cotangents:
+            if name not in cotangents:
+                hint = f"There is: {', '.join(cotangents)}." if cotangents else "It needs --grad."
+                raise Error(f"{self.target.name} has no cotangent `{name}`\n{hint}")
+        return Traced(trace.builder.finish(outputs), list(results), cotangents)
+
+    def require_floats(self) -> None:
+        if not any(map(is_float, self.inputs.values())):
+            hint = "Give a float tensor. In a list, write 1.0 and not 1."
+            raise Error(f"{self.target.name} has no float input, so it has no gradient\n{hint}")
+
+    def _differentiate(self, trace: Trace, inputs: Named) -> tuple[Named, dict[str, Spec]]:
+        self.require_floats()
+        results, pull = vjp(self.function(), *self.arguments(inputs))
+        cotangents: dict[str, Spec] = {}
+        seeds: Named = dict.fromkeys(results)
+        for name, result in results.items():
+            if is_float(result):
+                tensor = trace.output(name, result)
+                spec = cotangents[f"{name}.grad"] = Spec(tensor.shape, tensor.dtype.numpy)
+                seeds[name] = trace.input(f"{name}.grad", spec)
+        if not cotangents:
+            raise Error(f"{self.target.name} has no float output, so it has no gradient")
+        gradients = named_leaves(dict(zip(self._parameters, pull(seeds))))
+        return results | {f"{name}.grad": value for name, value in gradients.items()}, cotangents

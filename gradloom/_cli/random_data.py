@@ -1,0 +1,40 @@
+"""Data for the tensors that were given as a type and shape. It is the same in every run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradloom._arrays import Argument, Spec
+from gradloom._cli.terminal import note
+from gradloom.dsl.diagnostics import Error
+
+
+def filled(inputs: Mapping[str, Argument], is_positive: bool = False) -> dict[str, Argument]:
+    random = np.random.default_rng(0)
+
+    def sample(name: str, spec: Spec) -> NDArray[Any]:
+        try:
+            if spec.dtype.kind != "f":  # small, so that they can serve as positions
+                return random.integers(0, 2, spec.shape, spec.dtype)
+            if is_positive:
+                return random.uniform(0.1, 0.9, spec.shape).astype(spec.dtype)
+            return random.standard_normal(spec.shape, spec.dtype)
+        except (ValueError, MemoryError):
+            raise Error(f"`{name}` is too large: its shape is {list(spec.shape)}") from None
+
+    return {name: sample(name, v) if isinstance(v, Spec) else v for name, v in inputs.items()}
+
+
+def announce_filling(inputs: Mapping[str, Argument], is_positive: bool = False) -> None:
+    floats = "between 0.1 and 0.9" if is_positive else "standard normal"
+    parts = [
+        f"{name} ({floats if value.dtype.kind == 'f' else '0 or 1'})"
+        for name, value in inputs.items()
+        if isinstance(value, Spec)
+    ]
+    if parts:
+        note(f"seeded random data fills {', '.join(parts)}")

@@ -1,0 +1,102 @@
+"""`gradloom run`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradloom._arrays import Argument, Spec
+from gradloom._cli.array_files import write_archive, write_array
+from gradloom._cli.invocation import Invocation
+from gradloom._cli.output_files import replacing, vet_destinations
+from gradloom._cli.random_data import announce_filling, filled
+from gradloom._cli.targets import as_tensor
+from gradloom._lowered import run_graph
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.dsl.diagnostics import Error
+
+SUMMARY = "compute the outputs of an op, and with --grad its gradients"
+EXAMPLES = """\
+  gradloom run softmax logits=scores.npy -o probabilities.npy
+  gradloom run ops.loom:scale x=f32:2x3 factor=0.5 --grad y.grad=dy.npy -o results.npz
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--grad",
+        action="store_true",
+        help="add the gradient of each float input; the cotangent of y is y.grad=..., or else ones",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write instead of printing: one .npy file for each output, or one .npz for all",
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    invocation = Invocation.parse(options.target, options.arguments)
+    vet_destinations(options.output, invocation.files)
+    traced = invocation.trace(options.grad)
+    _check_destination_count(options.output, traced.outputs)
+    inputs = invocation.inputs | {
+        name: _cotangent(name, spec, invocation.cotangents.get(name, 1))
+        for name, spec in traced.cotangents.items()
+    }
+    announce_filling(inputs)
+    results = dict(zip(traced.outputs, run_graph(traced.graph, list(filled(inputs).values()))))
+    if options.output:
+        _write(results, options.output)
+    else:
+        _print(results)
+    return 0
+
+
+def _cotangent(name: str, spec: Spec, given: Any) -> Argument:
+    """A number stands for a tensor that is full of it."""
+    tensor = as_tensor(name, given)
+    if not isinstance(tensor, np.ndarray | Spec):
+        return np.full(spec.shape, tensor, spec.dtype)
+    if tensor.shape != spec.shape:
+        shapes = f"{list(spec.shape)}, but has the shape {list(tensor.shape)}"
+        raise Error(f"`{name}` must have the shape of its output, {shapes}")
+    return spec if isinstance(tensor, Spec) else tensor.astype(spec.dtype, copy=False)
+
+
+def _is_archive(name: str) -> bool:
+    return name.lower().endswith(".npz")
+
+
+def _check_destination_count(destinations: Sequence[str], outputs: Sequence[str]) -> None:
+    expected = 1 if any(map(_is_archive, destinations)) else len(outputs)
+    if destinations and len(destinations) != expected:
+        raise Error(
+            f"the files after -o do not match the outputs: {', '.join(outputs)}\n"
+            "Give one -o for each, in this order, or a single .npz file for all."
+        )
+
+
+def _write(results: Mapping[str, NDArray[Any]], destinations: Sequence[str]) -> None:
+    with ExitStack() as stack:  # no file is replaced until all are written
+        for name, array in zip(destinations, results.values()):
+            file = stack.enter_context(replacing(name))
+            if _is_archive(name):
+                write_archive(file, results)
+            else:
+                write_array(file, array)
+            file.flush()
+
+
+def _print(results: Mapping[str, NDArray[Any]]) -> None:
+    for name, array in results.items():
+        print(f"{name}: {DTYPE_NAMES[array.dtype.name]}{list(array.shape)}")
+        print(np.array2string(array, max_line_width=100))

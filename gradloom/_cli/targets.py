@@ -1,0 +1,172 @@
+"""What a command acts on: a library op, `file.loom:op` or `file.py:function`."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gradloom import ops
+from gradloom._arrays import Spec, as_argument
+from gradloom._cli.array_files import read_array
+from gradloom._cli.python_files import blaming, import_file
+from gradloom._jit import Jitted
+from gradloom._modules import load
+from gradloom._op import Op
+from gradloom._trees import flatten, leaf_names, tree_map
+from gradloom.compiler.frontend.signatures import match_arguments
+from gradloom.dsl.diagnostics import Error, suggest
+from gradloom.dsl.modules import library_names
+
+Named = dict[str, Any]
+
+
+class Target(ABC):
+    def __init__(self, name: str, file: Path | None) -> None:
+        self.name, self.file = name, file
+
+    @abstractmethod
+    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+        """Sorts the arguments into tensors, with their files read, and compile-time values."""
+
+    @abstractmethod
+    def call(self, arguments: Mapping[str, Any]) -> Named:
+        """The outputs by name, with lists taken apart."""
+
+
+class OpTarget(Target):
+    def __init__(self, op: Op, file: Path | None = None) -> None:
+        super().__init__(op.__name__, file)
+        self._op, self._syntax = op, op._definition.syntax
+
+    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+        try:
+            given = match_arguments(self._syntax, positional, named)
+        except Error as error:
+            raise Error(f"{self.name}: {error}") from None
+        tensors, attributes = {}, {}
+        for parameter in self._syntax.parameters:
+            if (name := parameter.name) not in given:
+                continue
+            if parameter.type is None or given[name] is None:
+                attributes[name] = tree_map(partial(_as_attribute, name), given[name])
+            elif parameter.type.is_list:
+                items = given[name] if isinstance(given[name], list) else [given[name]]
+                tensors[name] = [as_tensor(name, item) for item in items]
+            else:
+                tensors[name] = as_tensor(name, given[name])
+        return tensors, attributes
+
+    def call(self, arguments: Mapping[str, Any]) -> Named:
+        names = [output.name for output in getattr(self._syntax, "outputs", ())]
+        result = self._op(**arguments)
+        return named_leaves(dict(zip(names, result if len(names) > 1 else [result])))
+
+
+class FunctionTarget(Target):
+    def __init__(self, function: Callable[..., Any], name: str, file: Path) -> None:
+        super().__init__(name, file)
+        self._function, self._file = function, file
+        self._positional: list[str] = []
+
+    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+        try:
+            signature = inspect.signature(self._function)
+        except ValueError:
+            raise Error(f"`{self.name}` is not a function of ops") from None
+        try:
+            signature.bind(*positional, **named)
+        except TypeError as error:
+            raise Error(f"{self.name}: {error}\nIt is called as {self.name}{signature}.") from None
+        names = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._positional = [
+            names[k] if k < len(names) else f"arg{k}" for k in range(len(positional))
+        ]
+        tensors, values = {}, {}
+        for name, value in (dict(zip(self._positional, positional)) | named).items():
+            if _holds_tensors(value):
+                tensors[name] = tree_map(partial(as_tensor, name), value)
+            else:
+                values[name] = value
+        return tensors, values
+
+    def call(self, arguments: Mapping[str, Any]) -> Named:
+        named = dict(arguments)
+        positional = [named.pop(name) for name in self._positional]
+        with blaming(self._file):
+            result = self._function(*positional, **named)
+        outputs = named_leaves(result if isinstance(result, dict) else {"result": result})
+        if not outputs:
+            raise Error(f"`{self.name}` returns nothing")
+        return outputs
+
+
+def find_target(text: str) -> Target:
+    file, name = split_target(text)
+    if file is None:
+        if name not in library_names():
+            hint = suggest(name, library_names()) or "An op of your own is written file.loom:op."
+            raise Error(f"the library has no op `{name}`\n{hint}")
+        return OpTarget(getattr(ops, name))
+    if file.suffix.lower() == ".py":
+        return _python_target(file, name)
+    module = load(file)
+    if name not in (known := dir(module)):
+        message = f"{file} has no op `{name}`" if name else f"name an op, as in {file}:op"
+        hint = suggest(name, known) or f"It has: {', '.join(known) or 'no ops'}."
+        raise Error(f"{message}\n{hint}")
+    return OpTarget(getattr(module, name), file)
+
+
+def split_target(text: str) -> tuple[Path | None, str]:
+    """The file, and the name in it, which may be empty. The colon of a drive splits nothing."""
+    if text.isidentifier() or not text:
+        return None, text
+    file, _, name = text.rpartition(":")
+    return (Path(file), name) if file and (name.isidentifier() or not name) else (Path(text), "")
+
+
+def named_leaves(trees: Mapping[str, Any]) -> Named:
+    """`{"xs": [a, b]}` gives `{"xs.0": a, "xs.1": b}`."""
+    named: Named = {}
+    for name, tree in trees.items():
+        leaves, structure = flatten(tree)
+        named.update(zip(leaf_names(structure, str(name)), leaves))
+    return named
+
+
+def _python_target(file: Path, name: str) -> Target:
+    if not name:
+        raise Error(f"name a function, as in {file}:function")
+    functions = {key: value for key, value in vars(import_file(file)).items() if callable(value)}
+    if name not in functions:
+        raise Error(f"{file} has no function `{name}`. {suggest(name, functions) or ''}".strip())
+    # Under `jit` its numbers would be traced, and here they are static.
+    function = inspect.unwrap(functions[name], stop=lambda outer: not isinstance(outer, Jitted))
+    if isinstance(function, Op):
+        return OpTarget(function, file)
+    return FunctionTarget(function, name, file)
+
+
+def _holds_tensors(value: Any) -> bool:
+    return any(isinstance(leaf, Path | Spec) for leaf in flatten(value)[0])
+
+
+def as_tensor(name: str, value: Any) -> Any:
+    if isinstance(value, str) and not Path(value).exists():
+        raise Error(
+            f"`{name}` takes a tensor, but `{value}` is neither a file nor numbers\n"
+            "Give a .npy file, a type and shape such as f32:64x768, or a list such as [1.0,2.0]."
+        )
+    if isinstance(value, list) and _holds_tensors(value):
+        raise Error(f"`{name}` takes one tensor, but is given a list of {len(value)}")
+    return as_argument(name, read_array(Path(value)) if isinstance(value, Path | str) else value)
+
+
+def _as_attribute(name: str, value: Any) -> Any:
+    if isinstance(value, Spec):
+        raise Error(f"`{name}` is an attribute, so it takes a value, not a type and shape")
+    return read_array(value) if isinstance(value, Path) else value

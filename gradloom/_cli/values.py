@@ -1,0 +1,92 @@
+"""Reads the words after a target: files, types with shapes, and plain values."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gradloom._arrays import Spec
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.dsl.builtin_names import ELEMENT_TYPES
+from gradloom.dsl.diagnostics import Error
+
+_NAMED = re.compile(r"([^\W\d][\w.]*)=(.*)", re.DOTALL)
+_SHAPE = re.compile(r"(\d+([xX]\d+)*)?")
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+def parse_arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and the named ones. A file is a Path, and a type with a shape is a Spec."""
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
+    for word in words:
+        name, text = match.groups() if (match := _NAMED.fullmatch(word)) else (None, word)
+        if name in named:
+            raise Error(f"`{name}` is given twice\nFor a list, write `{name}=first,second`.")
+        try:
+            value = parse_value(text)
+        except Error as error:
+            raise Error(f"in `{word}`: {error}") from None
+        except RecursionError:
+            raise Error(f"in `{word:.40}...`: the lists nest too deeply") from None
+        if name:
+            named[name] = value
+        else:
+            positional.append(value)
+    return positional, named
+
+
+def parse_value(text: str) -> Any:
+    text = text.strip()
+    if not text:
+        raise Error("a value is missing")
+    is_array_file = text.lower().endswith((".npy", ".npz"))
+    if is_array_file and os.path.exists(text):  # its name may hold commas or brackets
+        return Path(text)
+    if len(parts := list(_split_at_commas(text))) > 1:
+        return _parse_list(parts)
+    if text[0] + text[-1] in ("[]", "()"):
+        return _parse_list(list(_split_at_commas(text[1:-1])))
+    if len(text) > 1 and text[0] + text[-1] in ("''", '""'):
+        return text[1:-1]
+    if is_array_file:
+        return Path(os.path.expanduser(text))  # not every shell expands the ~ of `x=~/a.npy`
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _parse_spec(text) or _CONSTANTS.get(text.lower(), text)
+
+
+def _parse_list(parts: list[str]) -> list[Any]:
+    items = [parse_value(part) for part in (parts if parts[-1].strip() else parts[:-1])]
+    if items and isinstance(items[0], Spec) and any(type(item) is int for item in items):
+        raise Error("the sizes of a shape are joined by `x`, as in f32:64x768")
+    return items
+
+
+def _parse_spec(text: str) -> Spec | None:
+    dtype, colon, shape = text.partition(":")
+    if colon and dtype in DTYPE_NAMES:
+        if not _SHAPE.fullmatch(shape):
+            raise Error(f"`{shape}` is not a shape\nJoin sizes with `x`, as in {dtype}:64x768.")
+        return Spec(map(int, re.findall(r"\d+", shape)), dtype)
+    if dtype.isidentifier() and shape and _SHAPE.fullmatch(shape):
+        raise Error(f"`{dtype}` is not an element type\nUse one of {', '.join(ELEMENT_TYPES)}.")
+    return None
+
+
+def _split_at_commas(text: str) -> Iterator[str]:
+    """Only at those outside brackets and quotes."""
+    start = depth = 0
+    for token in re.finditer(r"""'[^']*'|"[^"]*"|[][(),]""", text):
+        depth += (token[0] in ("[", "(")) - (token[0] in ("]", ")"))
+        if token[0] == "," and depth == 0:
+            yield text[start : token.start()]
+            start = token.end()
+    if depth:
+        raise Error("the brackets do not match\nWrite a list without spaces, or put it in quotes.")
+    yield text[start:]
