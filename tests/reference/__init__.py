@@ -1,0 +1,1 @@
+"""What the compiler is tested against: an interpreter, and programs to run both on."""

@@ -1,0 +1,294 @@
+"""Random Loom expressions, and the inputs that they read.
+
+Inputs hold small whole numbers, so most arithmetic is exact in any order. Only exact values reach
+an operation that jumps or has a kink, so rounding never decides which way one goes.
+"""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+
+_LARGEST_EXACT = 1 << 24
+_LARGEST_PRODUCT = 1 << 14
+_LARGEST_INPUT = 3
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    kind: str  # "bool", "int" or "float"
+    bound: float  # of its magnitude
+    is_whole: bool = True
+
+    @property
+    def is_exact(self):
+        return self.is_whole and self.bound < _LARGEST_EXACT
+
+    def __format__(self, spec):
+        return self.text
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    element: Expression  # its text is the tensor's name
+
+
+@dataclass(frozen=True)
+class Subscript:
+    text: str
+    low: int
+    high: int
+
+
+def binders(indices):
+    return ", ".join(f"{name} in {extent}" for name, extent in indices.items())
+
+
+class Expressions:
+    """`indices` map the name of each index in scope to its extent."""
+
+    def __init__(self, random, sizes, floats, budget):
+        self.random, self.sizes, self.floats = random, sizes, floats
+        self.budget = budget  # of iterations for one statement
+        self.inputs = {}
+        self.tensors = []
+        self._data = np.random.default_rng(random.getrandbits(32))
+        self._index_count = 0
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def new_indices(self, count, around=None, extents=()):
+        """With the given extents first, as far as the budget goes."""
+        indices, room = {}, self.budget // max(prod((around or {}).values()), 1)
+        for position in range(count):
+            extent = extents[position] if position < len(extents) else self.pick(*self.sizes)
+            extent = extent if extent <= room else self.random.randint(1, max(min(room, 5), 1))
+            room //= max(extent, 1)
+            self._index_count += 1
+            indices[f"i{self._index_count}"] = extent
+        return indices
+
+    def new_input(self, shape, kind, low=-_LARGEST_INPUT, high=_LARGEST_INPUT):
+        dtype = self._dtype(kind)
+        low, high = (0, 1) if kind == "bool" else (low, high)
+        name = f"x{len(self.inputs)}"
+        values = self._data.integers(low, high + 1, shape)
+        self.inputs[name] = np.array(values, DTYPE_NAMES[dtype].numpy)
+        self.tensors.append(Tensor(tuple(shape), Expression(name, kind, max(-low, high))))
+        return self.tensors[-1]
+
+    def _dtype(self, kind):
+        return self.pick(*{"bool": ["bool"], "int": ["i32", "i64"], "float": self.floats}[kind])
+
+    def value(self, kind, indices, depth):
+        if kind == "bool":
+            return self.condition(indices, depth)
+        if depth <= 0:
+            return self.read(kind, indices)
+        forms = [self._sum, self._sum, self._product, self._product, self._kink, self._division]
+        forms += [self._conditional, self._conversion, self.reduction, self.reduction]
+        forms += [self._smooth, self._smooth] if kind == "float" else [self._position]
+        return self.pick(*forms)(kind, indices, depth - self.pick(1, 1, 2))
+
+    def exact(self, kind, indices, depth):
+        value = self.value(kind, indices, depth)
+        return value if value.is_exact else self._read_new(kind, indices)
+
+    def condition(self, indices, depth):
+        match self.random.randrange(7 if depth > 0 else 4):
+            case 0:
+                return self.read("bool", indices)
+            case 1 | 2 if indices:
+                a, b = self._index_form(indices), self._index_form(indices)
+                right = self.pick(b.text, self.random.randint(a.low, a.high))
+                text = f"{a.text} {self.pick('<', '<=', '>', '>=', '==', '!=')} {right}"
+            case 4 | 5:
+                a, b = self.condition(indices, depth - 1), self.condition(indices, depth - 1)
+                text = f"{self.pick('', 'not ')}{a} {self.pick('and', 'or')} {b}"
+            case 6:
+                over = self.new_indices(1, indices)
+                test = self.condition(indices | over, depth - 1)
+                text = f"{self.pick('any', 'all')}({test} for {binders(over)})"
+            case _:
+                value = self.exact(self.pick("int", "float"), indices, depth - 1)
+                text = f"{value} {self.pick('<', '>=', '==', '!=')} {self.pick(-1, 0, 1)}"
+        return Expression(f"({text})", "bool", 1)
+
+    def _sum(self, kind, indices, depth):
+        a, b = self.value(kind, indices, depth), self._operand(kind, indices, depth)
+        text = f"({a} {self.pick('+', '-')} {b})"
+        return Expression(text, kind, a.bound + b.bound, a.is_whole and b.is_whole)
+
+    def _product(self, kind, indices, depth):
+        a, b = self.value(kind, indices, depth), self._operand(kind, indices, depth)
+        if a.bound * b.bound > _LARGEST_PRODUCT:
+            return replace(a, text=f"(-{a})")
+        return Expression(f"({a} * {b})", kind, a.bound * b.bound, a.is_whole and b.is_whole)
+
+    def _operand(self, kind, indices, depth):
+        """The other operand settles the type, so this may be a literal or an index."""
+        if self.chance(0.1):
+            return Expression(self.pick("0", "1", "2", "(-3)"), "int", 3)
+        if indices and self.chance(0.1):
+            index = self._index_form(indices)
+            return Expression(f"({index.text})", "int", max(-index.low, index.high))
+        return self.value(kind, indices, depth)
+
+    def _kink(self, kind, indices, depth):
+        a = self.exact(kind, indices, depth)
+        if self.chance(0.3):
+            return replace(a, text=f"abs({a})")
+        b = self.exact(kind, indices, depth)
+        text = f"{self.pick('maximum', 'minimum')}({a}, {b})"
+        return Expression(text, kind, max(a.bound, b.bound))
+
+    def _division(self, kind, indices, depth):
+        a = self.exact(kind, indices, depth)
+        if self.chance(0.5):
+            b = Expression(self.pick("2", "3", "(-2)", "7"), "int", 7)
+        else:
+            b = self.exact(kind, indices, depth - 1)
+        text = f"({a} {self.pick('//', '%')} {b})"
+        text = f"({text} if {b} != 0 else {a})" if kind == "float" else text
+        return Expression(text, kind, max(a.bound, b.bound))
+
+    def _conditional(self, kind, indices, depth):
+        a, b = self.value(kind, indices, depth), self.value(kind, indices, depth - 1)
+        text = f"({a} if {self.condition(indices, depth)} else {b})"
+        return Expression(text, kind, max(a.bound, b.bound), a.is_whole and b.is_whole)
+
+    def _conversion(self, kind, indices, depth):
+        a = self.exact(self.pick("bool", "int", "float"), indices, depth)
+        return Expression(f"cast({a}, {self._dtype(kind)})", kind, a.bound)
+
+    def _smooth(self, kind, indices, depth):
+        a = self.value(kind, indices, depth)
+        if a.bound > 50:  # the error of a long sum could be magnified
+            return Expression(f"({a} / 64)", kind, a.bound / 64, False)
+        forms = [f"exp({a} / {max(a.bound, 1)})", f"log({a} ** 2 + 1)", f"rsqrt({a} ** 2 + 1)"]
+        if a.is_exact:  # the sides not taken are NaN or infinite
+            forms += [f"(sqrt({a}) if {a} > 0 else 0)", f"(0 if {a} == 0 else 1 / {a})"]
+        return Expression(self.pick(*forms), kind, 8, False)
+
+    def _filter(self, indices):
+        return f" if {self.condition(indices, 0)}" if self.chance(0.25) else ""
+
+    def reduction(self, kind, indices, depth):
+        over = self.new_indices(self.pick(1, 1, 2), indices)
+        inner, count = indices | over, prod(over.values())
+        loops = f"for {binders(over)}{self._filter(inner)}"
+        reducer = self.pick("sum", "sum", "sum", "max", "min", "prod")
+        if reducer in ("max", "min"):
+            a = self.exact(kind, inner, depth)
+            clamp = "maximum({}, -9)" if reducer == "max" else "minimum({}, 9)"  # it may be empty
+            return Expression(clamp.format(f"{reducer}({a} {loops})"), kind, max(a.bound, 9))
+        if reducer == "prod" and count <= 8:
+            a = self._read_new(kind, inner)
+            return Expression(f"prod({a} {loops})", kind, max(a.bound, 1) ** count)
+        a = self.pick(self.value, self._product)(kind, inner, depth)
+        return replace(a, text=f"sum({a} {loops})", bound=a.bound * count)
+
+    def _position(self, kind, indices, depth):
+        over = self.new_indices(self.pick(1, 1, 2), indices)
+        a = self.exact(self.pick("int", "float"), indices | over, depth)
+        loops = f"for {binders(over)}{self._filter(indices | over)}"
+        text = f"cast({self.pick('argmax', 'argmin')}({a} {loops}), {self._dtype(kind)})"
+        return Expression(text, kind, prod(over.values()))
+
+    def read(self, kind, indices):
+        known = [tensor for tensor in self.tensors if tensor.element.kind == kind]
+        computed = [tensor for tensor in known if tensor.element.text not in self.inputs]
+        if not known or self.chance(0.25 if computed else 0.65):
+            return self._read_new(kind, indices)
+        tensor = self.pick(*(computed if computed and self.chance(0.8) else known))
+        unused, subscripts = dict(indices), []
+        for extent in tensor.shape:
+            fitting = [name for name in unused if unused[name] == extent]
+            if fitting and self.chance(0.8):
+                name = fitting[0] if self.chance(0.7) else self.pick(*fitting)
+                subscripts.append(Subscript(name, 0, unused.pop(name) - 1))
+            else:
+                subscripts.append(self.subscript(indices, extent))
+        return self._read_at(tensor, subscripts, indices)
+
+    def _read_new(self, kind, indices):
+        """Of an input that is made to fit its subscripts, or nearly."""
+        names = [name for name in indices if self.chance(0.8)][-4:]
+        if self.chance(0.25):
+            self.random.shuffle(names)
+        subscripts, shape = [], []
+        for name in names:
+            subscript = Subscript(name, 0, indices[name] - 1)
+            extent = indices[name]
+            if self.chance(0.3):
+                subscript = self._index_form(indices, name)
+                extent = max(subscript.high + 1 + self.pick(0, 0, 0, 1, -1, -2), 0)
+            elif self.chance(0.07):
+                extent = self.pick(*self.sizes)
+                subscript = self._lookup(indices, extent)
+            subscripts.append(subscript)
+            shape.append(min(extent, 4 * self.budget // max(prod(shape), 1)))
+        return self._read_at(self.new_input(shape, kind), subscripts, indices)
+
+    def _read_at(self, tensor, subscripts, indices):
+        element = tensor.element
+        text = f"{element}[{', '.join(s.text for s in subscripts)}]" if subscripts else element.text
+        if all(s.low >= 0 and s.high < extent for s, extent in zip(subscripts, tensor.shape)):
+            return replace(element, text=text)
+        outside = self.pick("False", "True") if element.kind == "bool" else self.pick(0, 0, 0, 2)
+        if self.chance(0.1):
+            outside = self.new_input((), element.kind).element
+        return replace(element, text=f"({text} ?? {outside})", bound=max(element.bound, 3))
+
+    def subscript(self, indices, extent):
+        """For an axis of this extent, which it may leave."""
+        if not indices:
+            position = self.random.randint(0, max(extent - 1, 0))
+            return Subscript(str(position), position, position)
+        if self.chance(0.2):
+            return self._lookup(indices, extent)
+        form = self._index_form(indices)
+        if extent and self.chance(0.3):
+            return Subscript(f"({form.text}) % {extent}", 0, extent - 1)
+        return form
+
+    def _lookup(self, indices, extent):
+        names = [name for name in indices if self.chance(0.6)]
+        low, high = (0, extent - 1) if extent and self.chance(0.6) else (-2, extent + 1)
+        table = self.new_input([indices[name] for name in names], "int", low, high).element
+        text = f"{table}[{', '.join(names)}]" if names else table.text
+        if self.chance(0.2):
+            name = self.pick(*indices)
+            return Subscript(f"{text} + {name}", low, high + indices[name])
+        if extent and self.chance(0.15):
+            return Subscript(f"minimum(maximum({text}, 0), {extent - 1})", 0, extent - 1)
+        return Subscript(text, low, high)
+
+    def _index_form(self, indices, name=None):
+        """Strided, dilated, shifted, reversed or divided. Its range is a superset."""
+        name = name or self.pick(*indices)
+        factors = {name: self.pick(1, 1, 1, 2, 3, -1, -2)}
+        if self.chance(0.5):
+            factors.setdefault(self.pick(*indices), self.pick(1, 1, 2, -1, max(indices[name], 1)))
+        reaches = [factor * max(indices[index] - 1, 0) for index, factor in factors.items()]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        shift = self.pick(0, 0, 0, -1, -2, 1) - low
+        text = " + ".join(
+            [*(f"{factor} * {index}" for index, factor in factors.items()), str(shift)]
+        )
+        low, high = low + shift, high + shift
+        while self.chance(0.25):
+            divisor = self.pick(2, 2, 3, 4, 5, 16)
+            if self.chance(0.5):
+                text, low, high = f"({text}) // {divisor}", low // divisor, high // divisor
+            else:
+                text, low, high = f"({text}) % {divisor}", 0, divisor - 1
+        return Subscript(text, low, high)

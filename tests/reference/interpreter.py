@@ -1,0 +1,168 @@
+"""Runs a graph in NumPy, with no pass applied. It can carry tangents along, as dual numbers.
+
+A stage is evaluated on the whole grid of its variables at once. A cycle is evaluated again and
+again until nothing changes, which takes no notion of an axis of time.
+"""
+
+import math
+
+import numpy as np
+
+from gradloom import Error
+from gradloom.compiler.ir.expr import Apply, Const, Load, NonNegative
+from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.index import Opaque, Quotient, Remainder, Sum, Var
+from gradloom.compiler.ir.traversal import dependency_order
+from reference.primitives import TANGENTS, VALUES, cast
+
+
+def interpret(graph, arguments):
+    """The outputs. Raises as the machine code does if a check fails."""
+    values = _values(graph, arguments)
+    for check in graph.checks:
+        if values[check.tensor] != ALL_IS_WELL:
+            raise Error(str(values[check.tensor]).join(check.message))
+    return [values[tensor] for tensor in graph.outputs]
+
+
+def push_forward(graph, arguments, directions):
+    """The Jacobian times a direction for each input, in f64. Written rules play no part."""
+    values = _values(graph, arguments)
+    tangents = {tensor: np.zeros(tensor.shape) for tensor in values}
+    tangents |= zip(graph.inputs, directions, strict=True)
+    floats = [stage for stage in graph.stages if stage.tensor.dtype.is_float]
+    _settle(floats, tangents, lambda stage: _stage_tangent(stage, values, tangents))
+    return [tangents[tensor] for tensor in graph.outputs]
+
+
+def _values(graph, arguments):
+    values = {s.tensor: np.zeros(s.tensor.shape, s.tensor.dtype.numpy) for s in graph.stages}
+    values |= graph.constants
+    values |= zip(graph.inputs, map(np.asarray, arguments), strict=True)
+    _settle(graph.stages, values, lambda stage: stage_value(stage, values))
+    return values
+
+
+def _settle(stages, table, evaluate):
+    for component in dependency_order(stages):
+        is_cycle = len(component) > 1 or component[0].tensor in component[0].reads
+        for _ in range(sum(stage.tensor.size for stage in component) + 1):
+            before = [table[stage.tensor].tobytes() for stage in component]
+            with np.errstate(all="ignore"):
+                for stage in component:
+                    table[stage.tensor] = np.asarray(evaluate(stage))
+            if not is_cycle or before == [table[stage.tensor].tobytes() for stage in component]:
+                break
+        else:
+            raise AssertionError(f"an element of `{component[0].tensor.name}` depends on itself")
+
+
+def stage_value(stage, values):
+    grid, dtype = Grid(stage.variables, values), stage.tensor.dtype
+    body = grid.value(stage.body).astype(np.float64 if dtype.is_float else dtype.numpy)
+    if stage.reducer in (None, "add"):
+        return _add_up(stage, grid, body).astype(dtype.numpy)
+    initial = {"mul": 1, "min": dtype.highest, "max": dtype.lowest}[stage.reducer]
+    reduced = VALUES[stage.reducer].reduce(_rows(stage, grid, body), axis=-1, initial=initial)
+    return reduced.astype(dtype.numpy)
+
+
+def _stage_tangent(stage, values, tangents):
+    grid = Grid(stage.variables, values, tangents)
+    if stage.reducer in (None, "add"):
+        return _add_up(stage, grid, grid.tangent(stage.body))
+    rows, slopes = (_rows(stage, grid, of(stage.body)) for of in (grid.value, grid.tangent))
+    if stage.reducer == "mul":
+        product, tangent = 1.0, 0.0
+        for factor, slope in zip(np.moveaxis(rows, -1, 0), np.moveaxis(slopes, -1, 0)):
+            product, tangent = product * factor, tangent * factor + product * slope
+        return tangent
+    first = {"min": np.argmin, "max": np.argmax}[stage.reducer](rows, axis=-1, keepdims=True)
+    return np.take_along_axis(slopes, first, axis=-1)[..., 0]
+
+
+def _rows(stage, grid, body):
+    """For each element of the tensor, all that is reduced into it."""
+    length = math.prod(var.extent for var in stage.over)
+    return np.broadcast_to(body, grid.shape).reshape(*stage.tensor.shape, length)
+
+
+def _add_up(stage, grid, body):
+    if stage.reducer is None:
+        return np.broadcast_to(body, grid.shape)
+    if not stage.is_scatter:
+        return _rows(stage, grid, body).sum(axis=-1, dtype=body.dtype)
+    positions, is_inside = grid.locate(stage.subscripts, stage.tensor.shape)
+    positions, is_inside, body = (
+        np.broadcast_to(array, grid.shape) for array in (positions, is_inside, body)
+    )
+    result = np.zeros(stage.tensor.size, body.dtype)
+    np.add.at(result, positions[is_inside], body[is_inside])
+    return result.reshape(stage.tensor.shape)
+
+
+class Grid:
+    """Evaluates terms at every point of some variables. A result broadcasts to `shape`."""
+
+    def __init__(self, variables, tensors=None, tangents=None):
+        self.shape = tuple(var.extent for var in variables)
+        self._tensors, self._tensor_tangents = tensors, tangents
+        self._values = dict(zip(variables, np.indices(self.shape, np.int64, sparse=True)))
+        self._tangents = {}
+
+    def value(self, term):
+        if term not in self._values:
+            self._values[term] = value = np.asarray(self._value(term))
+            assert value.dtype == term.dtype.numpy
+        return self._values[term]
+
+    def _value(self, term):
+        match term:
+            case Const(number, dtype):
+                return dtype.numpy.type(number)
+            case Sum(terms, offset):
+                return sum((self.value(atom) * factor for atom, factor in terms), np.int64(offset))
+            case Quotient(dividend, divisor):
+                return self.value(dividend) // divisor
+            case Remainder(dividend, divisor):
+                return self.value(dividend) % divisor
+            case Opaque(inner, low, high):
+                value = self.value(inner)
+                assert np.all((low <= value) & (value <= high)), "a subscript leaves its range"
+                return value
+            case NonNegative(index):
+                return self.value(index) >= 0
+            case Load(tensor, subscripts):
+                return self._read(self._tensors[tensor], subscripts)
+            case Apply("cast", (operand,), dtype):
+                return cast(self.value(operand), dtype.numpy)
+            case Apply(op, operands):
+                return VALUES[op](*map(self.value, operands))
+            case Var(name):
+                raise AssertionError(f"the variable `{name}` is free")
+
+    def tangent(self, term):
+        if term not in self._tangents:
+            self._tangents[term] = np.asarray(self._tangent(term), np.float64)
+        return self._tangents[term]
+
+    def _tangent(self, term):
+        if not term.dtype.is_float or isinstance(term, Const):
+            return 0.0
+        if isinstance(term, Load):
+            return self._read(self._tensor_tangents[term.tensor], term.subscripts)
+        operands = term.children
+        return TANGENTS[term.op](*map(self.value, operands), *map(self.tangent, operands))
+
+    def locate(self, subscripts, shape):
+        """Row-major positions, and where they are inside the shape."""
+        positions, is_inside = np.int64(0), np.True_
+        for subscript, extent in zip(map(self.value, subscripts), shape, strict=True):
+            positions = positions * extent + subscript
+            is_inside = is_inside & (subscript >= 0) & (subscript < extent)
+        return positions, is_inside
+
+    def _read(self, array, subscripts):
+        positions, is_inside = self.locate(subscripts, array.shape)
+        padded = np.append(array, array.dtype.type(0))
+        return padded[np.where(is_inside, positions, -1)]

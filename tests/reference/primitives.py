@@ -1,0 +1,72 @@
+"""What each primitive means, in NumPy, and its derivative. Nothing is shared with the compiler."""
+
+import functools
+import math
+
+import numpy as np
+
+
+def _in_f64(function):
+    """Rounds once, so the result is as good as its type allows."""
+    return lambda *xs: np.asarray(function(*(x.astype(np.float64) for x in xs))).astype(xs[0].dtype)
+
+
+_SAME_NAME = (
+    *("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+
+VALUES = {
+    **{name: _in_f64(getattr(np, name)) for name in _SAME_NAME},
+    "erf": _in_f64(np.vectorize(math.erf, otypes=[float])),
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.mod,
+    "fmod": np.fmod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "not": np.logical_not,
+    "and": lambda *parts: functools.reduce(np.logical_and, parts),
+    "select": np.where,
+}
+
+# From the operands, and then their tangents. Kinks are settled as the library settles them.
+TANGENTS = {
+    "add": lambda a, b, da, db: da + db,
+    "sub": lambda a, b, da, db: da - db,
+    "mul": lambda a, b, da, db: da * b + a * db,
+    "div": lambda a, b, da, db: (da - a / b * db) / b,
+    "mod": lambda a, b, da, db: da - a // b * db,
+    "min": lambda a, b, da, db: np.where(a <= b, da, db),
+    "max": lambda a, b, da, db: np.where(a >= b, da, db),
+    "select": lambda condition, a, b, _, da, db: np.where(condition, da, db),
+    "cast": lambda a, da: da,
+    "neg": lambda a, da: -da,
+    "abs": lambda a, da: np.where(a > 0, da, -da),
+    "sqrt": lambda a, da: da / (2 * np.sqrt(a)),
+    "exp": lambda a, da: da * np.exp(a),
+    "log": lambda a, da: da / a,
+    **dict.fromkeys(["floor", "ceil", "round", "floordiv"], lambda *_: 0.0),
+}
+
+
+def cast(values, dtype):
+    """From float to integer it saturates, and NaN gives 0."""
+    if values.dtype.kind != "f" or dtype.kind != "i":
+        return values.astype(dtype)
+    limits = np.iinfo(dtype)
+    is_high, is_low = values >= -float(limits.min), values < float(limits.min)
+    tame = np.where(is_high | is_low | np.isnan(values), 0, values).astype(dtype)
+    return np.where(is_high, limits.max, np.where(is_low, limits.min, tame)).astype(dtype)
