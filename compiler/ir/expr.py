@@ -29,6 +29,8 @@ MATH_FUNCTIONS = {
 
 # No tensor is this long, and sums of such subscripts cannot overflow.
 _SUBSCRIPT_LIMIT = 1 << 47
+# A larger shift could bring a value that was clamped to the limit, or has wrapped, back in range.
+_LARGEST_SHIFT = 1 << 29
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,7 +306,7 @@ def as_index(value: Term) -> Index:
             return literal(int(number))
         case Apply("cast", (inner,)) if inner.dtype.is_integer and _fits(inner, value.dtype):
             return as_index(inner)
-        case Apply("add" | "sub" as op, (a, b)) if _is_affine(a) or _is_affine(b):
+        case Apply("add" | "sub" as op, (a, b)) if _is_shift(a) or _is_shift(b):
             return as_index(a) + as_index(b) * (1 if op == "add" else -1)
     low, high = _bounds(value)
     if low < -_SUBSCRIPT_LIMIT or high > _SUBSCRIPT_LIMIT:
@@ -313,10 +315,10 @@ def as_index(value: Term) -> Index:
     return literal(low) if low == high else Lookup._intern(convert(value, I64), low, high)
 
 
-def _is_affine(value: Term) -> bool:
+def _is_shift(value: Term) -> bool:
     if isinstance(value, Apply) and value.op == "cast":
         value = value.children[0]
-    return isinstance(value, Index | Const)
+    return isinstance(value, Index | Const) and max(map(abs, _bounds(value))) <= _LARGEST_SHIFT
 
 
 def _fits(value: Term, dtype: DType) -> bool:

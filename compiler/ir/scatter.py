@@ -13,6 +13,7 @@ variables left unsolved are summed over. An axis whose subscript comes from data
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from gradloom.compiler.ir.expr import (
     TRUE,
@@ -31,6 +32,8 @@ from gradloom.dsl.diagnostics import Span
 
 # Expanding one division can bring up another. Past this, the axis stays scattered.
 _MOST_SUBSTITUTIONS = 32
+# An axis is sparse if it is this many times as long as the loops that its subscript uses.
+_SPARSE = 8
 
 
 def scatter(
@@ -51,11 +54,7 @@ def scatter(
         system.solve(flatten(axes, tensor.shape), position)
         scattered = []
     else:
-        scattered = sorted(range(len(axes)), key=lambda axis: len(subscripts[axis].variables))
-        for _ in range(2):  # solving one axis may pin down the data that another reads
-            scattered = [
-                axis for axis in scattered if not system.solve(axes[axis], subscripts[axis])
-            ]
+        scattered = _solve_axes(system, axes, subscripts, list(renaming.values()))
 
     summed: dict[Var, Var] = {}
     for var in system.unknowns:
@@ -64,14 +63,40 @@ def scatter(
     body = substitute(system.resolve(body), summed)
     targets: list[Index] = list(axes)
     for axis in scattered:
-        target = substitute(system.resolve(subscripts[axis]), summed)
-        if target.variables.isdisjoint(summed.values()):
-            body = masked(apply("eq", axes[axis], target), body)
-        else:
-            targets[axis] = target
-    if targets == axes:
+        targets[axis] = substitute(system.resolve(subscripts[axis]), summed)
+    is_gather = all(target.variables.isdisjoint(summed.values()) for target in targets)
+    for axis in scattered:
+        if is_gather or targets[axis] in axes:
+            body = masked(apply("eq", axes[axis], targets[axis]), body)
+            targets[axis] = axes[axis]
+    if is_gather:
         return compute(tensor, axes, body, "add", list(summed.values()), span)
     return Stage(tensor, tuple(targets), body, "add", tuple(summed.values()), span)
+
+
+def _solve_axes(
+    system: _System, axes: Sequence[Var], subscripts: Sequence[Index], loops: Sequence[Index]
+) -> list[int]:
+    """Returns the axes that stay scattered."""
+
+    def difficulty(axis: int) -> tuple[int, bool, bool]:
+        # A shifted axis goes first, so that the adjoint of a recurrence steps along the same one.
+        moving = subscripts[axis] - subscripts[axis].offset
+        return len(moving.variables), moving not in loops, moving not in loops[axis : axis + 1]
+
+    def is_sparse(axis: int) -> bool:
+        return axes[axis].extent >= _SPARSE * prod(var.extent for var in subscripts[axis].variables)
+
+    def unsolved(candidates: list[int]) -> list[int]:
+        for _ in range(2):  # solving one axis may pin down the data that another reads
+            candidates = [k for k in candidates if not system.solve(axes[k], subscripts[k])]
+        return candidates
+
+    order = sorted(range(len(axes)), key=difficulty)
+    sparse = [axis for axis in order if is_sparse(axis)]
+    scattered = unsolved([axis for axis in order if axis not in sparse])
+    # A loop over a sparse axis would repeat the whole scatter, nearly always to add nothing.
+    return scattered + sparse if scattered else unsolved(sparse)
 
 
 def _name_axes(subscripts: Sequence[Index], shape: Sequence[int]) -> list[Var]:

@@ -1,0 +1,40 @@
+"""One small program for each fault that has been found."""
+
+import numpy as np
+import pytest
+from reference.agreement import check_gradients, graph_of, with_gradients
+
+import gradloom as gl
+from gradloom._lowered import host_target
+
+
+def op(*statements):
+    return gl.loads("\n    ".join(["op f(x: T[...], w: U[...]) -> y:", *statements])).f
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(np.float64)
+
+
+def test_a_large_offset_brings_a_large_subscript_into_range():
+    stamps = np.array([10**15, 10**15 + 2, 1])
+    y = op("y[i] = x[w[i] - 1000000000000000] ?? 9")(np.arange(3.0), stamps)
+    assert y.tolist() == [0, 2, 9]
+
+
+def test_a_subscript_wraps_like_any_integer():
+    y = op("y[i] = x[w[i] + 2147483647 + 2] ?? 9")(np.arange(3.0), np.int32([2**31 - 1, 0]))
+    assert y.tolist() == [0, 9]
+
+
+@pytest.mark.parametrize("other", ["(2 * t - 1) % 5", "t", "4 - t"])
+def test_the_adjoint_of_a_recurrence_whose_time_subscripts_another_axis(other):
+    recurrence = op(f"y[i in 5, t in 5] = x[i, t] + w[i, t] * (y[{other}, t - 1] ?? 0)")
+    check_gradients(recurrence, [numbers(5, 5), numbers(5, 5)], host_target())
+
+
+def test_a_scatter_into_one_slice_does_not_loop_over_the_others():
+    lookup, arguments = op("y[n, d] = x[3, w[n], d]"), [numbers(50, 4, 6), np.arange(300) % 4]
+    graph = graph_of(with_gradients(lookup, 2), [*arguments, numbers(300, 6)])
+    assert max(stage.iterations for stage in graph.stages) == 300 * 6
+    check_gradients(lookup, arguments, host_target())
