@@ -24,3 +24,8 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+
+def __dir__() -> list[str]:
+    # Leaves out the subpackages, which are not public.
+    return [*__all__, "__version__"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32
+from gradloom._trees import flatten
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
 
 Number = bool | int | float
@@ -22,6 +24,8 @@ _LOSSLESS = {
     "float16": "float32",
 }
 _PLAIN = frozenset(dtype.numpy for dtype in DTYPE_NAMES.values())
+_MOST_ELEMENTS = 1 << 60  # their bytes can still be counted in 64 bits
+_EXACT_KEYS = frozenset([int, bool, str, type(None)])
 
 
 @dataclass(frozen=True, init=False)
@@ -38,7 +42,9 @@ class Spec:
             raise Error(f"Spec: `shape` must be a sequence of integers, got {shape!r}") from None
         if any(size < 0 for size in sizes):
             raise Error(f"Spec: `shape` cannot have a negative size, got {sizes}")
-        name = as_attribute("dtype", dtype)
+        if math.prod(size or 1 for size in sizes) > _MOST_ELEMENTS:
+            raise Error(f"Spec: no array can be as large as {sizes}")
+        name = _dtype_name(dtype) or dtype
         if not isinstance(name, str) or name not in DTYPE_NAMES:
             raise Error(f"Spec: `dtype` must be one of {_SUPPORTED}; got {dtype!r}")
         object.__setattr__(self, "shape", sizes)
@@ -50,19 +56,21 @@ Argument = NDArray[Any] | Number | Spec
 
 def as_argument(name: str, value: Any) -> Argument:
     """A plain array in a supported type, copied only if it is not one already, or a number."""
-    if type(value) is np.ndarray and value.dtype in _PLAIN:
-        flags = value.flags
-        if flags.c_contiguous and flags.aligned:
+    if type(value) is np.ndarray:
+        if value.dtype in _PLAIN and value.flags.c_contiguous and value.flags.aligned:
             return value
-    if type(value) in (bool, float, Spec) or (
-        type(value) is int and I32.lowest <= value <= I32.highest
-    ):
-        return value  # type: ignore[no-any-return]
+    elif type(value) is int:
+        if I32.lowest <= value <= I32.highest:
+            return value
+        if not I64.lowest <= value <= I64.highest:
+            raise Error(f"`{name}` is an integer of more than 64 bits. Pass it as a float.")
+    elif type(value) is float or type(value) is bool or type(value) is Spec:
+        return value
     return _as_array(name, value)
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
-    if np.ma.is_masked(value) if type(value).__module__.startswith("numpy.ma") else False:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
     try:
         array = np.asarray(value)
@@ -72,14 +80,24 @@ def _as_array(name: str, value: Any) -> NDArray[Any]:
         if not isinstance(value, np.ndarray | np.generic | complex):
             raise Error(f"`{name}` must be an array or a number, got {value!r:.60}")
         raise Error(f"`{name}` has the type {array.dtype}. Convert it to one of {_SUPPORTED}.")
-    dtype = _LOSSLESS[array.dtype.name]
-    if array.dtype.name == "uint64" and array.size and array.max() > np.iinfo(np.int64).max:
+    if array.dtype.name == "uint64" and array.size and array.max() > I64.highest:
         raise Error(f"`{name}` is uint64, and int64 cannot hold its value {array.max()}")
-    if isinstance(value, list | tuple):  # as with a Python number, 32 bits unless that is lossy
-        fits = dtype == "int64" and (array.astype(np.int32) == array).all()
-        is_python = not any(isinstance(item, np.ndarray | np.generic) for item in value)
-        dtype = "int32" if fits else "float32" if dtype == "float64" and is_python else dtype
-    return np.require(array, np.dtype(dtype), ["C", "A", "E"])
+    array = np.require(array, _LOSSLESS[array.dtype.name], ["C", "A", "E"])
+    if isinstance(value, list | tuple) and all(
+        type(x) in (bool, int, float) for x in flatten(value)[0]
+    ):
+        return _narrowed(array)
+    return array
+
+
+def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    """Lists of Python numbers take 32 bits, as single ones do, unless that would overflow."""
+    if array.dtype == np.bool_:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    fits = np.isinf(narrow) == np.isinf(array) if array.dtype.kind == "f" else narrow == array
+    return narrow if fits.all() else array
 
 
 def kind_of(argument: Argument) -> object:
@@ -90,29 +108,43 @@ def kind_of(argument: Argument) -> object:
 
 
 def as_attribute(name: str, value: Any) -> Any:
-    if value is None or type(value) in (bool, float, str):
+    """A compile-time value, in the plain Python types that the language has."""
+    if value is None or isinstance(value, bool):
         return value
     if isinstance(value, list | tuple | range):
         return [as_attribute(name, item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuU":
         return as_attribute(name, value.tolist())
-    if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
+        return value.astype(np.float64).tolist()
+    if isinstance(value, int) and I64.lowest <= value <= I64.highest:
         return int(value)
-    if isinstance(value, np.dtype) or (
-        isinstance(value, type) and issubclass(value, np.generic | Number)
-    ):
-        return np.dtype(value).name
+    if isinstance(value, float):
+        return float(value)
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # of an enum, its value
+    if dtype := _dtype_name(value):
+        return dtype
     raise Error(
         f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {value!r:.60}"
     )
 
 
+def _dtype_name(value: Any) -> str | None:
+    if isinstance(value, np.dtype):
+        return str(value.name)
+    if isinstance(value, type) and value in (bool, int, float, *np.sctypeDict.values()):
+        return str(np.dtype(value).name)
+    return None
+
+
 def frozen(value: Any) -> object:
     """A key for a compile-time value. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    if isinstance(value, list | tuple):
-        return type(value), *map(frozen, value)
+    kind = type(value)
+    if kind in _EXACT_KEYS:
+        return kind, value
+    if isinstance(value, (list, tuple)):
+        return kind, *map(frozen, value)
     if isinstance(value, dict):
-        return dict, *map(frozen, value.items())
-    return type(value), repr(value) if isinstance(value, float) else value
+        return kind, *map(frozen, value.items())
+    return kind, repr(value) if isinstance(value, (float, np.floating)) else value

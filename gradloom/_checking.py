@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradloom._arrays import Spec, as_argument
-from gradloom._gradients import Arguments, Function, is_float, vjp
-from gradloom._lowered import NativeCall, compile_graph
+from gradloom._gradients import Arguments, is_float, vjp
+from gradloom._lowered import NativeCall, are_numbers, compile_graph
+from gradloom._parameters import Function, require_function
 from gradloom._tracing import Trace
 from gradloom._trees import flatten
 from gradloom.compiler.passes.prune import prune
@@ -21,7 +22,8 @@ Floats = NDArray[np.float64]
 
 _STEP = 1e-6
 _TOLERANCE = 1e-5
-_MOST_ELEMENTS = 64  # of a larger input, this many are tried alone, and then all of them together
+_SAMPLES = 64  # of a larger input, this many elements are tried at random,
+_SEARCHES = 8  # and the worst one from each of this many blocks
 
 
 def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
@@ -30,10 +32,39 @@ def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
     They are compared with finite differences, with all f32 arithmetic widened to f64. At a kink,
     any slope between those of its two sides is accepted. Python numbers beside arrays stay fixed.
     """
+    require_function("check_grads", fn)
     if not isinstance(args, list | tuple):
         raise Error("check_grads: `args` must be a tuple of the arguments, such as `(x,)`")
-    if not isinstance(order, int) or order < 1:
-        raise Error(f"check_grads: `order` must be 1 or more, got {order!r}")
+    if type(order) is not int or order < 1:
+        raise Error(f"check_grads: `order` must be an int, 1 or more; got {order!r}")
+    function, names, values = _of_float_arrays(fn, args)
+    title = getattr(fn, "__name__", "the function")
+    specs = [Spec(value.shape, value.dtype) for value in values]
+    point = [value.astype(np.float64) for value in values]
+    random = np.random.default_rng(0)
+    call, results = _compile(function, specs)
+    if not results:
+        raise Error(f"check_grads: {title} returns no floats, so there is no gradient to check")
+    if any(np.isnan(result).any() for result in call(*point)):
+        raise Error(f"check_grads: {title} returns NaN. Choose arguments inside its domain.")
+
+    # Each order checks the gradient of the previous order's pullback.
+    for current in range(1, order + 1):
+        cotangents = [_weights(random, result.shape) for result in results]
+        function, specs = _pulled_back(function, len(specs)), [*specs, *results]
+        gradient_call, gradient_specs = _compile(function, specs)
+        gradients = gradient_call(*point, *cotangents)
+        for position, name in enumerate(names):
+            probe = _Probe(call, point, cotangents, position, gradients[position])
+            if fault := probe.first_fault(name, random):
+                suffix = f" of order {current}" if current > 1 else ""
+                raise Error(f"{title}: the gradient{suffix} is wrong for {fault}")
+        names += [f"cotangent {k}" for k in range(len(results))]
+        call, results, point = gradient_call, gradient_specs, [*point, *cotangents]
+
+
+def _of_float_arrays(fn: Function, args: Sequence[Any]) -> tuple[Function, list[str], list[Floats]]:
+    """`fn` as a function from float arrays to a list of them, with their names and values."""
     arguments = Arguments(fn, args, range(len(args)))
     arrays = {
         k: name for k, name in arguments.chosen.items() if type(arguments.leaves[k]) is not float
@@ -46,24 +77,14 @@ def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
         return list(filter(is_float, flatten(fn(*arguments.with_values(values)))[0]))
 
     names = list(arguments.chosen.values())
-    values = [np.asarray(as_argument(name, v)) for name, v in zip(names, arguments.values)]
-    specs = [Spec(value.shape, value.dtype) for value in values]
-    point = [value.astype(np.float64) for value in values]
-    random = np.random.default_rng(0)
-    function: Function = flat
-    call, results = _compile(function, specs)
-    for current in range(1, order + 1):
-        cotangents = [np.asarray(random.standard_normal(result.shape)) for result in results]
-        function, specs = _pulled_back(function, len(specs)), [*specs, *results]
-        gradient_call, gradient_specs = _compile(function, specs)
-        gradients = gradient_call(*point, *cotangents)
-        for position, name in enumerate(names):
-            if fault := _compare(call, point, cotangents, position, gradients[position], random):
-                subject = f"{getattr(fn, '__name__', 'the function')}: the gradient"
-                suffix = f" of order {current}" if current > 1 else ""
-                raise Error(f"{subject}{suffix} is wrong for `{name}{fault}")
-        names += [f"cotangent {k}" for k in range(len(results))]
-        call, results, point = gradient_call, gradient_specs, [*point, *cotangents]
+    values = list(map(as_argument, names, arguments.values))
+    are_numbers(values)  # refuses a Spec
+    return flat, names, list(map(np.asarray, values))
+
+
+def _weights(random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Random, but never so near zero as to hide an element."""
+    return np.asarray(random.uniform(0.5, 1, shape) * random.choice([-1, 1], shape))
 
 
 def _pulled_back(fn: Function, count: int) -> Function:
@@ -80,61 +101,71 @@ def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec
     return call, [Spec(tensor.shape, tensor.dtype.numpy) for tensor in outputs]
 
 
-def _compare(
-    call: NativeCall,
-    point: Sequence[Floats],
-    cotangents: Sequence[Floats],
-    position: int,
-    gradient: Floats,
-    random: np.random.Generator,
-) -> str | None:
-    """Describes the first disagreement in the gradient of one input."""
-    x, centre = point[position], call(*point)
-    largest = max((np.abs(y[np.isfinite(y)]).max(initial=0) for y in centre), default=0)
+class _Probe:
+    """Moves one input, and watches the sum of the results times their cotangents."""
 
-    def slope(step: float, direction: Floats) -> float:
-        moved = call(*point[:position], np.asarray(x + step * direction), *point[position + 1 :])
-        with np.errstate(invalid="ignore"):
-            changes = (np.where(a == b, 0, a - b) for a, b in zip(moved, centre))
-            return sum(float((change * dy).sum()) for change, dy in zip(changes, cotangents)) / step
+    def __init__(
+        self,
+        call: NativeCall,
+        point: Sequence[Floats],
+        cotangents: Sequence[Floats],
+        position: int,
+        gradient: Floats,
+    ) -> None:
+        self.call, self.cotangents, self.gradient = call, cotangents, gradient.ravel()
+        self.before, self.after = point[:position], point[position + 1 :]
+        self.shape, self.x = point[position].shape, point[position].ravel()
+        self.steps = _STEP * np.where(np.isfinite(self.x), np.maximum(1, np.abs(self.x)), 1)
+        self.centre = call(*point)
+        largest = max(np.abs(y[np.isfinite(y)]).max(initial=0) for y in self.centre)
+        self.rounding = 1e-14 * largest
 
-    def disagreement(direction: Floats) -> str | None:
-        used = direction != 0
-        step = _STEP * max(1.0, float(np.abs(x[used]).max()))
-        low, high = sorted((slope(-step, direction), slope(step, direction)))
-        claimed = float((gradient[used] * direction[used]).sum())
-        noise = 1e-14 * largest / step * np.sqrt(used.sum())
-        slack = _TOLERANCE * abs(claimed) + noise + 1e-9
+    def first_fault(self, name: str, random: np.random.Generator) -> str | None:
+        with np.errstate(all="ignore"):
+            for element in self._suspects(random):
+                if disagreement := self._disagreement(element):
+                    subscripts = [int(i) for i in np.unravel_index(element, self.shape)]
+                    return f"`{name}{subscripts or ''}`: {disagreement}"
+        return None
+
+    def _suspects(self, random: np.random.Generator) -> Iterator[int]:
+        size = self.x.size
+        yield from np.sort(random.choice(size, min(size, _SAMPLES), replace=False))
+        if size > _SAMPLES:
+            moves = self.steps * _weights(random, (size,))
+            for block in range(_SEARCHES):
+                yield self._worst(size * block // _SEARCHES, size * (block + 1) // _SEARCHES, moves)
+
+    def _worst(self, start: int, stop: int, moves: Floats) -> int:
+        """Bisects towards the largest error. Central differences let a tiny one stand out."""
+
+        def error(part: slice) -> float:
+            measured = (self._change(part, moves[part]) - self._change(part, -moves[part])) / 2
+            return abs(measured - float(np.sum(self.gradient[part] * moves[part])))
+
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            left, right = error(slice(start, middle)), error(slice(middle, stop))
+            start, stop = (start, middle) if left > right or np.isnan(left) else (middle, stop)
+        return start
+
+    def _disagreement(self, element: int) -> str | None:
+        part, step, claimed = (
+            slice(element, element + 1),
+            self.steps[element],
+            self.gradient[element],
+        )
+        low, high = sorted(self._change(part, move) / move for move in (-step, step))
+        slack = _TOLERANCE * abs(claimed) + self.rounding / step + 1e-9
         if np.isfinite(claimed) and low - slack <= claimed <= high + slack:
             return None
-        return f"it is {claimed:.6g}, but finite differences give {(low + high) / 2:.6g}"
+        text = f"it is {claimed:.6g}, but finite differences give {(low + high) / 2:.6g}"
+        return text if np.isfinite(low + high) else f"{text}\nMove it away from the domain's edge."
 
-    return next(_faults(x.shape, disagreement, random), None)
-
-
-def _faults(
-    shape: tuple[int, ...],
-    disagreement: Callable[[Floats], str | None],
-    random: np.random.Generator,
-) -> Iterator[str]:
-    size = int(np.prod(shape))
-    weights = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
-
-    def along(elements: Sequence[int]) -> str | None:
-        direction = np.zeros(size)
-        direction[elements] = weights[elements] if len(elements) > 1 else 1
-        return disagreement(direction.reshape(shape))
-
-    def narrowed(elements: range) -> Iterator[int]:
-        """Halves a disagreement down to one element."""
-        while len(elements) > 1:
-            halves = elements[: len(elements) // 2], elements[len(elements) // 2 :]
-            elements = next((half for half in halves if along(half)), range(0))
-        yield from elements
-
-    sample = sorted(map(int, random.choice(size, min(size, _MOST_ELEMENTS), replace=False)))
-    suspects = narrowed(range(size)) if size > _MOST_ELEMENTS else iter(())
-    for element in (*sample, *suspects):
-        if fault := along([element]):
-            subscripts = [int(i) for i in np.unravel_index(element, shape)]
-            yield f"{subscripts or ''}`: {fault}"
+    def _change(self, part: slice, move: Floats) -> float:
+        x = self.x.copy()
+        x[part] += move
+        moved = self.call(*self.before, x.reshape(self.shape), *self.after)
+        # Results that stay as they were add no rounding error, even if they are infinite.
+        changes = (np.where(new == old, 0, new - old) for new, old in zip(moved, self.centre))
+        return sum(float(np.sum(change * dy)) for change, dy in zip(changes, self.cotangents))

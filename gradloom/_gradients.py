@@ -13,19 +13,25 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import Argument, Spec, as_argument
-from gradloom._jit import as_positions, parameter_names
 from gradloom._lowered import run_graph
-from gradloom._op import Op
+from gradloom._parameters import (
+    Function,
+    as_positions,
+    parameter_names,
+    require_function,
+    static_positions,
+)
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, leaves_like, unflatten
 from gradloom.compiler.autodiff.partition import partition
 from gradloom.compiler.autodiff.reverse import differentiate
 from gradloom.compiler.frontend.values import Array, as_array
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import SIMPLIFYING_PASSES, run_passes
 from gradloom.dsl.diagnostics import Error
 
-Function = Callable[..., Any]
+Pullback = Callable[[Any], tuple[Any, ...]]
 
 
 def is_float(leaf: Any) -> bool:
@@ -38,12 +44,12 @@ class Arguments:
     """The arguments of a function, and those of their leaves that it is differentiated by."""
 
     def __init__(self, fn: Function, args: Sequence[Any], positions: Collection[int]) -> None:
-        attributes = fn._attribute_positions() if isinstance(fn, Op) else ()
+        static = {k + len(args) if k < 0 else k for k in static_positions(fn)}
         self.args, self.structures = list(args), {}
         self.leaves: list[Any] = []
         self.chosen: dict[int, str] = {}  # the names of the float leaves, by their place
         for position, name in enumerate(parameter_names(fn, len(args))[: len(args)]):
-            if position in positions and position not in attributes:
+            if position in positions and position not in static:
                 leaves, self.structures[position] = flatten(args[position])
                 for leaf, label in zip(leaves, leaf_names(self.structures[position], name)):
                     if is_float(leaf):
@@ -93,9 +99,10 @@ class Recording:
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Tracer]:
         """Takes pairs of an output and its cotangent."""
         trace, pairs = self.trace, []
+        trace.require_active()
         for output, cotangent in seeds:
-            if isinstance(output, Tracer) and is_float(output) and cotangent is not None:
-                tensor = trace.value("result", output).stored
+            if is_float(output) and cotangent is not None:
+                tensor = as_array(trace.value("result", output)).store(trace.builder, "t").stored
                 pairs.append((tensor, _cotangent(trace, tensor, cotangent)))
         sources = [source.stored for source in self.sources]
         gradients = differentiate(trace.builder, self.nodes, sources, pairs)
@@ -114,12 +121,13 @@ def _check_cotangent(expected: tuple[int, ...], actual: tuple[int, ...]) -> None
         raise Error(f"a cotangent must have the shape of its output, {shapes}")
 
 
-def vjp(fn: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(fn: Function, *args: Any) -> tuple[Any, Pullback]:
     """Returns `fn(*args)` and its pullback.
 
     The pullback takes a cotangent like the result, and returns a tuple with the gradient of each
     argument: None for integers and attributes.
     """
+    require_function("vjp", fn)
     arguments = Arguments(fn, args, range(len(args)))
     if (trace := active_trace.get()) is None:
         return _eager_vjp(fn, arguments)
@@ -133,7 +141,7 @@ def vjp(fn: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]
     return recording.result, pull
 
 
-def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
     """The pullback keeps its own copies of what it needs, so later changes cannot reach it."""
     with Trace().active() as trace:
         feed = arguments.as_inputs(trace)
@@ -151,30 +159,35 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Callable[[Any],
     saved = results[len(outputs) :]
 
     def pull(cotangent: Any) -> tuple[Any, ...]:
-        pairs = [
-            (s, c) for s, c in zip(specs, leaves_like(structure, cotangent, "the cotangent")) if s
+        given = leaves_like(structure, cotangent, "the cotangent")
+        cotangents = [
+            np.zeros(spec.shape, spec.dtype) if value is None else value
+            for spec, value in zip(specs, given)
+            if spec
         ]
-        given = [np.zeros(spec.shape, spec.dtype) if c is None else c for spec, c in pairs]
-        if (outer := active_trace.get()) is None:
-            values = run_graph(
-                backward, [*saved, *map(_as_cotangent, (s for s, _ in pairs), given)]
-            )
-        else:
-            inputs = [outer.output("saved", array) for array in saved]
-            inputs += [
-                _cotangent(outer, t, c) for t, c in zip(backward.inputs[len(saved) :], given)
-            ]
-            values = tuple(
-                outer.tracer(Array.of(t)) for t in outer.builder.splice(backward, inputs)
-            )
-        return tuple(arguments.gradients(values))
+        return tuple(arguments.gradients(_run_backward(backward, saved, cotangents)))
 
     return unflatten(structure, results), pull
 
 
-def _as_cotangent(spec: Spec, value: Any) -> Argument:
-    array = np.asarray(as_argument("cotangent", value), spec.dtype)
-    _check_cotangent(spec.shape, array.shape)
+def _run_backward(
+    backward: Graph, saved: Sequence[Any], cotangents: Sequence[Any]
+) -> Sequence[Any]:
+    """At once, or as a part of the trace that the pullback is called in."""
+    pairs = list(zip(backward.inputs[len(saved) :], cotangents))
+    if (trace := active_trace.get()) is None:
+        return run_graph(backward, [*saved, *(_concrete_cotangent(*pair) for pair in pairs)])
+    inputs = [trace.output("saved", array) for array in saved]
+    inputs += [_cotangent(trace, *pair) for pair in pairs]
+    return [trace.tracer(Array.of(tensor)) for tensor in trace.builder.splice(backward, inputs)]
+
+
+def _concrete_cotangent(output: Tensor, cotangent: Any) -> Argument:
+    argument = as_argument("cotangent", cotangent)
+    if isinstance(argument, Spec):
+        return argument  # running it says why it cannot run
+    array = np.asarray(argument, output.dtype.numpy)
+    _check_cotangent(output.shape, array.shape)
     return array
 
 
@@ -199,8 +212,8 @@ def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) 
 def _differentiated(
     fn: Function, argnums: int | Sequence[int], has_aux: bool, arrange: Callable[[Any, Any], Any]
 ) -> Function:
+    require_function("grad", fn)
     numbers = as_positions("argnums", argnums)
-    parameter_names(fn, 0)
 
     @functools.wraps(fn, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -227,10 +240,12 @@ def _differentiated(
             leaves, structure = flatten(in_trace(trace))
         return _evaluate(trace, feed, leaves, structure)
 
+    vars(differentiated)["_static_positions"] = static_positions(fn)
     return differentiated
 
 
 def _evaluate(trace: Trace, feed: list[Argument], leaves: list[Any], structure: Structure) -> Any:
+    """Computes the traced leaves. Any others, such as a string in `aux`, stay as they are."""
     traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]
     results = iter(run_graph(trace.builder.finish(traced), feed))
     return unflatten(
@@ -241,11 +256,15 @@ def _evaluate(trace: Trace, feed: list[Argument], leaves: list[Any], structure: 
 def _require_floats(fn: Function, arguments: Arguments, positions: Sequence[int]) -> None:
     for position in positions:
         leaves = flatten(arguments.args[position])[0]
-        if position not in arguments.structures or (leaves and not any(map(is_float, leaves))):
-            name = parameter_names(fn, position + 1)[position]
-            kind = getattr(leaves[0], "dtype", type(leaves[0]).__name__) if leaves else None
-            what = f"of type {kind}" if position in arguments.structures else "an attribute"
-            raise Error(f"cannot differentiate by `{name}`, which is {what}: it must hold floats")
+        if position not in arguments.structures:
+            reason = "known at compile time. Choose another with `argnums`."
+        elif leaves and not any(map(is_float, leaves)):
+            kind = getattr(leaves[0], "dtype", type(leaves[0]).__name__)
+            reason = f"of type {kind}. Convert it to floats, or choose another with `argnums`."
+        else:
+            continue
+        name = parameter_names(fn, position + 1)[position]
+        raise Error(f"cannot differentiate by `{name}`, which is {reason}")
 
 
 def _scalar(result: Any, has_aux: bool) -> Any:
@@ -256,6 +275,7 @@ def _scalar(result: Any, has_aux: bool) -> Any:
         )
     value = result[0] if has_aux else result
     if not is_float(value) or getattr(value, "shape", ()) != ():
-        hint = "Pass `has_aux=True`." if is_sequence and not has_aux else "Sum it, or use `gl.vjp`."
+        hint = "Sum it, or use `gl.vjp`." if is_float(value) else "Return a float, such as a loss."
+        hint = "Pass `has_aux=True`." if is_sequence and not has_aux else hint
         raise Error(f"`grad` needs a float scalar, but the function returns {value!r:.80}\n{hint}")
     return value

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import Argument, Spec
+from gradloom._trees import Structure
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.printing import graph_text
@@ -24,6 +25,14 @@ from gradloom.runtime.host import host
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
 NativeCall = Callable[..., Any]
+Code = tuple[NativeCall, Structure]  # with the tree that its results fill
+
+
+def no_code(*arguments: Any) -> None:
+    """Declines every call, as compiled code does for arguments of another kind."""
+
+
+NO_CODE: Code = no_code, None
 
 STAGES: dict[str, Callable[[Compilation], str]] = {
     "graph": lambda compilation: graph_text(compilation.graph),
@@ -84,9 +93,8 @@ def run_graph(graph: Graph, arguments: Sequence[Argument]) -> tuple[Any, ...]:
     graph = prune(graph)
     arguments = [*arguments, *graph.constants.values()]
     graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
-    return tuple(
-        _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), graph))(*arguments)
-    )
+    call = _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), graph))
+    return tuple(call(*arguments))
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from gradloom._op import Op
+from gradloom._tracing import NoSuchAttribute
 from gradloom.dsl import modules, syntax
-from gradloom.dsl.diagnostics import Error, suggest
+from gradloom.dsl.diagnostics import suggest
 
 
-class NoSuchOp(Error, AttributeError):
-    pass
-
-
-def no_such_op(place: str, name: str, known: Iterable[str]) -> NoSuchOp:
-    return NoSuchOp(f"{place} has no op `{name}`. {suggest(name, known) or ''}".strip())
+def no_such_op(place: str, name: str, known: Collection[str]) -> NoSuchAttribute:
+    hint = suggest(name, known) or "`dir` lists those that it has."
+    return NoSuchAttribute(f"{place} has no op `{name}`. {hint}")
 
 
 class Module:

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable
-from functools import cached_property
+import operator
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from gradloom._arrays import Argument, as_argument, as_attribute, frozen, kind_of
-from gradloom._lowered import Lowered, NativeCall, are_numbers, compile_graph
+from gradloom._lowered import (
+    NO_CODE,
+    Code,
+    Lowered,
+    NativeCall,
+    are_numbers,
+    compile_graph,
+    no_code,
+)
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, unflatten
 from gradloom.compiler.frontend.calls import call_op, default_value
@@ -20,10 +30,6 @@ from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import Definition
 
 
-def no_code(*arguments: Any) -> None:
-    """Declines every call, as compiled code does for arguments of another kind."""
-
-
 class Op:
     """Takes arrays and attributes, and returns an array or a tuple of them.
 
@@ -33,21 +39,49 @@ class Op:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._types = {parameter.name: parameter.type for parameter in definition.syntax.parameters}
-        self._compiled: dict[Hashable, tuple[NativeCall, Structure]] = {}
-        self._latest: NativeCall = no_code
+        self._static_positions = tuple(k for k, type in enumerate(self._types.values()) if not type)
         self.__name__ = self.__qualname__ = definition.syntax.name
         self.__doc__ = definition.syntax.doc
+        # Three caches, from the cheapest to look in to the one that has everything.
+        self._latest: NativeCall = no_code  # of the calls with tensors alone, all by position
+        self._by_spelling: dict[Hashable, Code] = {}
+        self._compiled: dict[Hashable, Code] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (
-            not kwargs
-            and active_trace.get() is None
-            and (result := self._latest(*args)) is not None
-        ):
-            return result
-        if trace := active_trace.get():
+        if (trace := active_trace.get()) is not None:
             return self._apply(trace, self._bind(args, kwargs, trace), is_root=False)
+        if not kwargs and (result := self._latest(*args)) is not None:
+            return result
+        return self._call_as_spelt(args, kwargs)
 
+    def _call_as_spelt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Skips the matching and converting of arguments, if a call just like this needed none."""
+        arrays, parts = [], list[object](kwargs)
+        try:
+            for value in (*args, *kwargs.values()):
+                if type(value) is ndarray:
+                    arrays.append(value)
+                    parts.append((value.shape, value.dtype))
+                else:
+                    parts.append(frozen(value))
+            spelling = tuple(parts)
+            call, structure = self._by_spelling.get(spelling, NO_CODE)
+        except (TypeError, ValueError, RecursionError, Error):  # some argument cannot be a key
+            spelling, (call, structure) = None, NO_CODE
+
+        if (result := call(*arrays)) is None:
+            (call, structure), arguments = self._compile(args, kwargs)
+            if spelling and _are_same(arguments, arrays):
+                self._by_spelling[spelling] = call, structure
+            if structure is None and not kwargs and _are_same(arguments, args):
+                self._latest = call
+            result = call(*arguments)
+        elif structure is None and not kwargs and len(arrays) == len(args):
+            self._latest = call
+        return result if structure is None else unflatten(structure, result)
+
+    def _compile(self, args: Any, kwargs: Any) -> tuple[Code, list[Argument]]:
+        """The code for a call, and what to pass to it."""
         given = self._bind(args, kwargs)
         arguments: list[Argument] = []
         key = tuple([self._key(name, value, arguments) for name, value in given.items()])
@@ -55,22 +89,11 @@ class Op:
             flags = are_numbers(arguments)
             graph, structure = self._trace(given)
             self._compiled[key] = compile_graph(graph, flags, structure is not None), structure
-        call, structure = self._compiled[key]
-        if structure is not None:
-            return unflatten(structure, call(*arguments))
-        if not kwargs and all(self._takes_one_tensor(name, value) for name, value in given.items()):
-            self._latest = call
-        return call(*arguments)
+        return self._compiled[key], arguments
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
         return Lowered(self._trace(self._bind(args, kwargs))[0])
-
-    def _takes_one_tensor(self, name: str, value: Any) -> bool:
-        return self._types[name] is not None and value is not None and not isinstance(value, list)
-
-    def _attribute_positions(self) -> set[int]:
-        return {position for position, type in enumerate(self._types.values()) if type is None}
 
     def _bind(self, args: Any, kwargs: Any, trace: Trace | None = None) -> dict[str, Any]:
         """The arguments by name: plain arrays, or in a trace, its values."""
@@ -101,9 +124,11 @@ class Op:
     def _trace(self, given: dict[str, Any]) -> tuple[Graph, Structure]:
         trace, values = Trace(), dict(given)
         for name, value in given.items():
-            if self._takes_one_tensor(name, value):
+            if self._types[name] is None or value is None:
+                continue
+            if not isinstance(value, list):
                 values[name] = trace.input(name, value)._array
-            elif self._types[name] and value is not None:
+            else:
                 values[name] = [
                     trace.input(f"{name}.{k}", item)._array for k, item in enumerate(value)
                 ]
@@ -117,7 +142,7 @@ class Op:
 
         return wrap(call_op(trace.builder, self._definition, values, is_root))
 
-    @cached_property
+    @property
     def __signature__(self) -> inspect.Signature:
         def parameter(node: syntax.Parameter) -> inspect.Parameter:
             absent = inspect.Parameter.empty
@@ -138,9 +163,13 @@ class Op:
         return f"<op {self.__name__}({parameters})>"
 
 
+def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
 def _concrete(name: str, value: Any) -> Argument:
     if isinstance(value, Tracer):
-        value._live_trace()
+        value._trace.require_active()
     return as_argument(name, value)
 
 

@@ -37,6 +37,10 @@ class Trace:
         finally:
             active_trace.reset(token)
 
+    def require_active(self) -> None:
+        if active_trace.get() is not self:
+            raise Error(_LEAKED)
+
     def input(self, name: str, argument: Argument) -> Tracer:
         if isinstance(argument, np.ndarray | Spec):
             tensor = self.builder.input(name, argument.shape, DTYPE_NAMES[argument.dtype.name])
@@ -57,6 +61,14 @@ class Trace:
             return argument
         return Array.of(self.builder.constant(name, argument.copy()))
 
+    def run_time_value(self, name: str, value: Any) -> Tracer:
+        """As `value`, but a number is not built into the code, so another needs no new code."""
+        array = self.value(name, value)
+        if is_number(array):
+            number = np.array(array, number_dtype(array).numpy)
+            array = Array.of(self.builder.constant(name, number), is_weak=True)
+        return self.tracer(array)
+
     def tracer(self, array: Array, name: str = "t") -> Tracer:
         return Tracer(self, array.store(self.builder, name))
 
@@ -70,15 +82,40 @@ _LEAKED = (
     "Return it from the function, instead of keeping it in a global or an attribute."
 )
 
+# NumPy calls these ufuncs for `array + tracer` and the like, which Python would have reflected.
+_REFLECTED = {
+    "add": "__radd__",
+    "subtract": "__rsub__",
+    "multiply": "__rmul__",
+    "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__",
+    "remainder": "__rmod__",
+    "power": "__rpow__",
+    "matmul": "__rmatmul__",
+    "less": "__gt__",
+    "less_equal": "__ge__",
+    "greater": "__lt__",
+    "greater_equal": "__le__",
+    "equal": "__eq__",
+    "not_equal": "__ne__",
+    "bitwise_and": "__rand__",
+    "bitwise_or": "__ror__",
+    "bitwise_xor": "__rxor__",
+}
+
+
+class NoSuchAttribute(Error, AttributeError):
+    """Being an AttributeError too, it keeps `hasattr` working."""
+
 
 def _operator(
     combine: Callable[[str, Value, Value], Value], symbol: str, is_reflected: bool = False
 ) -> Callable[[Tracer, Any], Any]:
     def method(self: Tracer, other: Any) -> Any:
-        if other is None or isinstance(other, str):
+        if symbol in ("==", "!=") and (other is None or isinstance(other, str)):
             return NotImplemented
         trace = self._live_trace()
-        operands = [self._array, trace.value("constant", other)]
+        operands = [self._array, trace.value("operand", other)]
         left, right = operands[::-1] if is_reflected else operands
         if op := operator_op(symbol, left, right):
             return trace.tracer(
@@ -94,20 +131,19 @@ def _arithmetic(symbol: str) -> Sequence[Callable[[Tracer, Any], Any]]:
 
 
 def _logical(symbol: str, left: Value, right: Value) -> Value:
+    if symbol == "^":
+        return arithmetic.compare("!=", *map(arithmetic.as_condition, (left, right)))
     return (arithmetic.both if symbol == "&" else arithmetic.either)(left, right)
 
 
 class Tracer:
     """An array whose shape and type are known, but not its values."""
 
-    __array_ufunc__ = None  # has NumPy leave `array * tracer` to us
-
     def __init__(self, trace: Trace, array: Array) -> None:
         self._trace, self._array = trace, array
 
     def _live_trace(self) -> Trace:
-        if active_trace.get() is not self._trace:
-            raise Error(_LEAKED)
+        self._trace.require_active()
         return self._trace
 
     def _derived(self, array: Array) -> Tracer:
@@ -149,6 +185,7 @@ class Tracer:
     __ne__ = _operator(arithmetic.compare, "!=")
     __and__ = __rand__ = _operator(_logical, "&")
     __or__ = __ror__ = _operator(_logical, "|")
+    __xor__ = __rxor__ = _operator(_logical, "^")
 
     def __neg__(self) -> Tracer:
         return self._derived(arithmetic.unary("-", self._array))
@@ -171,29 +208,59 @@ class Tracer:
             if not is_basic or isinstance(item, bool):
                 raise Error(
                     f"a traced array takes integers, slices, None and `...`; got {item!r:.60}\n"
-                    "To look up positions from an array, use `gl.ops.gather`."
+                    "To look up positions from an array, write an op: `y[i] = x[ids[i]]`."
                 )
         return self._derived(views.sliced(self._array, items))
 
     def __len__(self) -> int:
         if not self.shape:
-            raise Error("a scalar has no length")
+            raise Error("a traced scalar has no length and no items. Check `.ndim` first.")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tracer]:
         return (self[position] for position in range(len(self)))
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise Error("a traced array cannot be changed. Compute a new one, with `gl.ops.where` say.")
+    def __setitem__(self, *args: Any) -> NoReturn:
+        raise Error("a traced array cannot be changed. Compute a new one, with an op.")
+
+    __delitem__ = __setitem__
+
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self  # it never changes, and a copy of its trace would belong to no call
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = _use_an_op("cast" if name == "astype" else name)
+        raise NoSuchAttribute(f"a traced array has no attribute `{name}`\n{hint}")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if "out" in options:
+            raise Error("a NumPy array cannot hold traced values. Write `a = a + x` for `a += x`.")
+        if name in _REFLECTED and method == "__call__" and not options and inputs[1] is self:
+            return getattr(self, _REFLECTED[name])(inputs[0])
+        hint = _use_an_op(name if method == "__call__" else "")
+        raise Error(f"NumPy cannot compute with {self!r}, which has no value yet\n{hint}")
+
+    def __format__(self, spec: str) -> str:
+        return self._has_no_value() if spec else repr(self)
 
     def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._trace.require_active()
         raise Error(
             f"{self!r} has no value yet, so Python or NumPy cannot use it\n"
-            "Use `gl.ops` on it, and `gl.ops.where` in place of `if`; or list the argument in "
-            "`static_argnums`."
+            "Compute with `gl.ops`, and branch inside an op, with `a if c else b`; or list the "
+            "argument in `static_argnums`."
         )
 
-    __bool__ = __int__ = __float__ = __index__ = __array__ = _has_no_value
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __hash__ = _has_no_value
+    __array__ = __round__ = __trunc__ = __divmod__ = __rdivmod__ = _has_no_value
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _has_no_value
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def _use_an_op(name: str) -> str:
+    if library_lookup(name):
+        return f"Use `gl.ops.{name}`."
+    return "Use `gl.ops`, or write an op of your own."

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
+from types import NoneType
 from typing import Any
+
+from numpy import ndarray
 
 from gradloom.dsl.diagnostics import Error
 
@@ -13,16 +17,22 @@ Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves)
+    try:
+        return leaves, _flatten(tree, leaves)
+    except RecursionError:
+        raise Error("a list, tuple or dict contains itself, or is nested too deeply") from None
 
 
 def _flatten(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, list | tuple):
-        return type(tree), (), tuple([_flatten(child, leaves) for child in tree])
-    if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_flatten(child, leaves) for child in tree.values()])
-    if tree is None:
-        return type(None), (), ()
+    kind = type(tree)
+    if kind is not ndarray:  # the common leaf skips the slower tests
+        if isinstance(tree, (list, tuple)):
+            return kind, (), tuple([_flatten(child, leaves) for child in tree])
+        if isinstance(tree, dict):
+            parts = tuple([_flatten(child, leaves) for child in tree.values()])
+            return kind if kind is OrderedDict else dict, tuple(tree), parts
+        if tree is None:
+            return NoneType, (), ()
     leaves.append(tree)
     return None
 
@@ -36,9 +46,9 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, parts = structure
     children = [next(leaves) if part is None else _unflatten(part, leaves) for part in parts]
-    if kind is dict:
-        return dict(zip(keys, children))
-    if kind is type(None):
+    if keys:
+        return kind(zip(keys, children))
+    if kind is NoneType:
         return None
     return kind(*children) if hasattr(kind, "_fields") else kind(children)
 
@@ -48,7 +58,7 @@ def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
     if structure is None:
         return [tree]
     kind, keys, parts = structure
-    if kind is dict and isinstance(tree, dict) and tree.keys() == set(keys):
+    if issubclass(kind, dict) and isinstance(tree, dict) and tree.keys() == set(keys):
         children = [(key, tree[key]) for key in keys]
     elif (
         issubclass(kind, list | tuple)
@@ -56,7 +66,7 @@ def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
         and len(tree) == len(parts)
     ):
         children = list(enumerate(tree))
-    elif kind is type(None) and tree is None:
+    elif kind is NoneType and tree is None:
         children = []
     else:
         raise Error(f"{path} must be {_describe(structure)}, but is {_describe(flatten(tree)[1])}")
@@ -80,13 +90,15 @@ def _describe(structure: Structure) -> str:
     if structure is None:
         return "a single value"
     kind, keys, parts = structure
-    if kind is dict:
+    if issubclass(kind, dict):
         return f"a dict with the keys {list(keys)}"
-    return "None" if kind is type(None) else f"a {kind.__name__} of {len(parts)}"
+    return "None" if kind is NoneType else f"a {kind.__name__} of {len(parts)}"
 
 
 def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Applies `fn` to the leaves of one or more trees of the same structure."""
+    if not callable(fn):
+        raise Error(f"tree_map: the first argument must be a function, got {fn!r:.60}")
     leaves, structure = flatten(tree)
     columns = [
         leaves_like(structure, other, f"tree {k}") for k, other in enumerate(others, start=2)

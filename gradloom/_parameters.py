@@ -1,0 +1,49 @@
+"""What the transforms need to know about the parameters of a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.dsl.diagnostics import Error
+
+Function = Callable[..., Any]
+
+
+def require_function(transform: str, fn: object) -> None:
+    if not callable(fn):
+        raise Error(f"{transform}: the first argument must be an op or a function, got {fn!r:.60}")
+
+
+def as_positions(name: str, positions: int | Sequence[int]) -> tuple[int, ...]:
+    items: Any = positions if isinstance(positions, list | tuple | range) else [positions]
+    if not all(type(item) is int for item in items):
+        raise Error(f"`{name}` must be an int or a sequence of ints, got {positions!r}")
+    return tuple(items)
+
+
+def static_positions(fn: Function) -> tuple[int, ...]:
+    """An op's attributes and a jitted function's static arguments, also under transforms."""
+    positions = getattr(fn, "_static_positions", ())
+    if inspect.ismethod(fn):
+        return tuple(k - 1 if k > 0 else k for k in positions if k != 0)
+    return positions
+
+
+def parameter_names(fn: Function, count: int) -> list[str]:
+    """The names of the positional parameters, and made-up ones to reach `count`."""
+    names = [p.name for p in _parameters(fn) or () if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return names + [f"arg{position}" for position in range(len(names), count)]
+
+
+def takes_any_number(fn: Function) -> bool:
+    parameters = _parameters(fn)
+    return parameters is None or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+
+def _parameters(fn: Function) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):  # some built-in functions do not tell
+        return None

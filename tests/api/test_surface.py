@@ -1,0 +1,98 @@
+"""What is public stays for good, so any change to it must be deliberate."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradloom as gl
+
+ROOT = Path(__file__).parents[2]
+PARAMETERS = {
+    "Spec": ["shape", "dtype"],
+    "check_grads": ["fn", "args", "order"],
+    "grad": ["fn", "argnums", "has_aux"],
+    "jit": ["fn", "static_argnums"],
+    "load": ["path"],
+    "loads": ["text"],
+    "tree_map": ["fn", "tree", "others"],
+    "value_and_grad": ["fn", "argnums", "has_aux"],
+    "vjp": ["fn", "args"],
+}
+
+
+def public(value):
+    return [name for name in dir(value) if not name.startswith("_")]
+
+
+def test_names():
+    assert public(gl) == sorted(gl.__all__) == sorted(["Error", "ops", *PARAMETERS])
+    for name, parameters in PARAMETERS.items():
+        assert list(inspect.signature(getattr(gl, name)).parameters) == parameters
+
+
+def test_attributes_of_what_it_returns():
+    seen = []
+    jitted = gl.jit(lambda x: seen.extend(public(x)))
+    assert public(gl.ops.abs) == public(jitted) == ["lower"]
+    assert public(jitted.lower(1.0)) == ["text"]
+    assert seen == ["T", "dtype", "ndim", "shape", "size"]
+
+
+def test_importing_leaves_out_the_slow_dependencies():
+    code = "import sys, gradloom; print(*{name.split('.')[0] for name in sys.modules})"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "numpy" in modules
+    assert not {"lark", "llvmlite", "jax", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_examples_in_the_documentation(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    names = {}
+    exec(compile("\n".join(blocks), page, "exec"), names)
+    assert names["gl"] is gl
+
+
+def test_an_op_describes_itself():
+    assert "softmax" in dir(gl.ops) and not hasattr(gl.ops, "sofmax")
+    assert inspect.signature(gl.ops.softmax).parameters["dim"].default == -1
+    assert gl.ops.softmax.__name__ == "softmax" and "sum to 1" in gl.ops.softmax.__doc__
+
+
+def test_load_reads_the_file_afresh(tmp_path):
+    for factor in [2, 3]:
+        (tmp_path / "m.loom").write_text(f"op lower(x: T[...]) -> y:\n    y = x * {factor}\n")
+        module = gl.load(tmp_path / "m.loom")
+        assert dir(module) == ["lower"]
+        assert module.lower(np.float32(1)) == factor
+
+
+@pytest.mark.parametrize(
+    ("stage", "part"),
+    [
+        ("graph", "f32[8, 100]"),
+        ("loops", "for"),
+        ("llvm", "define"),
+        ("llvm-opt", "define"),
+        ("asm", "ret"),
+    ],
+)
+def test_stages(stage, part):
+    from_spec = gl.ops.softmax.lower(gl.Spec((8, 100)), dim=0).text(stage)
+    assert part in from_spec
+    assert from_spec == gl.ops.softmax.lower(np.ones((8, 100), np.float32), 0).text(stage)
+
+
+def test_lowering_names_the_leaves_of_a_tree():
+    lowered = gl.jit(lambda p, rate: p["w"] * rate).lower({"w": gl.Spec([3], "f64")}, rate=0.1)
+    assert "p.w: f64[3]" in lowered.text("graph")
+
+
+def test_specs_are_values():
+    spellings = [np.float32, "float32", "f32", np.dtype(">f4")]
+    assert {gl.Spec([np.int64(2)], dtype) for dtype in spellings} == {gl.Spec((2,))}
