@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gradloom.compiler.frontend.values import (
     Misuse,
     Pack,
     Value,
+    arrays_in,
     as_array,
     describe,
     is_int,
@@ -79,8 +81,9 @@ def primitive(op: str, *values: Value, at_least: DType = I32) -> Array:
 
 def _combined(term: Term, arrays: Sequence[Array]) -> Array:
     shape = broadcast(*(array.shape for array in arrays))
-    groups = next((array.groups for array in arrays if array.shape == shape), ())
-    return Array(term, shape, all(array.is_weak for array in arrays), groups=groups)
+    result = Array(term, shape, all(array.is_weak for array in arrays))
+    models = [array for array in arrays if array.shape == shape]
+    return result.with_axes_of(max(models, key=lambda a: len(a.index_names), default=result))
 
 
 def binary(symbol: str, left: Value, right: Value) -> Value:
@@ -160,7 +163,12 @@ def unary(symbol: str, value: Value) -> Value:
 
 def compare(symbol: str, left: Value, right: Value) -> Value:
     if symbol in ("is", "is not"):
+        if not any(side is None or isinstance(side, bool) for side in (left, right)):
+            raise Misuse(f"`{symbol}` compares with None, True or False", "Use `==` for values.")
         return (left is right) == (symbol == "is")
+    if any(isinstance(side, list) and arrays_in(side) for side in (left, right)):
+        hint = "Compare the entries, as in `all([a == b for a, b in zip(i, j)])`."
+        raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}", hint)
     if not isinstance(left, Array) and not isinstance(right, Array):
         try:
             return _COMPARISONS[symbol](left, right)
@@ -208,5 +216,4 @@ def either(*conditions: Value) -> Array:
 def choose(condition: Value, then: Value, otherwise: Value) -> Array:
     test = as_condition(condition)
     chosen = elementwise(lambda a, b: select(test.term, a, b), then, otherwise)
-    shape = broadcast(test.shape, as_array(then).shape, as_array(otherwise).shape)
-    return Array(chosen.term, shape, chosen.is_weak, groups=chosen.groups)
+    return replace(_combined(chosen.term, [chosen, test]), is_weak=chosen.is_weak)

@@ -16,7 +16,7 @@ from gradloom.compiler.frontend.values import (
     as_shape,
     describe,
 )
-from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, DType
+from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS
 
 Function = Callable[..., Value]
@@ -28,6 +28,10 @@ def as_dtype(value: Value) -> DType:
         known = ", ".join(f'"{dtype.value}"' for dtype in DType)
         raise Misuse(f"`dtype` must be one of {known}; got {describe(value)}")
     return dtype
+
+
+def _int(value: Value) -> Value:
+    return I64.convert(value if isinstance(value, float) else int(value))
 
 
 def _range(*bounds: int) -> list[int]:
@@ -67,7 +71,7 @@ COMPILE_TIME: dict[str, Function] = {
     "any": lambda items: arithmetic.either(*items) if arrays_in(items) else any(items),
     "enumerate": lambda items: [list(pair) for pair in enumerate(items)],
     "float": float,
-    "int": int,
+    "int": _int,
     "is_int": lambda value: type(value) is int,
     "is_list": lambda value: isinstance(value, list),
     "len": len,

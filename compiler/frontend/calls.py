@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 
@@ -11,20 +11,22 @@ from gradloom.compiler.frontend import arithmetic, elements, views
 from gradloom.compiler.frontend.builtins import COMPILE_TIME, Function
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ops import Instance, blaming, enter
-from gradloom.compiler.frontend.scope import ALWAYS, Scope
+from gradloom.compiler.frontend.scope import Label, Scope
 from gradloom.compiler.frontend.signatures import match_arguments
 from gradloom.compiler.frontend.statements import Body
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
+    Runaway,
     Value,
     arrays_in,
     describe,
     map_arrays,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.expr import TRUE, load, loads_in, masked
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.expr import TRUE, load, loads_in, masked, select
+from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.index import Var, literal
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
 from gradloom.dsl.modules import Definition, library_lookup
@@ -41,12 +43,12 @@ class Elaborator(Evaluator):
             return self.sequence(node.arguments, scope), named
 
         positional, named = given = arguments(scope)
-        if isinstance(function, Definition) and function.module.source.in_library:
+        if not isinstance(function, Definition) or function.module.source.in_library:
             function = _overload(function, positional, named, node)
         if isinstance(function, Definition) and isinstance(function.syntax, syntax.Op):
             return self._call_op(function, given, arguments, scope, node.span)
         if isinstance(function, Definition):
-            return self._call_def(function, given, scope)
+            return self._call_def(function, given, scope, node.span)
         if not callable(function):
             raise SourceError(node.function.span, f"cannot call {describe(function)}")
         return _call_builtin(node.function.span.text, function, positional, named)
@@ -62,16 +64,19 @@ class Elaborator(Evaluator):
 
         return self._call_op(op, ([left, right], {}), again, scope, node.span)
 
-    def _call_def(self, function: Definition, given: Arguments, scope: Scope) -> Value:
+    def _call_def(self, function: Definition, given: Arguments, scope: Scope, span: Span) -> Value:
         """A def sees its arguments alone. On elements, it runs under its caller's guard."""
         with blaming(function, scope):
-            inner = replace(enter(function, scope), indices=scope.indices, guard=scope.guard)
-            inner = replace(inner, owner=scope.owner, label=scope.label)
-            inner.names.update(match_arguments(function.syntax, *given))
+            arguments = match_arguments(function.syntax, *given)
+        label = scope.label.of(span, function.syntax.name)
+        inner = replace(enter(function, scope), indices=scope.indices, guard=scope.guard)
+        inner = replace(inner, owner=scope.owner, label=Label(label))
+        inner.names.update(arguments)
+        with blaming(function, scope, arguments):
             for parameter in function.syntax.parameters:
                 if parameter.name not in inner.names and parameter.default:
                     inner.names[parameter.name] = self.evaluate(parameter.default, inner)
-            returned = Body(self, inner).run(function.syntax.body)
+            returned = Body(self, inner, lambda name: f"{label}.{name}").run(function.syntax.body)
         if returned is None:
             raise Misuse(f"`{function.syntax.name}` ended without `return`")
         return returned.value
@@ -84,65 +89,81 @@ class Elaborator(Evaluator):
         scope: Scope,
         span: Span,
     ) -> Value:
-        """Under a guard, arguments are masked, so that no NaN leaks into their gradients."""
         with blaming(op, scope):
             named = match_arguments(op.syntax, *given)
-        tensors = [p.name for p in op.syntax.parameters if p.type and p.name in named]
-        arrays = arrays_in([named[name] for name in tensors])
-        guard = scope.guard
-        if scope.indices and not any(array.shape for array in arrays):
+        types = _tensor_types(op.syntax, named)
+        arrays = arrays_in([named[name] for name in types])
+        label = scope.label.of(span, op.syntax.name)
+        if scope.indices and arrays and not any(array.shape for array in arrays):
+            scope = scope.for_elements()
             used = frozenset[Var]().union(*(array.indices for array in arrays))
-            if axes := scope.ordered(used | guard.indices if arrays else used):
+            axes = scope.ordered(used | scope.guard.indices)
+            if used:
                 return self._call_on_elements(op, named, axes, scope, span)
+            # These may be scalars, or elements: an index whose range is 1 or 0 leaves no trace.
+            if axes or any(not d.is_pack for type in types.values() for d in type.dimensions):
+                with _attempt(scope.builder):
+                    return self._call_on_elements(op, named, axes, scope, span)
         if any(array.indices for array in arrays):
             hint = "Subscript all of its tensors, or none."
             raise Misuse(f"`{op.syntax.name}` is given both elements and whole tensors", hint)
-        if guard.term is TRUE or not arrays:
-            return Instance(self, op, scope).run(named)
 
-        if not guard.indices and _broadcasts(guard, arrays):
-            mark = scope.builder.mark()
-            hidden = {name: map_arrays(named[name], _masker(guard)) for name in tensors}
-            instance = Instance(self, op, scope)
-            if not guard.shape:
-                return instance.run(named | hidden)
-            with suppress(Misuse):
-                result = instance.run(named | hidden)
-                if elements.are_elementwise(instance.nodes):
-                    return result
-            scope.builder.rewind(mark)
-        # Here the guard is about the result's positions, which are not those of the arguments.
-        unguarded = replace(scope, guard=ALWAYS)
-        return Instance(self, op, scope).run(match_arguments(op.syntax, *evaluate_again(unguarded)))
+        scope = scope.for_tensors()
+        if scope.guard.shape:
+            with _attempt(scope.builder):
+                instance = Instance(self, op, scope, label)
+                result = self._call_guarded(instance, named)
+                _demand_elementwise(instance)
+                return result
+            # The guard is about the result's positions, which here are not those of the arguments.
+            scope = scope.for_elements()
+            named = match_arguments(op.syntax, *evaluate_again(scope))
+        return self._call_guarded(Instance(self, op, scope, label), named)
+
+    def _call_guarded(self, instance: Instance, named: Mapping[str, Value]) -> Value:
+        """Masks the arguments, so that no NaN leaks into their gradients, and mutes the checks."""
+        scope, builder = instance.caller, instance.caller.builder
+        if scope.guard.term is TRUE:
+            return instance.run(named)
+        anywhere = scope.for_elements().guard
+        hidden = dict(named)
+        for name, type in _tensor_types(instance.syntax, named).items():
+            guard = scope.guard if type.dimensions else anywhere
+            hidden[name] = map_arrays(named[name], _masker(guard))
+        first = len(builder.checks)
+        result = instance.run(hidden)
+        for position, check in enumerate(builder.checks[first:], first):
+            fault = select(anywhere.term, load(check.tensor, ()), literal(ALL_IS_WELL))
+            builder.checks[position] = replace(check, tensor=builder.compute("fault", (), fault))
+        return result
 
     def _call_on_elements(
         self, op: Definition, named: Mapping[str, Value], axes: list[Var], scope: Scope, span: Span
     ) -> Value:
         """Calls the op on tensors of all the elements, which is how it keeps its rule."""
         shape = tuple(var.extent for var in axes)
-        declared = {p.name: p.type for p in op.syntax.parameters if p.type and p.name in named}
+        declared = _tensor_types(op.syntax, named)
         seen_shape = _fit_rank(shape, [t.dimensions for t in declared.values()])
+        label = scope.label.of(span, op.syntax.name)
 
         def lifted(array: Array) -> Array:
-            term = _masker(scope.guard)(array).term
-            whole = elements.lift(scope.builder, scope.label, term, axes, array.is_weak, span)
-            return views.reshaped(whole, seen_shape).store(scope.builder, scope.label, span)
+            name = f"{label}.argument"
+            tensor = scope.builder.compute(name, axes, _masker(scope.guard)(array).term, span=span)
+            whole = Array.of(tensor, array.is_weak).with_axes([axes])
+            return views.reshaped(whole, seen_shape).store(scope.builder, name, span)
 
         arguments = dict(named)
+        takes_only_scalars = not any(type.dimensions for type in declared.values())
         for name, type in declared.items():
-            if type.dimensions or any(array.indices for array in arrays_in(named[name])):
+            varies = any(array.indices for array in arrays_in(named[name]))
+            if type.dimensions or takes_only_scalars or varies:
                 arguments[name] = map_arrays(named[name], lifted)
-        instance = Instance(self, op, scope, scalars_take_any_shape=True)
+        instance = Instance(self, op, scope, label, scalars_take_any_shape=True)
         result = instance.run(arguments)
-        shapes = {array.shape for array in arrays_in(result)}
-        if shapes != {seen_shape} or not elements.are_elementwise(instance.nodes):
-            raise Misuse(
-                f"`{op.syntax.name}` is not elementwise, so it cannot be called on elements",
-                "Call it on whole tensors in a statement of its own, or reduce with `for`.",
-            )
+        _demand_elementwise(instance, all(a.shape == seen_shape for a in arrays_in(result)))
 
         def element(array: Array) -> Array:
-            whole = views.reshaped(array, shape).store(scope.builder, scope.label, span)
+            whole = views.reshaped(array, shape).store(scope.builder, label, span)
             return Array(load(whole.stored, axes), is_weak=array.is_weak)
 
         return map_arrays(result, element)
@@ -152,11 +173,12 @@ def call_op(
     builder: GraphBuilder, op: Definition, arguments: Mapping[str, Value], is_root: bool = False
 ) -> Value:
     """Adds an op to the graph. Returns its output, or a list of them."""
-    caller = Scope(builder, op.module, op.syntax.name, depth=-1 if is_root else 0, is_outside=True)
-    try:
-        return Instance(Elaborator(), op, caller).run(arguments)
-    except RecursionError:
-        raise Misuse(f"{op.syntax.name}: its calls and expressions nest too deeply") from None
+    name = op.syntax.name
+    caller = Scope(builder, op.module, name, is_outside=True)
+    result = Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
+    if is_root and op.rule:  # the copies that carry a rule have lost the names of their indices
+        return map_arrays(result, lambda array: array.copy(builder, array.stored.name))
+    return result
 
 
 def default_value(op: Definition, default: syntax.Expression) -> Value:
@@ -176,24 +198,25 @@ def operator_op(symbol: str, left: Value, right: Value) -> Definition | None:
 
 
 def _overload(
-    op: Definition, positional: list[Value], named: Mapping[str, Value], node: syntax.Call
-) -> Definition | Function:
+    function: Value, positional: list[Value], named: Mapping[str, Value], node: syntax.Call
+) -> Value:
     """Names such as `max` are an op on a tensor, and Python's function on anything else."""
-    name = op.syntax.name
-    if name not in COMPILE_TIME or not positional:
-        return op
-    if (
-        name in ("min", "max")
-        and len(positional) > 1
-        and any(isinstance(v, Array) for v in positional)
-    ):
+    name = function.syntax.name if isinstance(function, Definition) else node.function.span.text
+    if name not in COMPILE_TIME or not positional or not _is_function(function):
+        return function
+    has_tensor = any(isinstance(value, Array) for value in positional)
+    if name in ("min", "max") and len(positional) > 1 and has_tensor:
         a, b = (argument.span.text for argument in (node.arguments * 2)[:2])
         raise Misuse(
             f"`{name}` of a tensor and a second argument could mean two things",
             f"Write `{name}imum({a}, {b})` to compare elements, "
             f"or `{name}({a}, axis={b})` to reduce.",
         )
-    return op if isinstance(positional[0], Array) or named else COMPILE_TIME[name]
+    return function if isinstance(positional[0], Array) or named else COMPILE_TIME[name]
+
+
+def _is_function(value: Value) -> bool:
+    return isinstance(value, Definition) or callable(value)
 
 
 def _call_builtin(
@@ -209,21 +232,41 @@ def _call_builtin(
         raise Misuse(f"`{name}` does not apply to ({given})", hint) from None
 
 
+def _tensor_types(
+    op: syntax.Op | syntax.Def, named: Mapping[str, Value]
+) -> dict[str, syntax.TensorType]:
+    return {p.name: p.type for p in op.parameters if p.type and p.name in named}
+
+
+@contextmanager
+def _attempt(builder: GraphBuilder) -> Iterator[None]:
+    """Undoes a block that fails. A real mistake comes up again in whatever is tried next."""
+    mark = builder.mark()
+    try:
+        yield
+    except Runaway:
+        raise
+    except (Misuse, SourceError):
+        builder.rewind(mark)
+
+
+def _demand_elementwise(instance: Instance, keeps_shape: bool = True) -> None:
+    if not keeps_shape or not elements.are_elementwise(instance.nodes):
+        raise Misuse(
+            f"`{instance.syntax.name}` is not elementwise, so it cannot be called on elements",
+            "Call it on whole tensors in a statement of its own, or reduce with `for`.",
+        )
+
+
 def _masker(guard: Array) -> Callable[[Array], Array]:
     def mask(array: Array) -> Array:
         if not loads_in(array.term):
             return array
         shape = arithmetic.broadcast(guard.shape, array.shape)
-        return Array(masked(guard.term, array.term), shape, array.is_weak)
+        result = Array(masked(guard.term, array.term), shape, array.is_weak)
+        return result.with_axes_of(array) if shape == array.shape else result
 
     return mask
-
-
-def _broadcasts(guard: Array, arrays: list[Array]) -> bool:
-    with suppress(Misuse):
-        arithmetic.broadcast(guard.shape, *(array.shape for array in arrays))
-        return True
-    return not guard.shape
 
 
 def _fit_rank(

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.ranges import NoRange
 from gradloom.compiler.frontend.scope import Scope
-from gradloom.compiler.frontend.values import Array
-from gradloom.compiler.ir.dtypes import BOOL
+from gradloom.compiler.frontend.values import Array, Runaway, Value
+from gradloom.compiler.ir.dtypes import BOOL, F64, I64, DType
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Graph, reshaped
+from gradloom.compiler.ir.graph import Graph, compute
+from gradloom.compiler.ir.index import Var
 from gradloom.compiler.passes.recurrences import gather_scans
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
@@ -73,18 +74,35 @@ class Cycle:
     def run(self) -> None:
         self._run_independent_statements()
         symbols = self._find_shapes()
-        mark, before = self.builder.mark(), dict(self.names.maps[0])
+        mark, names = self.builder.mark(), dict(self.names.maps[0])
+        failures = []
+        # The narrowest type may not do for a start: a state may be a subscript, for one.
+        for dtype in (BOOL, I64, F64):
+            try:
+                start = {name: _retyped(symbol, dtype, True) for name, symbol in symbols.items()}
+                self._settle(start, mark, names)
+                break
+            except Runaway:
+                raise
+            except SourceError as error:
+                failures.append(error)
+        else:
+            raise max(failures, key=lambda error: error.span.start)
+        gather_scans(Graph((), tuple(self.builder.nodes[mark[0] :]), ()))  # refuses a bad cycle
+
+    def _settle(
+        self, symbols: dict[str, Array], mark: tuple[int, int], names: dict[str, Value]
+    ) -> None:
+        """Runs the statements afresh until the types of the symbols stop widening."""
         while True:
+            self.builder.rewind(mark)
+            self.names.maps[0] = dict(names)
             values = self._run_once(symbols)
             wider = {name: _widened(symbol, values[name]) for name, symbol in symbols.items()}
             if wider == symbols:
-                break
+                self.names.update(symbols)
+                return
             symbols = wider
-            self.builder.rewind(mark)
-            self.names.maps[0].clear()
-            self.names.update(before)
-        self.names.update(symbols)
-        gather_scans(Graph((), tuple(self.builder.nodes[mark[0] :]), ()))  # refuses a bad cycle
 
     def _run_independent_statements(self) -> None:
         """Sizes and the like may stand between the statements that need them."""
@@ -121,7 +139,7 @@ class Cycle:
         assert isinstance(statement.target, syntax.Subscript)
         scope, groups = self.body.indices_of(statement.target, statement.value)
         shape = tuple(var.extent for group in groups for var in group)
-        return Array.of(Tensor(scope.label, shape, BOOL), True, tuple(map(len, groups)))
+        return Array.of(Tensor(scope.label.name, shape, BOOL), is_weak=True).with_axes(groups)
 
     def _run_once(self, symbols: dict[str, Array]) -> dict[str, Array]:
         values: dict[str, Array] = {}
@@ -134,10 +152,10 @@ class Cycle:
                     symbol = symbols[name]
                     if value.shape != symbol.shape:
                         raise SourceError(statement.span, f"the shape of `{name}` is ambiguous")
-                    converted = value.to(symbol.dtype).store(self.builder, name)
-                    self.builder.nodes.append(
-                        reshaped(symbol.stored, converted.stored, statement.span)
-                    )
+                    converted = value.to(symbol.dtype).store(self.builder, symbol.stored.name)
+                    axes = tuple(map(Var, symbol.index_names, symbol.shape))
+                    copy = compute(symbol.stored, axes, converted.at(axes), span=statement.span)
+                    self.builder.nodes.append(copy)
                     self.names[name] = symbol
         finally:
             self.names.maps.pop()
@@ -150,4 +168,8 @@ def _widened(symbol: Array, value: Array) -> Array:
         dtype = value.dtype
     if (dtype, is_weak) == (symbol.dtype, symbol.is_weak):
         return symbol
-    return Array.of(Tensor(symbol.stored.name, symbol.shape, dtype), is_weak, symbol.groups)
+    return _retyped(symbol, dtype, is_weak)
+
+
+def _retyped(symbol: Array, dtype: DType, is_weak: bool) -> Array:
+    return Array.of(Tensor(symbol.stored.name, symbol.shape, dtype), is_weak).with_axes_of(symbol)

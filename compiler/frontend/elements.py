@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from gradloom.compiler.frontend.arithmetic import as_condition, elementwise
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array, describe
-from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, I32, I64
 from gradloom.compiler.ir.expr import (
-    TRUE,
     Load,
     all_of,
     apply,
@@ -59,10 +57,6 @@ def as_subscript(value: Value) -> Term:
     return array.term
 
 
-def guard_of(scope: Scope) -> Term:
-    return TRUE if scope.guard.shape else scope.guard.term
-
-
 def demand_inside(
     node: syntax.Subscript,
     subscripts: Sequence[Term],
@@ -73,7 +67,7 @@ def demand_inside(
     """Proves each subscript in range, or if it comes from data, has it checked at run time."""
     if any(var.extent == 0 for var in scope.indices):
         return
-    guard, name = guard_of(scope), node.value.span.text
+    guard, name = scope.for_elements().guard.term, node.value.span.text
     for axis, (subscript, extent) in enumerate(zip(subscripts, shape)):
         index = as_index(subscript)
         if is_within(index, extent, guard):
@@ -92,27 +86,21 @@ def reduce(
     kind: str, value: Value, over: Sequence[Var], inner: Scope, outer: Scope, span: Span
 ) -> Array:
     """A reduction is a stage of its own, with an axis for each outer index that it uses."""
-    element, reducer, condition = as_element(value), REDUCERS[kind], guard_of(inner)
+    element, reducer, condition = as_element(value), REDUCERS[kind], inner.guard.term
     if kind in ("any", "all"):
         element = as_condition(element)
     else:
         element = elementwise(lambda term: term, element, at_least=I32 if kind != reducer else BOOL)
     axes = outer.ordered(element.term.variables | condition.variables)
     body = select(condition, element.term, identity(reducer, element.dtype))
-    tensor = outer.builder.compute(outer.label, axes, body, reducer, over, span)
+    name = outer.label.of(span, kind)
+    tensor = outer.builder.compute(name, axes, body, reducer, over, span)
     result = load(tensor, axes)
     if not kind.startswith("arg"):
         return Array(result, is_weak=element.is_weak)
-    first = first_extreme(outer.builder, outer.label, axes, over, condition, element.term, result)
+    first = first_extreme(outer.builder, name, axes, over, condition, element.term, result)
     is_empty = apply("eq", first, identity("min", first.dtype))
     return Array(convert(select(is_empty, const(0, first.dtype), first), I64), is_weak=True)
-
-
-def lift(
-    builder: GraphBuilder, name: str, term: Term, axes: Sequence[Var], is_weak: bool, span: Span
-) -> Array:
-    """The whole tensor of an element's values."""
-    return Array.of(builder.compute(name, axes, term, span=span), is_weak)
 
 
 def are_elementwise(nodes: Sequence[Node]) -> bool:

@@ -7,17 +7,23 @@ from collections.abc import Sequence
 
 from gradloom.compiler.frontend import arithmetic, elements
 from gradloom.compiler.frontend.builtins import attribute
-from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch
+from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Misuse, Value, describe, is_int
+from gradloom.compiler.frontend.values import Array, Misuse, Runaway, Value, describe, is_int
+from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, inside, load
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, suggest
 from gradloom.dsl.targets import variable_name
 
+MOST_STEPS = 1_000_000
+
 
 class Evaluator(ABC):
+    def __init__(self) -> None:
+        self._steps = 0
+
     @abstractmethod
     def call(self, node: syntax.Call, scope: Scope) -> Value: ...
 
@@ -25,6 +31,10 @@ class Evaluator(ABC):
     def library_operator(self, node: syntax.Binary, left: Value, scope: Scope) -> Value: ...
 
     def evaluate(self, node: syntax.Expression, scope: Scope) -> Value:
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            hint = "Look for a loop or a recursion that does too much at compile time."
+            raise Runaway(node.span, f"gave up after evaluating {MOST_STEPS} expressions", hint)
         try:
             return self._evaluate(node, scope)
         except Misuse as misuse:
@@ -35,6 +45,8 @@ class Evaluator(ABC):
             case syntax.Name(_, name):
                 return scope.lookup(name)
             case syntax.Literal(_, value):
+                if isinstance(value, int) and value > -I64.lowest:
+                    raise Misuse("this integer needs more than 64 bits", "Write it as a float.")
                 return value
             case syntax.List(_, items):
                 return self.sequence(items, scope)
@@ -53,7 +65,7 @@ class Evaluator(ABC):
             case syntax.Attribute(_, owner, name):
                 if (gradient := variable_name(node)) is not None:
                     return self._gradient(gradient, scope)
-                return attribute(self.evaluate(owner, scope), name)
+                return attribute(self.evaluate(owner, scope.for_elements()), name)
             case syntax.Call():
                 return self.call(node, scope)
             case syntax.Reduction():
@@ -116,9 +128,8 @@ class Evaluator(ABC):
                 elif link.operator in syntax.OPERATOR_OPS:
                     value = self.library_operator(link, value, scope)
                 else:
-                    value = arithmetic.binary(
-                        link.operator, value, self.evaluate(link.right, scope)
-                    )
+                    right = self.evaluate(link.right, scope)
+                    value = arithmetic.binary(link.operator, value, right)
         return value
 
     def _logical(self, node: syntax.Binary, left: Value, scope: Scope) -> Value:
@@ -147,15 +158,13 @@ class Evaluator(ABC):
         if not isinstance(condition, Array):
             return self.evaluate(node.then if condition else node.otherwise, scope)
         with located(node.condition.span):
-            taken, not_taken = (
-                scope.where(condition),
-                scope.where(arithmetic.unary("not", condition)),
-            )
+            taken = scope.where(condition)
+            not_taken = scope.where(arithmetic.unary("not", condition))
         then, otherwise = self.evaluate(node.then, taken), self.evaluate(node.otherwise, not_taken)
         return arithmetic.choose(condition, then, otherwise)
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
-        value = self.evaluate(node.value, scope)
+        value, scope = self._subscripted(node, scope), scope.for_elements()
         if isinstance(value, list):
             return self._item(node, value, scope)
         array = self._tensor(node, value, scope)
@@ -165,17 +174,27 @@ class Evaluator(ABC):
         return Array(load(array.stored, map(as_index, terms)), is_weak=array.is_weak)
 
     def _fallback(self, node: syntax.Fallback, scope: Scope) -> Value:
-        array = self._tensor(node.read, self.evaluate(node.read.value, scope), scope)
+        scope = scope.for_elements()
+        array = self._tensor(node.read, self._subscripted(node.read, scope), scope)
         indices = [as_index(term) for term in self.subscripts(node.read, array.shape, scope)]
         is_inside = Array(inside(indices, array.shape))
         outside = self.evaluate(node.outside, scope.where(arithmetic.unary("not", is_inside)))
         element = Array(load(array.stored, indices), is_weak=array.is_weak)
         return arithmetic.choose(is_inside, element, outside)
 
+    def _subscripted(self, node: syntax.Subscript, scope: Scope) -> Value:
+        """A list's items are guarded as the list is. A tensor's positions are its own."""
+        mark = scope.builder.mark()
+        value = self.evaluate(node.value, scope)
+        if isinstance(value, list) or not scope.guard.shape:
+            return value
+        scope.builder.rewind(mark)
+        return self.evaluate(node.value, scope.for_elements())
+
     def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
         if not isinstance(value, Array) or value.indices:
             raise SourceError(node.value.span, f"cannot subscript {describe(value)}")
-        return value.store(scope.builder, scope.label, node.span)
+        return value.store(scope.builder, scope.label.of(node.span, "read"), node.span)
 
     def _item(self, node: syntax.Subscript, items: list[Value], scope: Scope) -> Value:
         if len(node.items) != 1:
@@ -213,18 +232,8 @@ class Evaluator(ABC):
             return elements.reduce(kind, value, over, inner, scope, node.span)
 
     def _comprehension(self, node: syntax.Comprehension, scope: Scope) -> Value:
-        names = [name.name for name in node.names]
-        results = []
-        for item in self._list(node.items, scope):
-            inner = scope.binding(
-                dict(zip(names, unpack(item, len(names)) if names[1:] else [item]))
-            )
-            if node.condition is None or self.compile_time_test(node.condition, inner):
-                results.append(self.evaluate(node.element, inner))
-        return results
-
-
-def unpack(value: Value, count: int) -> list[Value]:
-    if not isinstance(value, list) or len(value) != count:
-        raise Misuse(f"expected {count} values, got {describe(value)}")
-    return value
+        return [
+            self.evaluate(node.element, inner)
+            for inner in turns(node, self._list(node.items, scope), scope)
+            if node.condition is None or self.compile_time_test(node.condition, inner)
+        ]

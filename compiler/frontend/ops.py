@@ -13,6 +13,7 @@ from gradloom.compiler.frontend.statements import Body, Refusal
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
+    Runaway,
     Value,
     arrays_in,
     as_array,
@@ -29,9 +30,13 @@ DEEPEST_CALL = 48
 
 
 def enter(function: Definition, caller: Scope) -> Scope:
-    if caller.depth >= DEEPEST_CALL:
-        raise RecursionError
     name = function.syntax.name
+    if caller.depth >= DEEPEST_CALL and not function.module.source.in_library:
+        raise Runaway(
+            function.syntax.span,
+            f"`{name}` is called more than {DEEPEST_CALL} calls deep",
+            "End the recursion with a compile-time `if`, or use a comprehension.",
+        )
     is_detail = caller.module.source.in_library and not caller.is_outside
     return Scope(
         caller.builder, function.module, caller.owner if is_detail else name, caller.depth + 1
@@ -39,7 +44,9 @@ def enter(function: Definition, caller: Scope) -> Scope:
 
 
 @contextmanager
-def blaming(function: Definition, caller: Scope) -> Iterator[None]:
+def blaming(
+    function: Definition, caller: Scope, arguments: Mapping[str, Value] | None = None
+) -> Iterator[None]:
     """Reports a failure inside the library as one of the call that the user wrote."""
     name = function.syntax.name
     if caller.module.source.in_library and not caller.is_outside:
@@ -50,16 +57,17 @@ def blaming(function: Definition, caller: Scope) -> Iterator[None]:
     except Misuse as misuse:
         raise Misuse(f"{name}: {misuse.message}", misuse.hint) from None
     except SourceError as error:
-        if error.span.source.in_library:
-            place = (
-                None if isinstance(error, Refusal) else f"In {error.span}:\n{error.span.excerpt()}"
-            )
-            raise Misuse(f"{name}: {error.message}", place) from None
-        if isinstance(error, Refusal) and isinstance(function.syntax, syntax.Op):
-            raise Misuse(
-                f"{name}: {error.message}", f"{error.span}\n{error.span.excerpt()}"
-            ) from None
-        raise
+        in_library, place = error.span.source.in_library, f"{error.span}\n{error.span.excerpt()}"
+        if isinstance(error, Refusal) and (in_library or isinstance(function.syntax, syntax.Op)):
+            raise Misuse(f"{name}: {error.message}", None if in_library else place) from None
+        if arguments is None or not (in_library or caller.is_outside):
+            raise
+        given = ", ".join(f"{key}={describe(value)}" for key, value in arguments.items())
+        call = f"In the call {name}({given})."
+        if in_library:
+            raise Misuse(f"{name}: {error.message}", f"{place}\n{call}") from None
+        hint = f"{error.hint}\n{call}" if error.hint else call
+        raise SourceError(error.span, error.message, hint) from None
 
 
 class Instance:
@@ -68,21 +76,22 @@ class Instance:
         evaluator: Evaluator,
         op: Definition,
         caller: Scope,
+        label: str | None,
         scalars_take_any_shape: bool = False,
     ) -> None:
+        """The op's tensors are named after `label`, or without one, keep their own names."""
         assert isinstance(op.syntax, syntax.Op)
-        self.op, self.syntax, self.caller = op, op.syntax, caller
+        self.op, self.syntax, self.caller, self.label = op, op.syntax, caller, label
         self.scope = enter(op, caller)
-        self.body = Body(evaluator, self.scope)
+        self.body = Body(evaluator, self.scope, self._printed_name)
         self.nodes: list[Node] = []  # those of the body
         self._scalars_take_any_shape = scalars_take_any_shape
 
     def run(self, arguments: Mapping[str, Value]) -> Value:
-        with blaming(self.op, self.caller):
+        with blaming(self.op, self.caller, arguments):
             inputs = self._bind(arguments)
             start = len(self.scope.builder.nodes)
-            for name, declared in self._declared(self.syntax.outputs).items():
-                self.body.declared[name] = declared
+            self.body.declared |= self._declared(self.syntax.outputs)
             self.body.run(self.syntax.body)
             outputs = {output.name: self._output(output) for output in self.syntax.outputs}
             self.body.signature.check_sizes()
@@ -91,6 +100,12 @@ class Instance:
             outputs = attach_rule(self.op.rule, self.body, inputs, outputs)
         results = list(outputs.values())
         return results if len(results) > 1 else results[0]
+
+    def _printed_name(self, name: str) -> str:
+        if self.label is None:
+            return name
+        is_result = [name] == [output.name for output in self.syntax.outputs]
+        return self.label if is_result else f"{self.label}.{name}"
 
     def _declared(self, parameters: tuple[syntax.Parameter, ...]) -> dict[str, syntax.TensorType]:
         declared = {parameter.name: parameter.type for parameter in parameters if parameter.type}
@@ -133,23 +148,21 @@ class Instance:
             pairs = [self._accept(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
             return [outer for outer, _ in pairs], [inner for _, inner in pairs]
         signature, builder = self.body.signature, self.scope.builder
-        outer = signature.converted(name, value, declared, is_input=True).store(builder, name)
-        return outer, signature.view(name, outer, declared).store(builder, name)
+        label = self._printed_name(name)
+        outer = signature.converted(name, value, declared, is_input=True).store(builder, label)
+        return outer, signature.view(name, outer, declared).store(builder, label)
 
     def _output(self, output: syntax.Parameter) -> Value:
         name, declared = output.name, self.body.declared.get(output.name)
         if name not in self.scope.names:
             hint = f"Assign it in the body, as in `{name} = ...`."
             raise SourceError(output.span, f"the output `{name}` is never assigned", hint)
-        is_inner = self.scope.depth > 0 and len(self.syntax.outputs) == 1
 
         def finish(array: Array) -> Array:
             if declared:
                 array = self.body.signature.converted(name, array, declared, is_input=False)
                 array = self.body.signature.unview(name, array, declared)
-            return array.copy(
-                self.scope.builder, self.syntax.name if is_inner else name, output.span
-            )
+            return array.copy(self.scope.builder, self._printed_name(name), output.span)
 
         value = self.scope.names[name]
         items = value if isinstance(value, list) else [value]

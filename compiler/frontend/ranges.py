@@ -6,12 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Pack, Value, as_shape, as_size
+from gradloom.compiler.frontend.values import (
+    Array,
+    Pack,
+    Runaway,
+    Value,
+    as_shape,
+    as_size,
+    check_size,
+    unpack,
+)
 from gradloom.compiler.ir.graph import fresh_var
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
-from gradloom.dsl.targets import variable_name
+from gradloom.dsl.targets import free_names, variable_name
 
 Evaluate = Callable[[syntax.Expression, Scope], Value]
 Extents = tuple[int, ...]  # one for an index, any number for a pack
@@ -38,6 +47,7 @@ def bind_indices(
     known_uses: Sequence[Use] = (),
 ) -> tuple[Scope, list[list[Var]]]:
     """A scope with the new indices, and the variables of each binder."""
+    scope = scope.for_elements()
     extents: dict[str, Extents] = {}
     for position, binder in enumerate(binders):
         if any(binder.name == earlier.name for earlier in binders[:position]):
@@ -48,9 +58,13 @@ def bind_indices(
             with located(binder.domain.span):
                 extents[binder.name] = as_shape(value) if binder.is_pack else (as_size(value),)
     if len(extents) < len(binders):
-        own = frozenset(binder.name for binder in binders)
-        uses = [*known_uses, *(u for r in roots if r for u in _uses(r, own, scope, evaluate))]
-        extents = _Inference(binders, extents, scope).run(uses)
+        search = _Search(frozenset(binder.name for binder in binders), evaluate)
+        uses = [*known_uses, *(use for root in roots if root for use in search.uses(root, scope))]
+        try:
+            extents = _Inference(binders, extents, scope).run(uses)
+        except NoRange as error:
+            raise search.failure or error from None
+    check_size([size for sizes in extents.values() for size in sizes])
 
     variables: list[list[Var]] = []
     names: dict[str, Value] = {}
@@ -66,41 +80,62 @@ def bind_indices(
     return scope.binding(names, tuple(taken[len(scope.indices) :])), variables
 
 
-def _uses(
-    root: syntax.Node, own: frozenset[str], scope: Scope, evaluate: Evaluate
-) -> Iterator[Use]:
-    """The subscripted tensors whose shapes are known before the indices are."""
+def turns(node: syntax.Comprehension, items: list[Value], scope: Scope) -> Iterator[Scope]:
+    """The scope of each turn of a comprehension."""
+    names = [name.name for name in node.names]
+    for item in items:
+        yield scope.binding(dict(zip(names, unpack(item, len(names)) if names[1:] else [item])))
 
-    def known(node: syntax.Expression, hidden: frozenset[str]) -> Value:
+
+class _Search:
+    """Finds the subscripted tensors whose shapes are known before the new indices are."""
+
+    def __init__(self, indices: frozenset[str], evaluate: Evaluate) -> None:
+        self.indices, self.evaluate = indices, evaluate
+        self.failure: SourceError | None = None  # it may be why an index has no range
+
+    def uses(self, root: syntax.Node, scope: Scope) -> Iterator[Use]:
+        pending: list[tuple[syntax.Node, frozenset[str], Scope]] = [(root, frozenset(), scope)]
+        while pending:
+            node, hidden, scope = pending.pop()
+            children, scopes = list(node.children()), [scope]
+            match node:
+                case syntax.Subscript(_, value):
+                    if isinstance(array := self._known(value, hidden, scope), Array):
+                        yield Use(node, array, hidden)
+                case syntax.Reduction(binders=binders):
+                    hidden |= {binder.name for binder in binders}
+                case syntax.Comprehension(names=names, items=items):
+                    own = {name.name for name in names}
+                    values = self._known(items, hidden, scope)
+                    if isinstance(values, list) and own.isdisjoint(self.indices):
+                        scopes = [*turns(node, values, scope)]
+                    else:
+                        hidden |= own
+                case syntax.Conditional(_, then, condition, otherwise):
+                    is_taken = self._known(condition, hidden, scope)
+                    if is_taken is not ... and not isinstance(is_taken, Array):
+                        children = [then if is_taken else otherwise]
+            pending += [(child, hidden, s) for s in scopes for child in children][::-1]
+
+    def _known(self, node: syntax.Expression, hidden: frozenset[str], scope: Scope) -> Value:
         """The value of an expression that needs no new index, else Ellipsis."""
+        unknown = self.indices | hidden
         if (name := variable_name(node)) is not None:
-            return ... if name in own | hidden else scope.names.get(name, ...)
-        names = {part.name for part in node.walk() if isinstance(part, syntax.Name)}
-        if names & (own | hidden) or not all(map(scope.knows, names)):
+            return ... if name in unknown else scope.names.get(name, ...)
+        if any(variable_name(part) in unknown for part, _ in free_names(node)):
             return ...
         mark = scope.builder.mark()
         try:
-            return evaluate(node, scope)
-        except SourceError:  # it comes up again, and is reported, if that code really runs
+            return self.evaluate(node, scope)
+        except Runaway:
+            raise
+        except SourceError as error:  # it comes up again if that code really runs
+            if all(scope.knows(str(variable_name(part))) for part, _ in free_names(node)):
+                self.failure = self.failure or error
             return ...
         finally:
             scope.builder.rewind(mark)
-
-    pending: list[tuple[syntax.Node, frozenset[str]]] = [(root, frozenset())]
-    while pending:
-        node, hidden = pending.pop()
-        children = list(node.children())
-        match node:
-            case syntax.Subscript(_, value) if isinstance(array := known(value, hidden), Array):
-                yield Use(node, array, hidden)
-            case syntax.Reduction(binders=binders):
-                hidden |= {binder.name for binder in binders}
-            case syntax.Comprehension(names=names):
-                hidden |= {name.name for name in names}
-            case syntax.Conditional(_, then, condition, otherwise):
-                if isinstance(is_taken := known(condition, hidden), bool):
-                    children = [then if is_taken else otherwise]
-        pending.extend((child, hidden) for child in reversed(children))
 
 
 class _Inference:
@@ -115,9 +150,7 @@ class _Inference:
     def run(self, uses: list[Use]) -> dict[str, Extents]:
         # The length of one pack can settle where the axes of another begin.
         for may_guess in (False, True):
-            while uses and len(left := [u for u in uses if not self._read(u, may_guess)]) < len(
-                uses
-            ):
+            while len(left := [use for use in uses if not self._read(use, may_guess)]) < len(uses):
                 uses = left
         for name, binder in self.binders.items():
             if name not in self.given and name not in self.found:

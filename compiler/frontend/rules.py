@@ -28,7 +28,7 @@ def attach_rule(
     """Returns the outputs of an op as tensors whose gradient follows its rule."""
 
     def twin(array: Array) -> Array:
-        return Array.of(replace(array.stored), array.is_weak, array.groups)
+        return array.like(replace(array.stored))
 
     outputs = {name: map_arrays(value, twin) for name, value in results.items()}
     pullback = _Pullback(rule, forward, inputs, outputs)
@@ -74,16 +74,14 @@ class _Pullback:
         incoming = iter(gradients)
 
         def gradient_of(output: Array) -> Array:
-            tensor = next(incoming) or self.builder.zeros_like(output.stored)
-            return Array.of(tensor, output.is_weak, output.groups)
+            return output.like(next(incoming) or self.builder.zeros_like(output.stored))
 
         own = {
             f"{name}.grad": map_arrays(value, gradient_of) for name, value in self.outputs.items()
         }
         # The rule's own names may shadow the op's intermediates.
-        body = Body(
-            self.forward.evaluator, replace(self.forward.scope, names=ChainMap(own, visible))
-        )
+        scope = replace(self.forward.scope, names=ChainMap(own, visible))
+        body = Body(self.forward.evaluator, scope, self._printed_name)
         body.templates = {f"{n}.grad": v for n, v in self.inputs.items() if isinstance(v, Array)}
         body.run(self.rule.body)
         results = [t for name in self.inputs for t in self._assigned(name, body.scope.names)]
@@ -92,6 +90,16 @@ class _Pullback:
             if tensor in stand_ins:
                 raise self._unsaved(stand_ins[tensor])
         return results
+
+    def _printed_name(self, name: str) -> str:
+        """A gradient is named after the caller's tensor."""
+        primal = self.inputs.get(name.removesuffix(".grad"))
+        if name.endswith(".grad") and isinstance(primal, Array):
+            return f"{primal.stored.name}.grad"
+        return self.forward.printed_name(name)
+
+    def _stand_in(self, array: Array) -> Array:
+        return array.like(self.builder.zeros_like(Tensor("unsaved", array.shape, array.dtype)))
 
     def _visible_values(self) -> tuple[dict[str, Value], dict[Tensor, str]]:
         """A tensor that is not saved has a stand-in, which serves for its type and shape."""
@@ -103,10 +111,7 @@ class _Pullback:
         stand_ins: dict[Tensor, str] = {}
         for name, value in self.values.items():
             if name in mentioned and name not in saved and arrays_in(value):
-                visible[name] = map_arrays(
-                    value,
-                    lambda array: Array.of(self.builder.zeros_like(array.stored), array.is_weak),
-                )
+                visible[name] = map_arrays(value, self._stand_in)
                 stand_ins |= {array.stored: name for array in arrays_in(visible[name])}
         return visible, stand_ins
 
@@ -118,7 +123,8 @@ class _Pullback:
         value = names[target]
         gradients = arrays_in(map_arrays(value, lambda array: array))
         shapes = [array.shape for array in arrays_in(primal)]
-        if [array.shape for array in gradients] != shapes:
+        is_list = isinstance(value, list)
+        if [array.shape for array in gradients] != shapes or is_list != isinstance(primal, list):
             raise SourceError(
                 self._assignment_of(target).span,
                 f"`{target}` must be like `{name}`, {describe(primal)}, but is {describe(value)}",

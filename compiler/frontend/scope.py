@@ -4,18 +4,38 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from gradloom.compiler.frontend.arithmetic import both
+from gradloom.compiler.frontend.arithmetic import both, broadcast
 from gradloom.compiler.frontend.builtins import COMPILE_TIME, CONSTANTS
-from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Runaway,
+    Value,
+    as_array,
+    broadcast_axes,
+)
 from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.expr import all_of, conjuncts, load
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl.diagnostics import SourceError, Span, suggest
 from gradloom.dsl.modules import Module
 
 ALWAYS = as_array(True)
+
+
+@dataclass(frozen=True)
+class Label:
+    """Names the tensors of one statement, for the printed graph."""
+
+    name: str
+    value: Span | None = None  # the statement's right side
+
+    def of(self, span: Span, part: str) -> str:
+        """In `y = 1 / sum(...)` the sum is `y.sum`; in `y = sum(...)` it is `y` itself."""
+        return self.name if span == self.value else f"{self.name}.{part}"
 
 
 @dataclass(frozen=True)
@@ -27,7 +47,7 @@ class Scope:
     names: ChainMap[str, Value] = field(default_factory=ChainMap)
     indices: tuple[Var, ...] = ()  # outermost first
     guard: Array = ALWAYS  # where the expression at hand is not in a branch that is not taken
-    label: str = "t"  # names the tensors that the statement at hand needs on the way
+    label: Label = Label("t")
     is_outside: bool = False  # the caller is Python
 
     def knows(self, name: str) -> bool:
@@ -56,10 +76,32 @@ class Scope:
         )
 
     def where(self, condition: Value) -> Scope:
-        return replace(self, guard=both(self.guard, condition))
+        fits = broadcasts(self.guard, as_array(condition))
+        return replace(self, guard=both((self if fits else self.for_elements()).guard, condition))
+
+    def for_elements(self) -> Scope:
+        """A whole-tensor guard says only that an element matters if any position is taken."""
+        guard = self.guard
+        if not guard.shape:
+            return self
+        axes, over = self.ordered(guard.indices), broadcast_axes(guard.shape)
+        taken = self.builder.compute(f"{self.label.name}.taken", axes, guard.term, "max", over)
+        return replace(self, guard=Array(load(taken, axes)))
+
+    def for_tensors(self) -> Scope:
+        """A whole tensor is computed once for all indices, so conditions on them do not hold."""
+        parts = [c for c in conjuncts(self.guard.term) if c.variables.isdisjoint(self.indices)]
+        return replace(self, guard=Array(all_of(parts), self.guard.shape))
 
     def ordered(self, variables: frozenset[Var]) -> list[Var]:
         return [var for var in self.indices if var in variables]
+
+
+def broadcasts(*arrays: Array) -> bool:
+    with suppress(Misuse):
+        broadcast(*(array.shape for array in arrays))
+        return True
+    return False
 
 
 @contextmanager
@@ -68,3 +110,6 @@ def located(span: Span) -> Iterator[None]:
         yield
     except Misuse as misuse:
         raise SourceError(span, misuse.message, misuse.hint) from None
+    except RecursionError:
+        hint = "Give some of its parts names, in statements of their own."
+        raise Runaway(span, "this nests too deeply", hint) from None

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gradloom.compiler.frontend import arithmetic, elements
 from gradloom.compiler.frontend.cycles import Cycle, cycle_at
-from gradloom.compiler.frontend.expressions import Evaluator, unpack
+from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
-from gradloom.compiler.frontend.scope import Scope, located
+from gradloom.compiler.frontend.scope import Label, Scope, located
 from gradloom.compiler.frontend.signatures import Signature
-from gradloom.compiler.frontend.values import Array, Misuse, Value, describe
+from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, unpack
 from gradloom.compiler.ir.dtypes import BOOL
 from gradloom.compiler.ir.expr import Tensor, as_index, masked
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.scatter import scatter
+from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
-from gradloom.dsl.targets import scatter_binders, target_binders, variable_name
+from gradloom.dsl.targets import assigned_names, scatter_binders, target_binders, variable_name
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class Returned:
 
 
 class Body:
-    def __init__(self, evaluator: Evaluator, scope: Scope) -> None:
+    def __init__(
+        self, evaluator: Evaluator, scope: Scope, printed_name: Callable[[str], str] = str
+    ) -> None:
         self.evaluator = evaluator
+        self.printed_name = printed_name
         self.evaluate = evaluator.evaluate
         self.scope = scope
         self.signature = Signature(scope, evaluator.evaluate)
@@ -53,8 +57,8 @@ class Body:
                 case syntax.Assign(_, syntax.Subscript() as target, value):
                     self._assign_elements(target, value)
                 case syntax.Assign(_, target, value):
-                    label = variable_name(target) or "t"
-                    self._assign(target, self.evaluate(value, replace(scope, label=label)))
+                    inner = self._labelled("_".join(assigned_names(target)), value)
+                    self._assign(target, self.evaluate(value, inner))
                 case syntax.Accumulate():
                     self._accumulate(statement)
                 case syntax.Declare(_, name, declared):
@@ -66,8 +70,12 @@ class Body:
                     is_taken = self.evaluator.compile_time_test(condition, scope)
                     return self.run(then if is_taken else otherwise)
                 case syntax.Return(_, value):
-                    return Returned(self.evaluate(value, scope))
+                    label = Label(scope.label.name, value.span)
+                    return Returned(self.evaluate(value, replace(scope, label=label)))
         return None
+
+    def _labelled(self, name: str, value: syntax.Expression) -> Scope:
+        return replace(self.scope, label=Label(self.printed_name(name), value.span))
 
     def _refusal(self, statement: syntax.Require, parts: Sequence[syntax.Expression]) -> Refusal:
         values = [self.evaluate(part, self.scope) for part in parts]
@@ -81,7 +89,7 @@ class Body:
             return
         name = str(variable_name(target))
         if isinstance(value, Array) and not value.indices:
-            value = value.store(self.scope.builder, name, target.span)
+            value = value.store(self.scope.builder, self.printed_name(name), target.span)
         self._define(name, target, value)
 
     def _define(self, name: str, node: syntax.Node, value: Value) -> None:
@@ -91,7 +99,7 @@ class Body:
         declared = self.declared.get(name)
         if declared and isinstance(value, Array) and not declared.is_list:
             value = self.signature.converted(name, value, declared, is_input=False)
-            value = value.store(self.scope.builder, name, node.span)
+            value = value.store(self.scope.builder, self.printed_name(name), node.span)
             if (groups := self.signature.shape_of(declared)) and sum(groups, ()) != value.shape:
                 shapes = f"{list(sum(groups, ()))}, but this gives it {list(value.shape)}"
                 raise SourceError(node.span, f"`{name}` is declared with the shape {shapes}")
@@ -103,15 +111,16 @@ class Body:
         groups = self.signature.shape_of(declared) if declared else None
         if declared is None or groups is None or not self.scope.knows(declared.element.name):
             return self.templates.get(name)
-        dtype = self.signature.dtype_of(declared)
-        return Array.of(Tensor(name, sum(groups, ()), dtype), groups=tuple(map(len, groups)))
+        shape, dtype = sum(groups, ()), self.signature.dtype_of(declared)
+        check_size(shape)
+        return Array.of(Tensor(name, shape, dtype), groups=tuple(map(len, groups)))
 
     def indices_of(
         self, target: syntax.Subscript, value: syntax.Expression
     ) -> tuple[Scope, list[list[Var]]]:
         """The scope of the right side of `target = value`, and the target's axes."""
-        scope = replace(self.scope, label=str(variable_name(target.value)))
-        expected = self.expected(scope.label)
+        (name,) = assigned_names(target)
+        scope, expected = self._labelled(name, value).for_tensors(), self.expected(name)
         uses = [Use(target, expected)] if expected else []
         return bind_indices(target_binders(target), [value], scope, self.evaluate, uses)
 
@@ -120,10 +129,15 @@ class Body:
         with located(value.span):
             element = elements.as_element(self.evaluate(value, inner))
         axes = [var for group in groups for var in group]
-        tensor = inner.builder.compute(inner.label, axes, element.term, span=target.span)
-        self._define(
-            inner.label, target, Array.of(tensor, element.is_weak, tuple(map(len, groups)))
-        )
+        self._refuse_outer_indices(element.term)
+        tensor = inner.builder.compute(inner.label.name, axes, element.term, span=target.span)
+        (name,) = assigned_names(target)
+        self._define(name, target, Array.of(tensor, element.is_weak).with_axes(groups))
+
+    def _refuse_outer_indices(self, *terms: Term) -> None:
+        if any(not term.variables.isdisjoint(self.scope.indices) for term in terms):
+            hint = "In a `def` that is given elements, assign plain names and reduce with `for`."
+            raise Misuse("a tensor cannot depend on the indices of the caller", hint)
 
     def _accumulate(self, statement: syntax.Accumulate) -> None:
         name = str(variable_name(statement.target.value))
@@ -133,7 +147,7 @@ class Body:
             raise Misuse(f"`+=` needs to know the type and shape of `{name}`", hint)
         target, binders = scatter_binders(statement, self.scope.has_value)
         roots = [*target.items, statement.value, statement.condition]
-        scope = replace(self.scope, label=name)
+        scope = replace(self.scope, label=Label(self.printed_name(name))).for_tensors()
         inner, groups = self._bind_scatter(binders, roots, scope, Use(target, expected))
         if statement.condition:
             with located(statement.condition.span):
@@ -146,15 +160,16 @@ class Body:
             element = elements.as_element(self.evaluate(statement.value, inner))
         if expected.dtype is BOOL or element.dtype.is_float > expected.dtype.is_float:
             raise Misuse(f"cannot add {describe(element)} to `{name}`, which is {expected.dtype}")
-        body = masked(elements.guard_of(inner), element.to(expected.dtype).term)
-        tensor = Tensor(name, expected.shape, expected.dtype)
+        body = masked(inner.guard.term, element.to(expected.dtype).term)
+        self._refuse_outer_indices(body, *terms)
+        tensor = Tensor(scope.label.name, expected.shape, expected.dtype)
         over = [var for group in groups for var in group]
         scope.builder.nodes.append(
             scatter(tensor, [*map(as_index, terms)], body, over, target.span)
         )
 
         result = Array.of(tensor, groups=expected.groups)
-        if name in self._scattered:
+        if name in self._scattered and name in scope.names.maps[0]:
             result = arithmetic.binary("+", scope.names.pop(name), result)
         self._scattered.add(name)
         self._assign(statement.target.value, result)

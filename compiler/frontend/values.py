@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 from gradloom.compiler.ir.builder import GraphBuilder
@@ -12,10 +13,13 @@ from gradloom.compiler.ir.expr import Tensor, const, convert, load
 from gradloom.compiler.ir.graph import axes_for
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import Term, substitute
-from gradloom.dsl.diagnostics import Error, Span
+from gradloom.dsl.diagnostics import Error, SourceError, Span
 
 # An Array, or known at compile time: a number, string, None, DType, list, Pack or Definition.
 Value = Any
+
+MOST_ELEMENTS = 1 << 47  # no address space holds more
+_MOST_ITEMS_SHOWN = 12
 
 
 class Misuse(Error):
@@ -27,6 +31,10 @@ class Misuse(Error):
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class Runaway(SourceError):
+    """Compile-time code that may never end. Nothing should catch this and try again."""
 
 
 class Pack(list[Value]):
@@ -46,11 +54,23 @@ class Array:
     is_weak: bool = False  # it has met no tensor: it is 64 bits wide, but widens nothing
     tensor: Tensor | None = None  # where it is stored, if it is
     groups: tuple[int, ...] = ()  # how its axes were written: (2, 1) for `[*B, N]` of rank 3
+    index_names: tuple[str, ...] = ()  # what the user called them, for the printed graph
 
     @staticmethod
     def of(tensor: Tensor, is_weak: bool = False, groups: tuple[int, ...] = ()) -> Array:
         term = load(tensor, broadcast_axes(tensor.shape))
         return Array(term, tensor.shape, is_weak, tensor, groups)
+
+    def with_axes_of(self, other: Array) -> Array:
+        return replace(self, groups=other.groups, index_names=other.index_names)
+
+    def with_axes(self, groups: Sequence[Sequence[Var]]) -> Array:
+        names = tuple(var.name for group in groups for var in group)
+        return replace(self, groups=tuple(map(len, groups)), index_names=names)
+
+    def like(self, tensor: Tensor) -> Array:
+        """Another tensor of the same shape, in this one's place."""
+        return Array.of(tensor, self.is_weak).with_axes_of(self)
 
     @property
     def dtype(self) -> DType:
@@ -69,7 +89,7 @@ class Array:
     def to(self, dtype: DType) -> Array:
         if dtype is self.dtype and not self.is_weak:
             return self
-        return Array(convert(self.term, dtype), self.shape, groups=self.groups)
+        return Array(convert(self.term, dtype), self.shape).with_axes_of(self)
 
     def settled(self) -> Array:
         """A weak value takes 32 bits once it leaves the graph."""
@@ -82,9 +102,14 @@ class Array:
         return self if self.tensor else self.copy(builder, name, span)
 
     def copy(self, builder: GraphBuilder, name: str, span: Span | None = None) -> Array:
-        axes = axes_for(self.shape)
-        tensor = builder.compute(name, axes, self.at(axes), span=span)
-        return Array.of(tensor, self.is_weak, self.groups)
+        check_size(self.shape)
+        axes = tuple(map(Var, self.index_names, self.shape)) or axes_for(self.shape)
+        return self.like(builder.compute(name, axes, self.at(axes), span=span))
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if prod(filter(None, shape)) > MOST_ELEMENTS:
+        raise Misuse(f"the sizes {list(shape)} are too large: their product may be 2 ** 47 at most")
 
 
 def broadcast_axes(shape: Sequence[int]) -> tuple[Var, ...]:
@@ -136,6 +161,12 @@ def as_shape(value: Value) -> tuple[int, ...]:
     return tuple(map(as_size, value))
 
 
+def unpack(value: Value, count: int) -> list[Value]:
+    if not isinstance(value, list) or len(value) != count:
+        raise Misuse(f"expected {count} values, got {describe(value)}")
+    return value
+
+
 def describe(value: Value) -> str:
     """A value, as an error message shows it."""
     if isinstance(value, Array):
@@ -147,7 +178,8 @@ def describe(value: Value) -> str:
     if isinstance(value, Pack):
         return "a pack of indices"
     if isinstance(value, list):
-        return f"[{', '.join(map(describe, value))}]"
+        more = ", ..." if len(value) > _MOST_ITEMS_SHOWN else ""
+        return f"[{', '.join(map(describe, value[:_MOST_ITEMS_SHOWN]))}{more}]"
     if value is None or isinstance(value, bool | int | float | str):
         return repr(value)
     return str(value) if isinstance(value, DType) else "a function"

@@ -15,7 +15,9 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
         return array
     shape = tuple(array.shape[axis] for axis in order)
     axes = broadcast_axes(shape)
-    return Array(array.at([axes[k] for k in inverse(order)]), shape, array.is_weak)
+    names = tuple(array.index_names[axis] for axis in order) if array.index_names else ()
+    term = array.at([axes[k] for k in inverse(order)])
+    return Array(term, shape, array.is_weak, index_names=names)
 
 
 def inverse(order: Sequence[int]) -> list[int]:
