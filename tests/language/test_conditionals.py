@@ -1,0 +1,97 @@
+"""The side of a conditional that is not taken raises nothing, and adds nothing to the gradient."""
+
+import numpy as np
+import pytest
+from language.support import assert_close, assert_same, f32, gradient, i32, op, refusal
+
+import gradloom as gl
+
+ROOTS = [
+    "y[i] = sqrt(x[i]) if x[i] > 0 else 0",
+    "y[i] = 0 if x[i] <= 0 else x[i] ** 0.5",
+    "y[i] = x[i] / sqrt(x[i]) if x[i] > 0 else 0",
+    "y[i] = root(x[i]) if x[i] > 0 else 0",
+    "y[i] = sum(sqrt(x[i]) for k in 2 if x[i] > 0) / 2",
+    "y = sqrt(x) if x > 0 else 0",
+    "y = x / sqrt(x) if x > 0 else 0",
+    "y = [sqrt(x)][0] if x > 0 else 0",
+    "y = root(x) if x > 0 else 0",
+    "y = (sqrt(x) if x != 0 else 0) if x >= 0 else 0",
+]
+
+
+@pytest.mark.parametrize("statement", ROOTS)
+def test_untaken_root(statement):
+    f = op(f"def root(v):\n  r = sqrt(v)\n  return r\nop f(x: T[N]) -> y:\n  {statement}")
+    y, pull = gl.vjp(f, f32(-1, 0, 4))
+    assert_same(y, f32(0, 0, 2))
+    assert_same(pull(f32(1, 1, 1))[0], f32(0, 0, 0.25))
+
+
+@pytest.mark.parametrize(
+    "statement", ["y[n] = log(x[n]) if x[n] > 0 else 0", "y = log(x) if x > 0 else 0"]
+)
+def test_untaken_side_to_second_order(statement):
+    f = op(f"op f(x: T[N]) -> y:\n  {statement}")
+    x = np.array([-1.0, 0, 2])
+    assert_close(gradient(gl.grad(lambda x: gl.ops.sum(f(x))), x), [0, 0, -0.25])
+    gl.check_grads(f, (np.array([-1.0, 0.5, 2]),), order=2)
+
+
+@pytest.mark.parametrize(
+    ("total", "expected"),
+    [
+        ("sum(w[k] for k if w[k] > 0)", 13),
+        ("sum(sqrt(w[k]) for k if w[k] > 0)", 5),
+        ("sum(w if w > 0 else 0)", 13),
+        ("abs(w)[2]", 9),
+        ("abs(w).shape[0]", 3),
+    ],
+)
+@pytest.mark.parametrize("x", [f32(1, -1), f32(1, -1, -1)])
+def test_whole_tensor_condition_does_not_reach_other_positions(total, expected, x):
+    f = op(f"op f(x: T[N], w: T[K]) -> y:\n  y = {total} * x if x > 0 else 0")
+    assert_same(f(x, f32(4, -1, 9)), np.where(x > 0, expected * x, 0))
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_reduction_that_is_taken_nowhere(shape):
+    f = op("op f(x: T[N], c: bool[...]) -> y:\n  y = sum(log(x)) if c else 0")
+    assert_same(gradient(f, f32(0, 1, -1), np.zeros(shape, bool)), f32(0, 0, 0))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["y[i] = x[k[i] - 1] if c[i] else 0", "y = x[k[0] - 1] if c else 0", "y = g(x, k) if c else 0"],
+)
+def test_untaken_lookup_is_not_checked(statement):
+    source = f"""
+        op g(x: T[N], k: i32[M]) -> y:
+            y[i] = x[k[i] - 1]
+        op f(x: T[N], k: i32[M], c: bool[M]) -> y:
+            {statement}
+    """
+    x, k = f32(1, 2, 3), i32(9, 9)
+    assert_same(op(source)(x, k, np.array([False, False])), f32(0, 0))
+    assert "index 8 is out of range" in refusal(source, x, k, np.array([True, True]))
+
+
+def test_untaken_call_of_an_op_with_a_scalar_parameter():
+    f = op("""
+        op g(x: T[N], a: T[]) -> y:
+            y[i] = a * sqrt(x[i])
+        op f(x: T[N]) -> y:
+            y = g(x, x[2]) if x > 0 else 0
+    """)
+    assert_same(gradient(f, f32(-1, 0, 4)), f32(0, 0, 3))
+
+
+@pytest.mark.parametrize("value", ["reshape(x[0], [1])[0]", "sum(x[0])", "abs(x[0])"])
+def test_op_on_a_scalar_under_a_condition_on_elements(value):
+    f = op(f"op f(x: T[N]) -> y:\n  y[i] = {value} if x[i] > 1 else 0")
+    assert_same(f(f32(1, 2, 3)), f32(0, 1, 1))
+
+
+def test_and_guards_its_right_side():
+    f = op("op f(x: T[N]) -> y:\n  y[i] = i > 0 and x[i - 1] < x[i]")
+    assert_same(f(f32(1, 2, 0)), np.array([False, True, False]))

@@ -1,0 +1,144 @@
+"""Statements that read themselves, or each other."""
+
+import numpy as np
+import pytest
+from language.support import assert_close, assert_same, f32, i32, normal, op, refusal, underlined
+
+import gradloom as gl
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+@pytest.mark.parametrize("length", [0, 1, 4])
+@pytest.mark.parametrize("step", [1, -1])
+def test_decay(length, step):
+    f = op("""
+        op f(a: T[B, L], x: T[B, L], step) -> h:
+            h[b, t] = a[b, t] * (h[b, t - step] ?? 0) + x[b, t]
+    """)
+    a, x = normal(2, length), normal(2, length, seed=1)
+    expected, h = np.zeros_like(x), 0
+    for t in range(length)[::step]:
+        expected[:, t] = h = a[:, t] * h + x[:, t]
+    assert_close(f(a, x, step), expected)
+    gl.check_grads(lambda a, x: f(a, x, step), (a, x), order=2)
+
+
+def test_two_states():
+    f = op("""
+        op f(force: T[B, L], dt=0.1) -> position:
+            speed[b, t] = (speed[b, t - 1] ?? 0) + dt * (force[b, t] - (position[b, t - 1] ?? 0))
+            position[b, t] = (position[b, t - 1] ?? 0) + dt * speed[b, t]
+    """)
+    force = normal(2, 5)
+    expected, speed, position = np.zeros_like(force), 0, 0
+    for t in range(5):
+        speed = speed + 0.1 * (force[:, t] - position)
+        expected[:, t] = position = position + 0.1 * speed
+    assert_close(f(force), expected)
+    gl.check_grads(f, (force,), order=2)
+
+
+GATES = """
+    op logistic(x: T[...]) -> y:
+        y = 1 / (1 + exp(-x))
+    op squash(x: T[...]) -> y:
+        y = 2 * logistic(2 * x) - 1
+"""
+
+
+def test_lstm():
+    f = op(f"""{GATES}
+    op f(x: T[L, 4, H], u: T[4, H, H]) -> h:
+        z[t, g, j] = x[t, g, j] + sum((h[t - 1, k] ?? 0) * u[g, k, j] for k)
+        c[t, j] = (
+            logistic(z[t, 0, j]) * (c[t - 1, j] ?? 0) + logistic(z[t, 1, j]) * squash(z[t, 2, j])
+        )
+        h[t, j] = logistic(z[t, 3, j]) * squash(c[t, j])
+    """)
+    x, u = normal(3, 4, 2), normal(4, 2, 2)
+    expected, h, c = [], np.zeros(2), np.zeros(2)
+    for row in x:
+        z = row + h @ u
+        c = sigmoid(z[0]) * c + sigmoid(z[1]) * np.tanh(z[2])
+        expected.append(h := sigmoid(z[3]) * np.tanh(c))
+    assert_close(f(x, u), expected)
+    gl.check_grads(f, (x, u))
+
+
+def test_gru():
+    f = op(f"""{GATES}
+    op f(x: T[L, H], u: T[3, H, H], start: T[H]) -> h:
+        last[t in L, j] = h[t - 1, j] ?? start[j]
+        z[t, j] = logistic(x[t, j] + sum(last[t, k] * u[0, k, j] for k))
+        r[t, j] = logistic(x[t, j] + sum(last[t, k] * u[1, k, j] for k))
+        new[t, j] = squash(sum(r[t, k] * last[t, k] * u[2, k, j] for k))
+        h[t, j] = z[t, j] * last[t, j] + (1 - z[t, j]) * new[t, j]
+    """)
+    x, u, start = normal(3, 2), normal(3, 2, 2), normal(2)
+    expected, h = [], start
+    for row in x:
+        z, r = sigmoid(row + h @ u[0]), sigmoid(row + h @ u[1])
+        expected.append(h := z * h + (1 - z) * np.tanh(r * h @ u[2]))
+    assert_close(f(x, u, start), expected)
+    gl.check_grads(f, (x, u, start), order=2)
+
+
+def test_time_warping_steps_along_two_axes():
+    f = op("""
+        op f(a: T[M], b: T[N]) -> d:
+            d[i, j] = (a[i] - b[j]) ** 2 + (
+                0 if i == 0 and j == 0
+                else min([d[i - 1, j] ?? inf, d[i, j - 1] ?? inf, d[i - 1, j - 1] ?? inf])
+            )
+    """)
+    a, b = normal(3), normal(4)
+    d = np.full((4, 5), np.inf)
+    d[0, 0] = 0
+    for i, j in np.ndindex(3, 4):
+        d[i + 1, j + 1] = (a[i] - b[j]) ** 2 + min(d[i, j + 1], d[i + 1, j], d[i, j])
+    assert_close(f(a, b), d[1:, 1:])
+    gl.check_grads(f, (a, b), order=2)
+
+
+@pytest.mark.parametrize(
+    ("statement", "x", "expected"),
+    [
+        ("h[t] = (h[t - 1] ?? 0) + x[t]", i32(1, 2, 3), i32(1, 3, 6)),
+        ("h[t] = (h[t - 1] ?? 0) / 2 + x[t]", i32(1, 2, 3), f32(1, 2.5, 4.25)),
+        ("h[t] = (h[t - 1] ?? False) or x[t] > 1", i32(1, 2, 0), np.array([False, True, True])),
+        ("h[t in 6] = 1 if t < 2 else h[t - 1] + h[t - 2]", i32(), i32(1, 1, 2, 3, 5, 8)),
+        ("h[t in 3] = x[h[t - 1]] if t > 0 else 0", i32(2, 0, 1), i32(0, 2, 1)),
+        ("h[t] = x[t] + (sum(x) if (h[t - 1] ?? 0) > 0 else 0)", f32(1, 2), f32(1, 5)),
+    ],
+)
+def test_type_of_a_state(statement, x, expected):
+    assert_same(op(f"op f(x: T[N]) -> h:\n  {statement}")(x), expected)
+
+
+def test_scatter_between_the_statements_of_a_cycle():
+    f = op("""
+        op f(x: T[L, 4]) -> h:
+            a[t, j] = x[t, j] + (h[t - 1, j // 2] ?? 0)
+            pairs: T[L, 2]
+            pairs[t, j // 2] += a[t, j]
+            h[t in L, j in 2] = pairs[t, j]
+    """)
+    assert_same(f(np.ones((2, 4), np.float32)), np.float32([[2, 2], [6, 6]]))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "h[t] + x[t]",
+        "(h[t - 1] ?? 0) + (h[t + 1] ?? 0) + x[t]",
+        "h[N - 1 - t] + x[t]",
+        "sum(h[k] for k) + x[t]",
+    ],
+)
+def test_cycle_that_does_not_step(value):
+    message = refusal(f"op f(x: T[N]) -> h:\n  h[t] = {value}", f32(1, 2, 3))
+    assert "h[" in underlined(message)
+    assert "step" in message
