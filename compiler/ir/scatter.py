@@ -7,7 +7,8 @@ becomes
     dx[i] = sum(dy[(i + 1 - k) // 2] * w[k] for k if (i + 1 - k) % 2 == 0)
 
 Each axis gives an equation `i == subscript`, which is solved for one of the old variables. The
-variables left unsolved are summed over. An axis whose subscript comes from data stays scattered.
+variables left unsolved are summed over. An axis whose subscript comes from data stays scattered,
+as do those that a gather would visit mostly in vain.
 """
 
 from __future__ import annotations
@@ -32,8 +33,9 @@ from gradloom.dsl.diagnostics import Span
 
 # Expanding one division can bring up another. Past this, the axis stays scattered.
 _MOST_SUBSTITUTIONS = 32
-# An axis is sparse if it is this many times as long as the loops that its subscript uses.
-_SPARSE = 8
+# Solving an axis adds a loop over all of it, most of whose steps may add nothing. That is worth
+# this many times the work if it leaves a gather, and less if a scatter remains all the same.
+_MOST_WASTE_IN_GATHER, _MOST_WASTE_IN_SCATTER = 64, 4
 
 
 def scatter(
@@ -42,6 +44,45 @@ def scatter(
     """`tensor[subscripts] += body`, for all values of `over`."""
     if tensor.size == 0 or any(var.extent == 0 for var in over):
         return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype), span=span)
+    order = sorted(range(len(subscripts)), key=lambda axis: _difficulty(subscripts, over, axis))
+    stage = _solve(tensor, subscripts, body, over, span, order)
+    if not _is_wasteful(stage, subscripts, over):
+        return stage
+    covered = [axis for axis in order if _covers(subscripts[axis], tensor.shape[axis])]
+    plain = _solve(tensor, subscripts, body, over, span, covered)
+    return min(stage, plain, key=lambda option: option.iterations)
+
+
+def _difficulty(subscripts: Sequence[Index], over: Sequence[Var], axis: int) -> tuple[int, ...]:
+    """A shifted axis goes first, so that the adjoint of a recurrence steps along the same one."""
+    moving = subscripts[axis] - subscripts[axis].offset
+    return len(moving.variables), moving not in over, moving not in over[axis : axis + 1]
+
+
+def _covers(subscript: Index, extent: int) -> bool:
+    """Whether it is one variable, perhaps shifted, that visits much of its axis."""
+    moving = subscript - subscript.offset
+    return isinstance(moving, Var) and extent <= _MOST_WASTE_IN_SCATTER * moving.extent
+
+
+def _is_wasteful(stage: Stage, subscripts: Sequence[Index], over: Sequence[Var]) -> bool:
+    steps = prod(var.extent for var in over)
+    if stage.is_scatter:
+        return stage.iterations > _MOST_WASTE_IN_SCATTER * steps
+    # A loop that no subscript uses is a plain sum, which only a gather keeps in registers.
+    repeats = prod(var.extent for var in over if all(var not in s.variables for s in subscripts))
+    return stage.iterations > _MOST_WASTE_IN_GATHER * (steps + repeats * stage.tensor.size)
+
+
+def _solve(
+    tensor: Tensor,
+    subscripts: Sequence[Index],
+    body: Term,
+    over: Sequence[Var],
+    span: Span | None,
+    order: Sequence[int],
+) -> Stage:
+    """Tries the axes in `order`. Any others stay scattered."""
     # The unknowns take private names, which leaves the user's names to the axes.
     unknowns = {var: Var(f"?{var.name}", var.extent) for var in over if var.extent > 1}
     renaming = {var: unknowns.get(var, literal(0)) for var in over}
@@ -54,7 +95,12 @@ def scatter(
         system.solve(flatten(axes, tensor.shape), position)
         scattered = []
     else:
-        scattered = _solve_axes(system, axes, subscripts, list(renaming.values()))
+        scattered = list(order)
+        for _ in range(2):  # solving one axis may pin down the data that another reads
+            scattered = [
+                axis for axis in scattered if not system.solve(axes[axis], subscripts[axis])
+            ]
+        scattered += [axis for axis in range(len(axes)) if axis not in order]
 
     summed: dict[Var, Var] = {}
     for var in system.unknowns:
@@ -72,31 +118,6 @@ def scatter(
     if is_gather:
         return compute(tensor, axes, body, "add", list(summed.values()), span)
     return Stage(tensor, tuple(targets), body, "add", tuple(summed.values()), span)
-
-
-def _solve_axes(
-    system: _System, axes: Sequence[Var], subscripts: Sequence[Index], loops: Sequence[Index]
-) -> list[int]:
-    """Returns the axes that stay scattered."""
-
-    def difficulty(axis: int) -> tuple[int, bool, bool]:
-        # A shifted axis goes first, so that the adjoint of a recurrence steps along the same one.
-        moving = subscripts[axis] - subscripts[axis].offset
-        return len(moving.variables), moving not in loops, moving not in loops[axis : axis + 1]
-
-    def is_sparse(axis: int) -> bool:
-        return axes[axis].extent >= _SPARSE * prod(var.extent for var in subscripts[axis].variables)
-
-    def unsolved(candidates: list[int]) -> list[int]:
-        for _ in range(2):  # solving one axis may pin down the data that another reads
-            candidates = [k for k in candidates if not system.solve(axes[k], subscripts[k])]
-        return candidates
-
-    order = sorted(range(len(axes)), key=difficulty)
-    sparse = [axis for axis in order if is_sparse(axis)]
-    scattered = unsolved([axis for axis in order if axis not in sparse])
-    # A loop over a sparse axis would repeat the whole scatter, nearly always to add nothing.
-    return scattered + sparse if scattered else unsolved(sparse)
 
 
 def _name_axes(subscripts: Sequence[Index], shape: Sequence[int]) -> list[Var]:

@@ -38,3 +38,10 @@ def test_a_scatter_into_one_slice_does_not_loop_over_the_others():
     graph = graph_of(with_gradients(lookup, 2), [*arguments, numbers(300, 6)])
     assert max(stage.iterations for stage in graph.stages) == 300 * 6
     check_gradients(lookup, arguments, host_target())
+
+
+def test_a_gather_that_would_search_a_long_loop_stays_a_scatter():
+    wrapped, arguments = op("y[n] = x[(3 * n) % 1000] * w[n]"), [numbers(1000), numbers(1000)]
+    graph = graph_of(with_gradients(wrapped, 2), [*arguments, numbers(1000)])
+    assert max(stage.iterations for stage in graph.stages) == 1000
+    check_gradients(wrapped, arguments, host_target())
