@@ -59,10 +59,14 @@ def _difficulty(subscripts: Sequence[Index], over: Sequence[Var], axis: int) -> 
     return len(moving.variables), moving not in over, moving not in over[axis : axis + 1]
 
 
+def _is_shifted(subscript: Index) -> bool:
+    """Whether it is one variable, plus any constant."""
+    return isinstance(subscript - subscript.offset, Var)
+
+
 def _covers(subscript: Index, extent: int) -> bool:
-    """Whether it is one variable, perhaps shifted, that visits much of its axis."""
-    moving = subscript - subscript.offset
-    return isinstance(moving, Var) and extent <= _MOST_WASTE_IN_SCATTER * moving.extent
+    reach = subscript.high - subscript.low + 1
+    return _is_shifted(subscript) and extent <= _MOST_WASTE_IN_SCATTER * reach
 
 
 def _is_wasteful(stage: Stage, subscripts: Sequence[Index], over: Sequence[Var]) -> bool:
@@ -90,17 +94,7 @@ def _solve(
     subscripts = [substitute(subscript, renaming) for subscript in subscripts]
 
     system = _System(list(unknowns.values()))
-    position = flatten(subscripts, tensor.shape)
-    if _undoes_reshape(subscripts, position) and inside(subscripts, tensor.shape) is TRUE:
-        system.solve(flatten(axes, tensor.shape), position)
-        scattered = []
-    else:
-        scattered = list(order)
-        for _ in range(2):  # solving one axis may pin down the data that another reads
-            scattered = [
-                axis for axis in scattered if not system.solve(axes[axis], subscripts[axis])
-            ]
-        scattered += [axis for axis in range(len(axes)) if axis not in order]
+    scattered = _solve_axes(system, axes, subscripts, order)
 
     summed: dict[Var, Var] = {}
     for var in system.unknowns:
@@ -128,11 +122,29 @@ def _name_axes(subscripts: Sequence[Index], shape: Sequence[int]) -> list[Var]:
     return axes
 
 
-def _undoes_reshape(subscripts: Sequence[Index], position: Index) -> bool:
+def _solve_axes(
+    system: _System, axes: Sequence[Var], subscripts: Sequence[Index], order: Sequence[int]
+) -> list[int]:
+    """Returns the axes that stay scattered."""
+    # The digits that a reshape leaves are one equation, which has no division.
+    digits = sorted(axis for axis in order if not _is_shifted(subscripts[axis]))
+    parts, sizes = [subscripts[k] for k in digits], [axes[k].extent for k in digits]
+    if not _undoes_reshape(parts, sizes):
+        digits = []
+    unsolved = [axis for axis in order if axis not in digits]
+    for _ in range(2):  # solving one axis may pin down the data that another reads
+        unsolved = [axis for axis in unsolved if not system.solve(axes[axis], subscripts[axis])]
+    if digits:
+        system.solve(flatten([axes[k] for k in digits], sizes), flatten(parts, sizes))
+    return unsolved + [axis for axis in range(len(axes)) if axis not in order]
+
+
+def _undoes_reshape(subscripts: Sequence[Index], shape: Sequence[int]) -> bool:
     def is_affine(index: Index) -> bool:
         return all(isinstance(atom, Var) for atom, _ in index.terms)
 
-    return is_affine(position) and not all(map(is_affine, subscripts))
+    is_position = is_affine(flatten(subscripts, shape)) and inside(subscripts, shape) is TRUE
+    return is_position and not all(map(is_affine, subscripts))
 
 
 class _System:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference.agreement import check_gradients, graph_of, with_gradients
+from reference.agreement import check_gradients, check_second_gradients, graph_of, with_gradients
 
 import gradloom as gl
 from gradloom._lowered import host_target
@@ -31,6 +31,15 @@ def test_a_subscript_wraps_like_any_integer():
 def test_the_adjoint_of_a_recurrence_whose_time_subscripts_another_axis(other):
     recurrence = op(f"y[i in 5, t in 5] = x[i, t] + w[i, t] * (y[{other}, t - 1] ?? 0)")
     check_gradients(recurrence, [numbers(5, 5), numbers(5, 5)], host_target())
+
+
+@pytest.mark.parametrize("place", ["t, (k + 2) // 4, (k + 2) % 4", "t + 1, k // 4, k % 4"])
+def test_the_adjoint_of_a_recurrence_that_reads_through_a_reshape(place):
+    recurrence = op(
+        "g[t in 7, a in 3, b in 4] = x[t, a + b] * (y[t - 2, a] ?? 1)",
+        f"y[t in 5, k in 8] = w[t, k] + g[{place}]",
+    )
+    check_second_gradients(recurrence, [numbers(8, 8), numbers(8, 8)], host_target())
 
 
 def test_a_scatter_into_one_slice_does_not_loop_over_the_others():
