@@ -13,7 +13,7 @@ from reference.programs import random_program
 
 import gradloom as gl
 
-SEEDS = range(*map(int, os.environ.get("GRADLOOM_TEST_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("GRADLOOM_TEST_SEEDS", "0:250").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -67,7 +67,7 @@ class Expressions:
 
     def new_indices(self, count, around=None, extents=()):
         """With the given extents first, as far as the budget goes."""
-        indices, room = {}, self.budget // max(prod((around or {}).values()), 1)
+        indices, room = {}, self.budget // prod(max(n, 1) for n in (around or {}).values())
         for position in range(count):
             extent = extents[position] if position < len(extents) else self.pick(*self.sizes)
             extent = extent if extent <= room else self.random.randint(1, max(min(room, 5), 1))
@@ -196,6 +196,36 @@ class Expressions:
         a = self.pick(self.value, self._product)(kind, inner, depth)
         return replace(a, text=f"sum({a} {loops})", bound=a.bound * count)
 
+    def contraction(self, axes):
+        """As in matmul and convolution: an axis is in one operand or both, perhaps in a window."""
+        kind = "float"
+        batch, left, right, over = {}, {}, {}, self.new_indices(self.pick(0, 1, 1, 1), axes)
+        for name, extent in axes.items():
+            self.pick(batch, left, left, right, right)[name] = extent
+        indices = axes | over
+        plain = {name: Subscript(name, 0, extent - 1) for name, extent in indices.items()}
+        data = {name: plain[name] for name in batch | left | over}
+        weights = [plain[name] for name in over | batch | right]
+        shape = [indices[name] for name in data]
+        for axis, name in enumerate(data):
+            if name in left and len(over) < 3 and self.chance(0.5):
+                (tap,) = taps = self.new_indices(1, extents=[self.pick(2, 3, 3, 5)])
+                stride, gap, before = self.pick(1, 1, 2, 3), self.pick(1, 1, 2), self.pick(0, 1, 2)
+                high = stride * (indices[name] - 1) + gap * (taps[tap] - 1) - before
+                data[name] = Subscript(
+                    f"{stride} * {name} + {gap} * {tap} - {before}", -before, high
+                )
+                shape[axis] = max(high + 1 - self.pick(0, before), 0)
+                weights.insert(0, Subscript(tap, 0, taps[tap] - 1))
+                over |= taps
+        order = self.random.sample(range(len(shape)), len(shape))
+        source = self.new_input([shape[axis] for axis in order], kind)
+        a = self._read_at(source, [[*data.values()][axis] for axis in order], indices)
+        b = self._read_at(self.new_input([s.high + 1 for s in weights], kind), weights, indices)
+        text = self.pick(f"{a} * {b}", f"{a} * {b}", f"({a} - {b}) ** 2")
+        text = f"sum({text} for {binders(over)})" if over else text
+        return Expression(text, kind, (a.bound + b.bound) ** 2 * prod(over.values()))
+
     def _position(self, kind, indices, depth):
         over = self.new_indices(self.pick(1, 1, 2), indices)
         a = self.exact(self.pick("int", "float"), indices | over, depth)
@@ -235,7 +265,7 @@ class Expressions:
                 extent = self.pick(*self.sizes)
                 subscript = self._lookup(indices, extent)
             subscripts.append(subscript)
-            shape.append(min(extent, 4 * self.budget // max(prod(shape), 1)))
+            shape.append(min(extent, 4 * self.budget // prod(max(n, 1) for n in shape)))
         return self._read_at(self.new_input(shape, kind), subscripts, indices)
 
     def _read_at(self, tensor, subscripts, indices):

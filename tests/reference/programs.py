@@ -71,7 +71,9 @@ class _Writer:
 
     def _assignment(self):
         make, axes, kind = self.make, self._axes(), self._kind()
-        if kind != "bool" and make.chance(0.35):
+        if len(axes) > 1 and make.chance(0.3):
+            value = make.contraction(axes)
+        elif kind != "bool" and make.chance(0.35):
             value = make.reduction(kind, axes, make.pick(0, 0, 1))
         else:
             value = make.value(kind, axes, make.pick(0, 1, 1, 2, 2, 3))
