@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gradloom._trees import flatten
+from gradloom.compiler.frontend.arithmetic import LONGEST_LIST
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
 
@@ -112,6 +113,8 @@ def as_attribute(name: str, value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, list | tuple | range):
+        if value[LONGEST_LIST:]:  # `len` overflows on a huge range
+            raise Error(f"`{name}` may hold {LONGEST_LIST} items at most. Pass data as a tensor.")
         return [as_attribute(name, item) for item in value]
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuU":
         return as_attribute(name, value.tolist())

@@ -41,6 +41,7 @@ MISTAKES = [
     (lambda: gl.ops.softmax(X, dim=CYCLE), "contains itself"),
     (lambda: gl.ops.softmax(X, dim=np.clongdouble(1)), "`dim` must be"),
     (lambda: gl.ops.cast(X, np.floating), "`dtype` must be"),
+    (lambda: gl.ops.sum(X, range(2**21)), "items at most"),
     (lambda: gl.ops.abs(None), "`x`"),
     (lambda: gl.ops.abs("text"), "must be an array or a number"),
     (lambda: gl.ops.abs({"x": X}), "must be an array or a number"),
