@@ -11,6 +11,7 @@ from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
+from gradloom.compiler.passes.pack import pack_operands
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.recurrences import gather_scans
 from gradloom.compiler.passes.share import share_equal_stages
@@ -38,6 +39,7 @@ SHAPING_PASSES = (
     prune,
     gather_scans,
     split_axes,
+    pack_operands,
 )
 
 

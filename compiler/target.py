@@ -15,6 +15,7 @@ class Target:
     features: frozenset[str]
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    cores: int = 8  # of the machine, however many threads run on it
 
     @property
     def vector_bytes(self) -> int:

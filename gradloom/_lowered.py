@@ -45,7 +45,7 @@ STAGES: dict[str, Callable[[Compilation], str]] = {
 
 def host_target() -> Target:
     cpu = host()
-    return Target(cpu.triple, cpu.cpu, cpu.features, cpu.l1_bytes, cpu.l2_bytes)
+    return Target(cpu.triple, cpu.cpu, cpu.features, cpu.l1_bytes, cpu.l2_bytes, cpu.cores)
 
 
 class Lowered:

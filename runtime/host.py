@@ -24,6 +24,7 @@ class Host:
     features: frozenset[str]
     l1_bytes: int
     l2_bytes: int
+    cores: int  # all that it has, whatever this process may use
 
 
 @functools.cache
@@ -36,6 +37,7 @@ def host() -> Host:
             features=frozenset(name for name, on in llvm.get_host_cpu_features().items() if on),
             l1_bytes=caches.get(1, 32 << 10),
             l2_bytes=caches.get(2, 512 << 10),
+            cores=os.cpu_count() or 1,
         )
 
 

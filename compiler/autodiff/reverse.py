@@ -11,13 +11,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from math import prod
 
 from gradloom.compiler.autodiff.derivatives import differentiable_loads, load_gradients
+from gradloom.compiler.autodiff.shifts import cancelling_extremes
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import (
     TRUE,
     Apply,
+    Load,
     Tensor,
     apply,
     const,
@@ -33,6 +37,8 @@ from gradloom.compiler.ir.reductions import first_extreme, position_in
 from gradloom.compiler.ir.scatter import scatter
 from gradloom.compiler.ir.terms import Term, rewrite, substitute
 from gradloom.compiler.ir.traversal import reachable
+
+_MOST_FACTORS = 16
 
 
 def differentiate(
@@ -52,8 +58,16 @@ def differentiate(
     needs = {
         t: [i for i in inputs if i in active] for node, inputs in feeds.items() for t in node.writes
     }
-    useful = reachable((t for t, _ in seeds if t in active), lambda t: needs.get(t, ()))
-    path = [node for node in nodes if any(tensor in useful for tensor in node.writes)]
+    outputs = dict.fromkeys(tensor for tensor, _ in seeds if tensor in active)
+
+    def trace_back() -> tuple[dict[Tensor, None], list[Node]]:
+        useful = reachable(outputs, lambda tensor: needs.get(tensor, ()))
+        return useful, [node for node in nodes if any(tensor in useful for tensor in node.writes)]
+
+    useful, path = trace_back()
+    if idle := {node.writes[0] for node in cancelling_extremes(path, outputs)}:
+        needs = {tensor: [i for i in inputs if i not in idle] for tensor, inputs in needs.items()}
+        useful, path = trace_back()
 
     sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]))
     for tensor, gradient in seeds:
@@ -103,19 +117,26 @@ class _Sweep:
         self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
 
     def pull_back(self, node: Node) -> None:
-        if isinstance(node, Custom):
-            incoming = [self.gradient_of(t) if t in self.useful else None for t in node.writes]
-            for tensor, gradient in zip(node.inputs, node.pullback(incoming), strict=True):
-                self.contributions[tensor].append(gradient)
-            return
-        assert isinstance(node, Stage)
-        for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
-            part = _gradient_like(read.tensor)
-            value = _reusing_result(node, value)
-            self.builder.nodes.append(
-                scatter(part, read.subscripts, value, node.variables, node.span)
-            )
-            self.contributions[read.tensor].append(part)
+        """A gradient that is known to be zero goes no further, so it cannot become 0 * inf."""
+        reached = [
+            t
+            for t in node.writes
+            if t in self.useful and (self.contributions[t] or self.unread[t] > 0)
+        ]
+        if reached and isinstance(node, Custom):
+            incoming = [self.gradient_of(t) if t in reached else None for t in node.writes]
+            start = len(self.builder.nodes)
+            gradients = node.pullback(incoming)
+            zeros = _zero_tensors(self.builder.nodes[start:])
+            for tensor, gradient in zip(node.inputs, gradients, strict=True):
+                self.contributions[tensor] += [] if gradient in zeros else [gradient]
+        elif reached and isinstance(node, Stage):
+            for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
+                part, value = _gradient_like(read.tensor), _reusing_result(node, value)
+                self.builder.nodes += _factored(
+                    scatter(part, read.subscripts, value, node.variables, node.span)
+                )
+                self.contributions[read.tensor].append(part)
 
     def _body_gradient(self, stage: Stage) -> tuple[Term, Term]:
         """Where the body matters to the result, and its gradient there."""
@@ -156,3 +177,39 @@ def _reusing_result(stage: Stage, value: Term) -> Term:
         return value
     result = load(stage.tensor, stage.axes)
     return rewrite(value, lambda term: result if term is stage.body else term)
+
+
+def _zero_tensors(nodes: Sequence[Node]) -> set[Tensor]:
+    zeros: set[Tensor] = set()
+    for stage in nodes:
+        if isinstance(stage, Stage) and stage.is_elementwise:
+            is_copy = isinstance(stage.body, Load) and stage.body.tensor in zeros
+            if is_copy or stage.body is const(0, stage.tensor.dtype):
+                zeros.add(stage.tensor)
+    return zeros
+
+
+def _factored(stage: Stage) -> list[Stage]:
+    """Takes the signs, and the factors that a sum does not run over, out of it."""
+    if stage.reducer != "add" or stage.is_scatter:
+        return [stage]
+    inner, outer, pending = [], [], [stage.body]
+    while pending:
+        term = pending.pop()
+        if term.variables.isdisjoint(stage.over):
+            outer.append(term)
+        elif isinstance(term, Apply) and term.op in ("mul", "neg"):
+            pending += reversed(term.children)
+            outer += [const(-1, term.dtype)] if term.op == "neg" else []
+        elif isinstance(term, Apply) and term.op == "add" and term.children[0] is term.children[1]:
+            pending += [term.children[0], const(2, term.dtype)]
+        else:
+            inner.append(term)
+        if len(inner) + len(outer) + len(pending) > _MOST_FACTORS:
+            return [stage]
+    if not inner or not outer:
+        return [stage]
+    multiply = partial(apply, "mul")
+    summed = replace(stage, tensor=replace(stage.tensor), body=reduce(multiply, inner))
+    scaled = reduce(multiply, outer, load(summed.tensor, stage.axes))
+    return [summed, compute(stage.tensor, stage.axes, scaled, span=stage.span)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from gradloom.compiler.codegen.builder import Builder, Type, Value, constant, constant_vector
 from gradloom.compiler.codegen.memory import Address, Memory, stored_element
@@ -24,7 +24,7 @@ from gradloom.compiler.ir.expr import (
 )
 from gradloom.compiler.ir.index import Atom, Division, Index, Opaque, Quotient, linear, literal
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.loops.ir import AcrossLanes, Lane, Read, Register, lane_of
+from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Read, Register, lane_of
 from gradloom.compiler.target import Target
 
 
@@ -68,6 +68,8 @@ class Expressions:
                 return self._test(term, index)
             case Read():
                 return self._read(term)
+            case Column():
+                return self._column(term)
             case AcrossLanes(reducer, vector):
                 value, depth = self.value(vector)
                 return place(term, depth, lambda: self.primitives.across_lanes(reducer, value))
@@ -167,6 +169,21 @@ class Expressions:
         depth = max(depth, self.scopes.read_depth)
         return self.scopes.place(read, depth, lambda: self.memory.load(address, read.buffer.name))
 
+    def _column(self, column: Column) -> Placed:
+        """Emits the whole block, which leaves its other columns known."""
+        buffer, offset, width = column.buffer, column.offset, column.width
+        address, depth = self.address(buffer, offset, TRUE)
+        values: list[Value] = []
+
+        def emit(position: int) -> Value:
+            values[:] = values or self.memory.load_columns(address, width)
+            return values[position]
+
+        for position in range(width):
+            key = Column(buffer, offset, width, position)
+            self.scopes.place(key, max(depth, self.scopes.read_depth), partial(emit, position))
+        return self.scopes.known[column]
+
     def address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
         lane = lane_of(offset) or lane_of(mask)
         moving = linear([(atom, f) for atom, f in offset.terms if lane in atom.variables])
@@ -207,7 +224,7 @@ def _is_static(term: Term) -> bool:
     """Whether its value in each lane is known at compile time."""
     if not all(isinstance(var, Lane) for var in term.variables):
         return False
-    return all(not isinstance(p, Read) and not p.dtype.is_float for p in postorder([term]))
+    return all(not isinstance(p, Read | Column) and not p.dtype.is_float for p in postorder([term]))
 
 
 @lru_cache(maxsize=1024)

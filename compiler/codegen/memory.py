@@ -48,6 +48,25 @@ class Memory:
             return self.builder.compare("ne", value, constant(value.type, 0))
         return value
 
+    def load_columns(self, address: Address, width: int) -> list[Value]:
+        """The vectors at `address`, `address + 1` and so on, from one short load for each lane."""
+        b, lanes, row = self.builder, address.type.lanes, Type(address.type.element, width)
+        vectors = [constant(row, 0)] * lanes
+        for lane, at in address.positions.items():
+            pointer = b.offset(address.pointer, row.element, at)
+            vectors[lane] = b.let(row, f"load {row}, {pointer}, align {address.dtype.bytes}")
+        while (size := vectors[0].type.lanes) < lanes:
+            vectors = [
+                b.shuffle(x, range(2 * size), y) for x, y in zip(vectors[::2], vectors[1::2])
+            ]
+        # Each round of dealing out the even and the odd elements sorts by one more bit.
+        for _ in range(width.bit_length() - 1):
+            pairs = list(zip(vectors[::2], vectors[1::2]))
+            vectors = [
+                b.shuffle(x, range(odd, 2 * lanes, 2), y) for odd in (0, 1) for x, y in pairs
+            ]
+        return vectors
+
     def store(self, address: Address, value: Value) -> None:
         b, lanes = self.builder, address.type.lanes
         value = self._as_stored(address, value)

@@ -114,7 +114,8 @@ class TermPrinter:
 
     def _inequality(self, index: Index) -> str:
         if index.high == 0:
-            return f"{self(-(index - index.offset), _SUM)} == {index.offset}"
+            sign = 1 if index.terms[0][1] > 0 else -1
+            return f"{self(linear(index.terms) * sign, _SUM)} == {-sign * index.offset}"
         if index.terms[0][1] < 0:
             return f"{self(-linear(index.terms), _SUM)} < {index.offset + 1}"
         return f"{self(linear(index.terms), _SUM)} >= {-index.offset}"
@@ -131,6 +132,8 @@ class TermPrinter:
         if term.op == "select":
             then, otherwise = others
             return f"{self(then, _AND)} if {self(first, _AND)} else {self(otherwise)}", _CHOICE
+        if term.op == "not" and isinstance(first, Apply) and first.op == "eq":
+            return " != ".join(self(side, _SUM) for side in first.children), _COMPARE
         if term.op == "not":
             return f"not {self(first, _NOT)}", _NOT
         if term.op == "neg":

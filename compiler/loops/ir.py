@@ -53,6 +53,22 @@ def read(buffer: Tensor, offset: Index, mask: Term = TRUE) -> Term:
     return const(0, buffer.dtype) if mask is FALSE else Read._intern(buffer, offset, mask)
 
 
+class Column(Term):
+    """`buffer[offset + position]`, read as part of a block that is `width` elements wide."""
+
+    __match_args__ = ("buffer", "offset", "width", "position")
+    buffer: Tensor
+    offset: Index
+    width: int
+    position: int
+
+    def __new__(cls, buffer: Tensor, offset: Index, width: int, position: int) -> Column:
+        return cls._intern(buffer, offset, width, position)
+
+    def _derive(self) -> None:
+        self.dtype, self.children = self.buffer.dtype, (self.offset,)
+
+
 class Register(Term):
     """An accumulator: the only value that changes."""
 

@@ -47,6 +47,7 @@ from gradloom.compiler.loops.ir import (
 )
 from gradloom.compiler.loops.peeling import Segment, interior_of, segments
 from gradloom.compiler.loops.prefetch import Stream, spread
+from gradloom.compiler.loops.transposes import read_in_blocks
 from gradloom.compiler.schedule.nest import Loop, Nest
 
 _MOST_VARIANTS = 12  # copies of a stage's innermost code that peeling may make
@@ -132,7 +133,9 @@ class NestLowering:
         self.each_step = prefetches if is_long else []
 
         def tile(copies: Copies) -> list[Statement]:
-            work = self._reduce(copies) if self.inner else self._store_values(copies)
+            work = (
+                self._reduce(copies) if self.inner else read_in_blocks(self._store_values(copies))
+            )
             return work if is_long else [*prefetches, *work]
 
         return [*before, *self._open(self.outer, {}, tile)]
@@ -252,7 +255,9 @@ class NestLowering:
         if condition is FALSE:
             return []
         if not loops:
-            return guarded(condition, [*self.each_step, *self._update(copies, registers)])
+            return guarded(
+                condition, [*self.each_step, *read_in_blocks(self._update(copies, registers))]
+            )
         if may_block and (size := self._block_size(loops, len(registers))):
             return guarded(condition, self._in_blocks(loops, size, copies, registers))
 

@@ -6,15 +6,13 @@ fetches a share of the next tile, in address order, a few cache lines in each pa
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
 from gradloom.compiler.ir.dtypes import I64
-from gradloom.compiler.ir.expr import Apply, Tensor, loads_in
-from gradloom.compiler.ir.index import Index, Var, literal
-from gradloom.compiler.ir.terms import substitute
-from gradloom.compiler.loops.access import View, Window
+from gradloom.compiler.ir.expr import Apply, Tensor
+from gradloom.compiler.ir.index import Index, literal
 from gradloom.compiler.loops.ir import ALIGNMENT, Assign, Prefetch, Register, Statement
 
 _MOST_LINES_AT_ONCE = 32
@@ -31,32 +29,6 @@ class Stream:
     def part(self, begin: float, end: float) -> Stream:
         first, stop = int(begin * self.length), int(end * self.length)
         return replace(self, start=self.start + first, length=stop - first)
-
-
-def next_tile(
-    subscripts: Sequence[Index],
-    view: View,
-    windows: Mapping[Var, Window],
-    stepping: Var,
-) -> Stream | None:
-    """What the next tile along `stepping` adds to an access, if that is one run of memory."""
-    if loads_in(*subscripts):
-        return None
-    window, start = windows[stepping], view.shift
-    starts = {var: w.start for var, w in windows.items() if w.size == 1}
-    for axis in sorted(range(len(subscripts)), key=lambda axis: -view.strides[axis]):
-        subscript, stride = subscripts[axis], view.strides[axis]
-        if stepping in subscript.variables:
-            lead, following = (
-                substitute(subscript, {stepping: literal(k)}).high for k in (0, window.size)
-            )
-            rows = following - lead
-            start += (window.start * rows // window.size + following) * stride
-            return Stream(view.buffer, start, rows * stride) if rows > 0 else None
-        if not subscript.variables <= starts.keys():
-            return None
-        start += substitute(subscript, starts) * stride
-    return None
 
 
 def spread(streams: Sequence[Stream], passes: int) -> tuple[list[Statement], list[Statement]]:

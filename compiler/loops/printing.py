@@ -11,6 +11,7 @@ from gradloom.compiler.loops.ir import (
     AcrossLanes,
     Assign,
     Block,
+    Column,
     For,
     If,
     Kernel,
@@ -34,6 +35,8 @@ class _Printer(TermPrinter):
         match term:
             case Read(buffer, offset, mask):
                 return self.place(buffer, offset, mask)
+            case Column(buffer, offset, width, position):
+                return f"block{width}({self.place(buffer, offset, TRUE)}).{position}"
             case Register(name):
                 return f"%{name}"
             case AcrossLanes(reducer, vector):

@@ -7,18 +7,13 @@ that the newcomer does not share.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
 from gradloom.compiler.ir.traversal import readers
 from gradloom.compiler.schedule.axes import SharedAxis, is_reduced, joined_axes, own_axes
-from gradloom.compiler.schedule.layout import Layouts
-from gradloom.compiler.schedule.nest import Nest
-from gradloom.compiler.schedule.registers import RegisterTiler
-from gradloom.compiler.schedule.tiling import Tiler, Tiling
-from gradloom.compiler.target import Target
+from gradloom.compiler.schedule.group import Group, Grouper
 
 # These keep the time linear in the size of the graph.
 _MOST_STAGES = 32
@@ -26,29 +21,11 @@ _LOOK_BACK = 24
 _MOST_CANDIDATES = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    nodes: tuple[Stage | Scan, ...]
-    stages: tuple[Stage, ...]
-    axes: tuple[SharedAxis, ...]
-    private: frozenset[Tensor]  # what nothing outside the group reads
-    tiling: Tiling
-    nests: Mapping[Stage, Nest]
-    reads: frozenset[Tensor]
-    writes: frozenset[Tensor]
-
-
 class Fuser:
     def __init__(
-        self,
-        nodes: Sequence[Stage | Scan],
-        roots: Sequence[Tensor],
-        tilers: Mapping[Stage, RegisterTiler],
-        layouts: Layouts,
-        target: Target,
+        self, nodes: Sequence[Stage | Scan], roots: Sequence[Tensor], grouper: Grouper
     ) -> None:
-        self.nodes, self.roots = nodes, set(roots)
-        self.tilers, self.layouts, self.target = tilers, layouts, target
+        self.nodes, self.roots, self.grouper = nodes, set(roots), grouper
         self.readers = readers(stages_of(nodes))
         self.groups: list[Group] = []
 
@@ -103,12 +80,7 @@ class Fuser:
         return dependents
 
     def _group(self, nodes: tuple[Stage | Scan, ...], axes: Sequence[SharedAxis]) -> Group:
-        stages = tuple(stages_of(nodes))
-        writes, members = frozenset(stage.tensor for stage in stages), set(stages)
-        private = frozenset(t for t in writes - self.roots if members.issuperset(self.readers[t]))
-        tiler = Tiler(stages, axes, self.tilers, private, self.layouts, self.target)
-        tiling = tiler.best()
-        reads = frozenset(tensor for stage in stages for tensor in stage.reads)
-        return Group(
-            nodes, stages, tuple(axes), private, tiling, tiler.nests(tiling.tiles), reads, writes
-        )
+        members = set(stages_of(nodes))
+        writes = (stage.tensor for stage in members if stage.tensor not in self.roots)
+        private = frozenset(t for t in writes if members.issuperset(self.readers[t]))
+        return self.grouper.group(nodes, axes, private)

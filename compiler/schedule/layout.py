@@ -10,6 +10,8 @@ from gradloom.compiler.ir.terms import postorder
 
 # Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
 WIDEST_SHUFFLE = 4
+# Lanes that lie further apart are read in blocks of such a width, if the neighbours are needed too.
+BLOCK_WIDTHS = (8, 4, 2)
 
 
 class Layouts:
@@ -33,6 +35,10 @@ class Layouts:
 
     def offset(self, tensor: Tensor, subscripts: Sequence[Index]) -> Index:
         return weighted(subscripts, self.strides(tensor))
+
+
+def is_far_strided(offset: Index, lane: Var | None) -> bool:
+    return lane is not None and abs(offset.slope(lane) or 0) > WIDEST_SHUFFLE
 
 
 def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:

@@ -49,3 +49,11 @@ class Nest:
 
     def granule(self, var: Var) -> int:
         return next((loop.granule(var) for loop in self.loops if var in loop.members), 1)
+
+    def __str__(self) -> str:
+        notes = []
+        for loop in self.loops:
+            name = " * ".join(var.name for var in loop.members)
+            notes += [f"{name} in {loop.lanes} lanes"] * (loop.lanes > 1)
+            notes += [f"{name} unrolled by {loop.unroll}"] * (loop.unroll > 1)
+        return ", ".join(notes) or "scalar"

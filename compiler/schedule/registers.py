@@ -13,6 +13,7 @@ from math import gcd, lcm, prod
 from gradloom.compiler.ir.expr import Load, inside
 from gradloom.compiler.ir.index import Division, Var
 from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.schedule.layout import BLOCK_WIDTHS
 from gradloom.compiler.schedule.nest import Loop, Nest
 from gradloom.compiler.schedule.tile_cost import StageFacts, TileCost, Unrolls
 
@@ -28,7 +29,7 @@ class RegisterTiler:
         self._nests: dict[Unrolls, Nest] = {}
 
         searches = [self._search(loop) for loop in self._lane_loops()]
-        rough = sorted((s.cost.cycles({}, latency=0), k) for k, s in enumerate(searches))
+        rough = sorted((s.cost.rough_price(), k) for k, s in enumerate(searches))
         contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 1.5 * rough[0][0]]
         self.lane_loop = min(contenders, key=lambda search: search.best({})[0]).cost.loop
 
@@ -152,7 +153,7 @@ class _Search:
         facts = self.facts
         if facts.stage.is_scatter or var in self.cost.merged:
             return False
-        if var is self.cost.lane or self._period(var) > 1:
+        if var is self.cost.lane or var in self.cost.blocks.values() or self._period(var) > 1:
             return True
         shares_loads = any(
             var not in read.variables
@@ -167,12 +168,18 @@ class _Search:
             return var is self.cost.lane
         subscripts = (s for read in facts.offsets for s in read.subscripts if var in s.variables)
         overlaps = any(not subscript.variables.isdisjoint(tile) for subscript in subscripts)
-        return overlaps or (var is facts.over[-1] and var.extent <= _LONGEST_WINDOW)
+        return (
+            overlaps
+            or var in self.cost.blocks.values()
+            or (var is facts.over[-1] and var.extent <= _LONGEST_WINDOW)
+        )
 
     def factors(self, var: Var) -> list[int]:
         if var not in self._factors:
             if var is self.cost.lane:
                 sizes = [size for size in (2, 3, 4, 8) if size <= self.cost.vectors]
+            elif var in self.cost.blocks.values():
+                sizes = [width for width in BLOCK_WIDTHS if width <= var.extent]
             elif var in self.facts.over:
                 sizes = [var.extent] if var.extent <= _LONGEST_WINDOW else [2, 4]
             else:

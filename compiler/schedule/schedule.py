@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
 from gradloom.compiler.ir.expr import Tensor, load
+from gradloom.compiler.ir.fingerprint import Fingerprint
 from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.schedule.axes import clocks_of
-from gradloom.compiler.schedule.fusion import Fuser, Group
+from gradloom.compiler.schedule.fusion import Fuser
+from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.tile_cost import StageFacts
@@ -28,62 +30,57 @@ class Schedule:
 
 
 def schedule_graph(graph: Graph, target: Target) -> Schedule:
-    schedule = Schedule(graph, target)
+    scheduler = _Scheduler(Schedule(graph, target))
     nodes = [
         n for n in graph.nodes if isinstance(n, Stage | Scan) and any(t.size for t in n.writes)
     ]
-    _add(schedule, nodes, graph.roots)
-    return schedule
+    scheduler.add(nodes, graph.roots)
+    return scheduler.schedule
 
 
-def _add(
-    schedule: Schedule,
-    nodes: Sequence[Stage | Scan],
-    roots: Sequence[Tensor],
-    is_combining: bool = False,
-) -> None:
-    fixed = set(roots)
-    tilers: dict[Stage, RegisterTiler] = {}
-    for node in nodes:
-        tilers.update(
-            _choose_lanes(schedule, node, flexible={t for t in node.writes if t not in fixed})
-        )
-    for group in Fuser(nodes, roots, tilers, schedule.layouts, schedule.target).run(
-        not is_combining
-    ):
-        schedule.groups.append(group)
-        if combiners := list(_split_reductions(schedule, group)):
-            results = [stage.tensor for stage in combiners]
-            _add(schedule, combiners, results, is_combining=True)
+class _Scheduler:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.layouts = schedule, schedule.layouts
+        self.grouper = Grouper(schedule.layouts, schedule.target)
+        self._by_structure: dict[Hashable, RegisterTiler] = {}
 
+    def add(
+        self, nodes: Sequence[Stage | Scan], roots: Sequence[Tensor], is_combining: bool = False
+    ) -> None:
+        fixed = set(roots)
+        for node in nodes:
+            self._choose_lanes(node, flexible={t for t in node.writes if t not in fixed})
+        for group in Fuser(nodes, roots, self.grouper).run(may_split_reductions=not is_combining):
+            self.schedule.groups.append(group)
+            if combiners := list(self._split_reductions(group)):
+                self.add(combiners, [stage.tensor for stage in combiners], is_combining=True)
 
-def _choose_lanes(
-    schedule: Schedule, node: Stage | Scan, flexible: set[Tensor]
-) -> Iterable[tuple[Stage, RegisterTiler]]:
-    """Lays each intermediate out to suit its stage's lanes, before its readers choose theirs."""
-    for stage, clocks in clocks_of(node):
-        tiler = RegisterTiler(
-            StageFacts(stage, schedule.target, schedule.layouts, set(flexible), clocks)
-        )
-        if stage.tensor in flexible and tiler.lane_loop and not tiler.lane_loop.is_reduction:
-            schedule.layouts.put_last(
-                stage.tensor, [*map(stage.subscripts.index, tiler.lane_loop.members)]
-            )
-        flexible.discard(stage.tensor)
-        yield stage, tiler
+    def _choose_lanes(self, node: Stage | Scan, flexible: set[Tensor]) -> None:
+        """Lays each intermediate out to suit its lanes, before its readers choose theirs."""
+        for stage, clocks in clocks_of(node):
+            tensors = [(self.layouts.order(t), t in flexible) for t in (stage.tensor, *stage.reads)]
+            key = Fingerprint().stage(stage), stage.variables, *clocks, *tensors
+            if key not in self._by_structure:
+                facts = StageFacts(stage, self.schedule.target, self.layouts, set(flexible), clocks)
+                self._by_structure[key] = RegisterTiler(facts)
+            self.grouper.tilers[stage] = tiler = self._by_structure[key]
+            lanes = tiler.lane_loop
+            if stage.tensor in flexible and lanes and not lanes.is_reduction:
+                self.layouts.put_last(stage.tensor, [*map(stage.subscripts.index, lanes.members)])
+            flexible.discard(stage.tensor)
 
-
-def _split_reductions(schedule: Schedule, group: Group) -> Iterable[Stage]:
-    """Yields the stages that combine partial results, always in the order of the tasks."""
-    for stage in group.stages:
-        chunks = zip(group.axes, group.tiling.chunks)
-        count = prod(n for axis, n in chunks if axis[stage] in stage.over)
-        if count > 1:
-            tensor, axes = stage.tensor, axes_for(stage.tensor.shape)
-            partial = Tensor(f"{tensor.name}.partial", (count, *tensor.shape), tensor.dtype)
-            schedule.partials[stage] = partial
-            schedule.layouts.put_last(partial, [1 + a for a in schedule.layouts.order(tensor)])
-            chunk = Var("chunk", count)
-            yield compute(
-                tensor, axes, load(partial, [chunk, *axes]), stage.reducer, [chunk], stage.span
-            )
+    def _split_reductions(self, group: Group) -> Iterator[Stage]:
+        """Yields the stages that combine partial results, always in the order of the tasks."""
+        for stage in group.stages:
+            chunks = zip(group.axes, group.tiling.chunks)
+            chunk = Var("chunk", prod(n for axis, n in chunks if axis[stage] in stage.over))
+            if chunk.extent > 1:
+                tensor, axes = stage.tensor, axes_for(stage.tensor.shape)
+                partial = Tensor(
+                    f"{tensor.name}.partial", (chunk.extent, *tensor.shape), tensor.dtype
+                )
+                self.schedule.partials[stage] = partial
+                self.layouts.put_last(partial, [1 + axis for axis in self.layouts.order(tensor)])
+                yield compute(
+                    tensor, axes, load(partial, [chunk, *axes]), stage.reducer, [chunk], stage.span
+                )

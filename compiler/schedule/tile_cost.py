@@ -12,11 +12,11 @@ from itertools import product
 from math import ceil, inf, log2, prod
 
 from gradloom.compiler.ir.cost import arithmetic_cost
-from gradloom.compiler.ir.expr import Apply, Load, Tensor
+from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, inside
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
 from gradloom.compiler.ir.terms import postorder
-from gradloom.compiler.schedule.layout import Layouts, access_cost
+from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, Layouts, access_cost, is_far_strided
 from gradloom.compiler.schedule.nest import Loop
 from gradloom.compiler.target import Target
 
@@ -67,6 +67,7 @@ class TileCost:
         self.facts, self.loop = facts, loop
         self.lane = loop.members[-1] if loop else None
         self.merged = loop.members[:-1] if loop else ()
+        self.lanes = loop.lanes if loop else 1
         self.vectors = ceil(loop.extent / loop.lanes) if loop else 1
         self._prices: dict[Unrolls, float] = {}
 
@@ -75,11 +76,20 @@ class TileCost:
             r: self._access(r.tensor, r.subscripts, at) for r, at in facts.offsets.items()
         }
         self.store = self._access(stage.tensor, stage.subscripts, facts.store)
+        # For a strided load, the variable whose unrolling would have it read in blocks.
+        self.blocks = {
+            read: var
+            for read, offset in facts.offsets.items()
+            if is_far_strided(offset, self.lane)
+            and inside(read.subscripts, read.tensor.shape) is TRUE
+            for var in (*facts.axes, *facts.over)
+            if offset.slope(var) == 1
+        }
         if loop and loop.is_reduction:
             self.store += 1.5 * log2(loop.lanes)
 
     def _access(self, tensor: Tensor, subscripts: Sequence[Index], offset: Index) -> float:
-        cost = access_cost(offset, self.lane, self.loop.lanes if self.loop else 1)
+        cost = access_cost(offset, self.lane, self.lanes)
         return min(cost, 2) if tensor in self.facts.flexible and self.lane in subscripts else cost
 
     def price(self, unrolls: Unrolls) -> float:
@@ -87,6 +97,13 @@ class TileCost:
         if unrolls not in self._prices:
             self._prices[unrolls] = self.cycles(dict(unrolls))
         return self._prices[unrolls]
+
+    def rough_price(self) -> float:
+        """Without unrolling but for blocks, and without the latency that unrolling would hide."""
+        widths = {
+            var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.extent
+        }
+        return min(self.cycles({}, latency=0), self.cycles(widths, latency=0))
 
     def cycles(self, unrolls: dict[Var, int], latency: int = _LATENCY) -> float:
         facts, copies = self.facts, prod(unrolls.values())
@@ -98,7 +115,7 @@ class TileCost:
             if accumulators + held + min(facts.arithmetic + 1, 8) > facts.target.registers:
                 return inf
 
-        loads = sum(cost * count for cost, count in zip(self.loads.values(), counts))
+        loads = sum(self._load(read, unrolls) * count for read, count in zip(self.loads, counts))
         folded, skipped = self._savings(unrolls)
         work = facts.arithmetic * copies / folded
         chain = latency * copies / accumulators if facts.accumulates else 0
@@ -115,6 +132,12 @@ class TileCost:
         # Inner axes keep a tile's rows close together in memory.
         depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
         return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))
+
+    def _load(self, read: Load, unrolls: dict[Var, int]) -> float:
+        width = min(unrolls.get(self.blocks[read], 1), self.lanes) if read in self.blocks else 1
+        if width not in BLOCK_WIDTHS:
+            return self.loads[read]
+        return min(self.loads[read], 2 * self.lanes / width + log2(width))
 
     def _trips(self, variables: Sequence[Var], unrolls: dict[Var, int]) -> float:
         count = 1.0

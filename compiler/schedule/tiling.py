@@ -6,11 +6,12 @@ that path. Nothing here depends on the number of threads, so neither does any re
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, lcm, log2, prod
 
-from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.expr import Load, Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, Quotient, Var
 from gradloom.compiler.schedule.axes import SharedAxis, extent_of
@@ -24,11 +25,11 @@ _MEMORY_BYTES_PER_CYCLE = 12
 _L2_BYTES_PER_CYCLE = 48
 _SCATTERED = 1.3  # a tile in several runs of addresses is not prefetched
 _RUN_BYTES = 192  # starting on a new run of addresses costs as much as reading this much
+_UNHIDDEN = 0.6  # the share of computing or of waiting for memory that the other does not hide
 _STAGE_ENTRY = 25
 _LAUNCH = 1500
 _SMALLEST_TASK = 10000
 _MOST_TASKS = 64
-_NOMINAL_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -86,15 +87,20 @@ class Tiler:
 
         self.uses: dict[_Access, int] = {}
         self.results: list[tuple[_Access, list[int]]] = []  # with the shared axes it sums over
+        self.operands: dict[Stage, list[tuple[Load, _Access]]] = {}
         for stage in stages:
             written = self._access(stage, stage.tensor, stage.subscripts)
-            reads = (self._access(stage, read.tensor, read.subscripts) for read in stage.loads)
-            for access in dict.fromkeys([written, *reads]):
+            self.operands[stage] = [
+                (r, self._access(stage, r.tensor, r.subscripts)) for r in stage.loads
+            ]
+            for access in dict.fromkeys([written, *(access for _, access in self.operands[stage])]):
                 self.uses[access] = self.uses.get(access, 0) + 1
             if reduced := [k for k, axis in enumerate(axes) if axis[stage] in stage.over]:
                 self.results.append((written, reduced))
         self.private = private
-        self.written = {stage.tensor for stage in stages}
+        touches = Counter(tensor for stage in stages for tensor in (stage.tensor, *stage.reads))
+        self.shared = {tensor for tensor, count in touches.items() if count > 1}
+        self.shared.update(access.tensor for access, _ in self.results if len(axes) > 1)
         self.axes_of = {access: access.axes for access in self.uses}
 
     def _access(self, stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> _Access:
@@ -152,10 +158,21 @@ class Tiler:
         for access, (size, _) in sizes.items():
             if access.tensor not in largest or size > sizes[largest[access.tensor]][0]:
                 largest[access.tensor] = access
-        footprint = sum(sizes[access][0] for access in largest.values())
-        overflow = max(0.0, log2(max(footprint, 1) / (0.6 * self.target.l2_bytes)))
 
-        from_memory = reused = 0.0
+        nests, computing = self.nests(tiles), 0.0
+        staying = set(self.shared)
+        for stage, nest in nests.items():
+            slowdown = 1.0
+            for access in self._swept_repeatedly(stage, nest, tiles):
+                staying.add(access.tensor)
+                slowdown = max(slowdown, self._crowding(access, *sizes[access]))
+            computing += nest.cycles * slowdown + prod(counts) * _STAGE_ENTRY
+        capacity = 0.6 * self.target.l2_bytes
+        footprint = sum(sizes[access][0] for access in largest.values())
+        resident = sum(sizes[largest[tensor]][0] for tensor in largest if tensor in staying)
+        overflow = max(0.0, log2(max(resident, 1) / capacity))
+
+        fetched = reused = 0.0
         for access, (size, run) in sizes.items():
             is_first = largest[access.tensor] is access and access.tensor not in self.private
             reused += prod(shares) * size * (self.uses[access] - is_first)
@@ -163,20 +180,38 @@ class Tiler:
                 # Tiles that differ only along later axes find it still in the cache, as
                 # neighbours do with their overlap.
                 own = self.axes_of[access]
-                last = len(tiles) if overflow else max(own, default=-1) + 1
+                last = len(tiles) if footprint > capacity else max(own, default=-1) + 1
                 passes = prod(shares[k] for k in range(last) if k not in own)
-                fetched = min(prod(shares[:last]) * size, passes * access.tensor.bytes)
-                from_memory += fetched * ((1 if run == size else _SCATTERED) + _RUN_BYTES / run)
-        cycles = sum(
-            nest.cycles + prod(counts) * _STAGE_ENTRY for nest in self.nests(tiles).values()
-        )
-        cycles += (from_memory + reused * min(overflow, 1)) / _MEMORY_BYTES_PER_CYCLE
-        cycles += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
-        cycles *= 1 + 0.1 * overflow + 0.02 * log2(max(footprint / self.target.l1_bytes, 1))
+                amount = min(prod(shares[:last]) * size, passes * access.tensor.bytes)
+                fetched += amount * ((1 if run == size else _SCATTERED) + _RUN_BYTES / run)
+        waiting = (fetched + reused * min(overflow, 1)) / _MEMORY_BYTES_PER_CYCLE
+        computing += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
         for access, reduced in self.results:
             if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
-                cycles += prod(shares) * sizes[access][0] * 2 / _L2_BYTES_PER_CYCLE
-        return self._divide(tiles, counts, cycles)
+                computing += prod(shares) * sizes[access][0] * 4 / _L2_BYTES_PER_CYCLE
+        # Smaller tiles are prefetched better, which matters as far as memory is waited for.
+        waiting *= 1 + 0.03 * log2(max(footprint / self.target.l1_bytes, 1))
+        cycles = max(computing, waiting) + _UNHIDDEN * min(computing, waiting)
+        return self._divide(tiles, counts, cycles * (1 + 0.15 * overflow))
+
+    def _swept_repeatedly(self, stage: Stage, nest: Nest, tiles: Sequence[int]) -> list[_Access]:
+        """The operands that each pass of the stage's outermost loop reads again."""
+        sizes = {axis[stage]: tile for axis, tile in zip(self.axes, tiles)}
+        for loop in nest.loops:
+            var = loop.members[0]
+            if sizes.get(var, var.extent) * loop.extent > loop.step * var.extent:
+                return [
+                    access for read, access in self.operands[stage] if var not in read.variables
+                ]
+        return []
+
+    def _crowding(self, access: _Access, size: float, run: float) -> float:
+        """Rows that lie far apart share a few cache sets, and are not prefetched."""
+        if size <= self.target.l1_bytes / 4:
+            return 1
+        row: float = access.sides[0][0] * access.tensor.dtype.bytes
+        row = min(row, run) if access.tensor in self.private else row
+        return 1 + 0.08 * log2(min(max(row / 512, 1), 8))
 
     def _divide(self, tiles: Sequence[int], counts: Sequence[int], cycles: float) -> Tiling:
         """Makes tasks: from the outer axes first, and from reduced ones while that pays."""
@@ -186,8 +221,10 @@ class Tiler:
             partials = [(a.tensor.bytes, prod(chunks[k] for k in ks)) for a, ks in self.results]
             combine = sum(3 * size * n / _MEMORY_BYTES_PER_CYCLE for size, n in partials if n > 1)
             longest = prod(min(1, r * t / n) for r, t, n in zip(runs, tiles, self.extents))
-            # The last task to start can keep the other threads waiting.
-            elapsed = (cycles + combine) * min(1, 1 / _NOMINAL_THREADS + longest * 0.9)
+            # Threads run at different speeds, so the last task can keep the others waiting.
+            cores = max(self.target.cores, 2)
+            busiest = min(ceil(prod(chunks) / cores) * longest, 1 / cores + longest / 2)
+            elapsed = (cycles + combine) * min(1, max(busiest, longest) + 0.1 * longest)
             launches = 1 + bool(combine) + (prod(chunks) > 1)
             return Tiling(tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH)
 

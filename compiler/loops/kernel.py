@@ -1,0 +1,81 @@
+"""Lowers one group to a kernel: its stages and scans, inside the tile loops that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import gcd
+
+from gradloom.compiler.ir.expr import Tensor, all_of, in_range, non_negative
+from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
+from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.loops.frame import Frame
+from gradloom.compiler.loops.ir import Block, For, Kernel, Statement, guarded
+from gradloom.compiler.loops.memory import place
+from gradloom.compiler.loops.nest import Destination, NestLowering, Values
+from gradloom.compiler.loops.streams import can_bypass_cache, share_prefetches
+from gradloom.compiler.schedule.nest import Loop, Nest
+
+
+class KernelLowering:
+    def __init__(self, frame: Frame, finals: Collection[Tensor]) -> None:
+        """No kernel reads the `finals`."""
+        self.frame, self.group = frame, frame.group
+        self.uncached = {
+            s for s in self.group.stages if s.tensor in finals and can_bypass_cache(frame, s)
+        }
+        self.streams = share_prefetches(frame, self.uncached)
+
+    def lower(self) -> Kernel:
+        frame, group = self.frame, self.group
+        body = [statement for node in group.nodes for statement in self._node(node, {}, [])]
+        touched = (dict.fromkeys([*node.writes, *node.reads]) for node in group.nodes)
+        scratch, size = place(
+            [[frame.views[t].buffer for t in ts if t in group.private] for ts in touched]
+        )
+        results = (stage.tensor.name for stage in group.stages if stage.tensor not in group.private)
+        name = "_".join(list(dict.fromkeys(results))[:3])
+        return Kernel(name, frame.arguments, scratch, size, frame.task, frame.around(body))
+
+    def _node(
+        self, node: Stage | Scan, clocks: dict[Tensor, Values], steps: Sequence[Var]
+    ) -> list[Statement]:
+        if isinstance(node, Stage):
+            return self._stage(node, clocks.get(node.tensor, {}))
+        step = fresh_var(f"{next(iter(node.clocks.values())).var.name}.step", node.length, steps)
+        now: Index = node.length - 1 - step if node.backwards else step
+        inner = {t: clocks.get(t, {}) | {c.var: now - c.delay} for t, c in node.clocks.items()}
+        body = [s for part in node.steps for s in self._node(part, inner, [*steps, step])]
+        return [For(step, literal(0), literal(node.length), body)]
+
+    def _stage(self, stage: Stage, fixed: Values) -> list[Statement]:
+        frame, nest = self.frame, self.group.nests[stage]
+        summed = frame.summed_tiles(stage)
+        accumulates = stage.is_scatter or bool(summed)
+        destination = Destination(frame.views[stage.tensor], accumulates, stage in self.uncached)
+        lowering = NestLowering(
+            stage, nest, frame.views, destination, frame.windows_of(stage), fixed
+        )
+        body = lowering.lower(self.streams.get(stage, ()))
+        statements: list[Statement] = [Block(f"{stage.tensor.name}: {nest}", stage.span, body)]
+        if accumulates:
+            is_first_tile = all_of(non_negative(-var) for var in summed)
+            statements[:0] = guarded(is_first_tile, self._clear(stage, fixed))
+        return guarded(all_of(in_range(now, var.extent) for var, now in fixed.items()), statements)
+
+    def _clear(self, stage: Stage, fixed: Values) -> list[Statement]:
+        """Fills the tile of a result that is then added to."""
+        tensor, schedule, windows = stage.tensor, self.frame.schedule, self.frame.windows_of(stage)
+        axes = [
+            s if isinstance(s, Var) and s in stage.axes else Var(f"at.{k}", extent)
+            for k, (s, extent) in enumerate(zip(stage.subscripts, tensor.shape))
+        ]
+        ordered = [axes[axis] for axis in schedule.layouts.order(tensor)]
+        loops = [Loop((var,), False) for var in ordered if var not in fixed and var.extent > 1]
+        if loops:
+            window = windows.get(loops[-1].members[0])
+            lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
+            loops[-1] = replace(loops[-1], lanes=gcd(lanes, window.size) if window else lanes)
+        fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))
+        destination = Destination(self.frame.views[tensor], accumulates=False)
+        return NestLowering(fill, Nest(tuple(loops), 0), {}, destination, windows, fixed).lower()

@@ -1,0 +1,77 @@
+"""Decides how a kernel's large tensors meet the caches: what is prefetched, and what bypasses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, pairwise
+
+from gradloom.compiler.ir.expr import Tensor, loads_in
+from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.index import Index, literal
+from gradloom.compiler.ir.terms import substitute
+from gradloom.compiler.loops.frame import Frame
+from gradloom.compiler.loops.ir import ALIGNMENT
+from gradloom.compiler.loops.prefetch import Stream
+
+_BRIEF_STAGE = 0.15  # of the longest stage's time; too brief to prefetch in
+
+
+def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
+    """A large result that is written once, in whole cache lines, need not be fetched first."""
+    tensor = stage.tensor
+    lanes = next((loop for loop in frame.group.nests[stage].loops if loop.lanes > 1), None)
+    if lanes is None or tensor.bytes < frame.schedule.target.streaming_bytes:
+        return False
+    if stage.is_scatter or frame.summed_tiles(stage) or stage in frame.schedule.partials:
+        return False
+    is_contiguous = frame.views[tensor].offset(stage.subscripts).slope(lanes.members[-1]) == 1
+    runs = (count * tensor.dtype.bytes for count in (lanes.step, lanes.extent))
+    return is_contiguous and all(run % ALIGNMENT == 0 for run in runs)
+
+
+def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, list[Stream]]:
+    """The longer stages each prefetch a share of the next tile, by their length."""
+    group = frame.group
+    streams: dict[Tensor, Stream] = {}
+    for stage in group.stages if frame.windows else ():
+        if any(loop.unroll > 1 and loop.lanes == 1 for loop in group.nests[stage].loops):
+            for stream in _streams_of(frame, stage, with_result=stage not in uncached):
+                streams.setdefault(stream.buffer, stream)
+
+    cycles = {node: group.nests[node].cycles for node in group.nodes if isinstance(node, Stage)}
+    longer = {stage: n for stage, n in cycles.items() if n > _BRIEF_STAGE * max(cycles.values())}
+    marks = [0, *(done / sum(longer.values()) for done in accumulate(longer.values()))]
+    return {
+        stage: [stream.part(begin, end) for stream in streams.values()]
+        for stage, (begin, end) in zip(longer, pairwise(marks))
+    }
+
+
+def _streams_of(frame: Frame, stage: Stage, with_result: bool) -> Iterator[Stream]:
+    room = frame.schedule.target.l2_bytes // 4
+    accesses = [(read.tensor, read.subscripts) for read in stage.loads]
+    for tensor, subscripts in accesses + [(stage.tensor, stage.subscripts)] * with_result:
+        if tensor not in frame.group.private and tensor.bytes > room and not loads_in(*subscripts):
+            stream = _next_tile(frame, stage, tensor, subscripts)
+            if stream and 0 < stream.length * tensor.dtype.bytes <= room:
+                yield stream
+
+
+def _next_tile(
+    frame: Frame, stage: Stage, tensor: Tensor, subscripts: Sequence[Index]
+) -> Stream | None:
+    """What the next tile adds to an access, if that is one run of memory."""
+    view, windows = frame.views[tensor], frame.windows_of(stage)
+    *_, (stepping, window) = windows.items()
+    start, points = view.shift, {var: w.start for var, w in windows.items() if w.size == 1}
+    for stride, subscript in sorted(zip(view.strides, subscripts), key=lambda pair: -pair[0]):
+        if stepping in subscript.variables:
+            now, then = (
+                substitute(subscript, {stepping: literal(k)}).high for k in (0, window.size)
+            )
+            start += (window.start * (then - now) // window.size + then) * stride
+            return Stream(view.buffer, start, (then - now) * stride)
+        if not subscript.variables <= points.keys():
+            return None
+        start += substitute(subscript, points) * stride
+    return None

@@ -1,0 +1,63 @@
+"""A group: the stages of one kernel, with the tiling of the axes that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Scan, Stage, stages_of
+from gradloom.compiler.schedule.axes import SharedAxis
+from gradloom.compiler.schedule.layout import Layouts
+from gradloom.compiler.schedule.nest import Nest
+from gradloom.compiler.schedule.registers import RegisterTiler
+from gradloom.compiler.schedule.tiling import Tiler, Tiling
+from gradloom.compiler.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    nodes: tuple[Stage | Scan, ...]
+    stages: tuple[Stage, ...]
+    axes: tuple[SharedAxis, ...]
+    private: frozenset[Tensor]  # what nothing outside the group reads
+    tiling: Tiling
+    nests: Mapping[Stage, Nest]
+    reads: frozenset[Tensor]
+    writes: frozenset[Tensor]
+    structure: Hashable  # equal for groups that can share a kernel
+
+
+class Grouper:
+    """Makes groups, and tiles those of the same structure once."""
+
+    def __init__(self, layouts: Layouts, target: Target) -> None:
+        self.layouts, self.target = layouts, target
+        self.tilers: dict[Stage, RegisterTiler] = {}  # stages of the same structure share one
+        self._tiled: dict[Hashable, tuple[Tiling, list[Nest]]] = {}
+
+    def group(
+        self, nodes: Sequence[Stage | Scan], axes: Sequence[SharedAxis], private: frozenset[Tensor]
+    ) -> Group:
+        stages = tuple(stages_of(nodes))
+        numbers: dict[Tensor, int] = {}
+        structure = tuple(
+            (
+                self.tilers[stage],
+                stage.tensor in private,
+                tuple([axis[stage] for axis in axes]),
+                *[numbers.setdefault(t, len(numbers)) for t in (stage.tensor, *stage.reads)],
+            )
+            for stage in stages
+        )
+        if structure not in self._tiled:
+            tiler = Tiler(stages, axes, self.tilers, private, self.layouts, self.target)
+            tiling = tiler.best()
+            self._tiled[structure] = tiling, list(tiler.nests(tiling.tiles).values())
+        tiling, nests = self._tiled[structure]
+        reads = frozenset(tensor for stage in stages for tensor in stage.reads)
+        writes = frozenset(stage.tensor for stage in stages)
+        nest_of = dict(zip(stages, nests))
+        return Group(
+            tuple(nodes), stages, tuple(axes), private, tiling, nest_of, reads, writes, structure
+        )
