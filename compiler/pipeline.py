@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.ir.graph import Graph
@@ -18,6 +17,7 @@ from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
 from gradloom.compiler.schedule.schedule import schedule_graph
 from gradloom.compiler.target import Target
+from gradloom.dsl.lazy import lazy
 
 # These decide what is stored, and leave a graph that can still be cut up or differentiated.
 SIMPLIFYING_PASSES = (
@@ -55,14 +55,14 @@ class Compilation:
     def __init__(self, source: Graph, target: Target) -> None:
         self.source, self.target = source, target
 
-    @cached_property
+    @lazy
     def graph(self) -> Graph:
         return run_passes(self.source, (*SIMPLIFYING_PASSES, *SHAPING_PASSES))
 
-    @cached_property
+    @lazy
     def program(self) -> Program:
         return lower_schedule(schedule_graph(self.graph, self.target))
 
-    @cached_property
+    @lazy
     def llvm(self) -> str:
         return emit_module(self.program, self.target)

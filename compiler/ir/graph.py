@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -19,6 +18,7 @@ from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, lo
 from gradloom.compiler.ir.index import Index, Var, flatten, literal, unflatten
 from gradloom.compiler.ir.terms import Term, rewrite, substitute
 from gradloom.dsl.diagnostics import Span
+from gradloom.dsl.lazy import lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Stage:
     over: tuple[Var, ...] = ()
     span: Span | None = None
 
-    @cached_property
+    @lazy
     def axes(self) -> tuple[Var, ...]:
         own = (s for s in self.subscripts if isinstance(s, Var) and s not in self.over)
         return tuple(dict.fromkeys(own))
@@ -57,11 +57,11 @@ class Stage:
     def iterations(self) -> int:
         return prod(var.extent for var in self.variables)
 
-    @cached_property
+    @lazy
     def loads(self) -> list[Load]:
         return loads_in(self.body, *self.subscripts)
 
-    @cached_property
+    @lazy
     def reads(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(load.tensor for load in self.loads))
 
@@ -122,7 +122,7 @@ class Custom:
     is_derivative: bool  # the rule is known to give the true derivative of the body, kinks aside
     span: Span | None = None
 
-    @cached_property
+    @lazy
     def copies(self) -> list[Stage]:
         return [reshaped(new, old, self.span) for new, old in zip(self.writes, self.reads)]
 
@@ -143,11 +143,11 @@ class Scan:
     clocks: Mapping[Tensor, Clock]
     backwards: bool
 
-    @cached_property
+    @lazy
     def writes(self) -> tuple[Tensor, ...]:
         return tuple(stage.tensor for stage in stages_of(self.steps))
 
-    @cached_property
+    @lazy
     def reads(self) -> tuple[Tensor, ...]:
         read = (tensor for step in self.steps for tensor in step.reads)
         return tuple(dict.fromkeys(tensor for tensor in read if tensor not in self.clocks))
