@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import lru_cache, partial
 
-from gradloom.compiler.codegen.builder import Builder, Type, Value, constant, constant_vector
+from gradloom.compiler.codegen.builder import PTR, Builder, Type, Value, constant, constant_vector
 from gradloom.compiler.codegen.memory import Address, Memory, stored_element
 from gradloom.compiler.codegen.primitives import ELEMENTS, Primitives
 from gradloom.compiler.codegen.scopes import Placed, Scopes
@@ -34,14 +34,16 @@ class Expressions:
         self.scopes = Scopes(builder)
         self.primitives = Primitives(builder, target)
         self.memory = Memory(builder, target)
+        self.allocations: list[str] = []
+        self._slots: dict[Register, Value] = {}
 
     def slot(self, register: Register) -> Value:
-        """Where an accumulator lives, until LLVM promotes it."""
-        allocate = f"alloca {Type(ELEMENTS[register.dtype], register.lanes)}"
-        key = (register, "slot")
-        return self.scopes.place(
-            key, 0, lambda: self.builder.let(Type("ptr"), allocate, register.name)
-        ).value
+        """Where an accumulator lives. LLVM promotes it only if it opens the function."""
+        if register not in self._slots:
+            self._slots[register] = slot = Value(PTR, f"%{self.builder.fresh(register.name)}")
+            type = Type(ELEMENTS[register.dtype], register.lanes)
+            self.allocations.append(f"  {slot.name} = alloca {type}")
+        return self._slots[register]
 
     def value(self, root: Term) -> Placed:
         known = self.scopes.known

@@ -47,7 +47,7 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
     if expressions.memory.has_streamed:  # other threads must see those stores once the task is done
         builder.intrinsic("x86.sse.sfence", VOID)
     header = f"define internal void @{symbol}(ptr %{arguments}, ptr %{scratch}, i64 %{task}) #0 {{"
-    return "\n".join([header, *builder.lines, "  ret void", "}"])
+    return "\n".join([header, *expressions.allocations, *builder.lines, "  ret void", "}"])
 
 
 class _Statements:

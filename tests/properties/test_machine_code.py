@@ -40,3 +40,10 @@ def test_object_code_needs_only_the_pool_and_memory_functions(cpu):
     for function, arguments in [*workloads(), *math]:
         code = object_code(Compilation(graph_of(function, arguments), cpu))
         assert undefined_symbols(code) <= {"gradloom_parallel", "memcpy", "memmove", "memset"}
+
+
+def test_accumulators_of_every_stage_become_registers():
+    square = gl.Spec((256, 256))
+    kernels = gl.ops.matmul.lower(square, square).text("llvm-opt").split("@gradloom_entry")[0]
+    assert "fmuladd" in kernels
+    assert "alloca" not in kernels
