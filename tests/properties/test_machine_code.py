@@ -11,6 +11,7 @@ from reference.agreement import graph_of
 from reference.machine import cpus, object_code
 from reference.workloads import OPS, workloads
 
+import gradloom as gl
 from gradloom._lowered import host_target
 from gradloom.compiler.pipeline import Compilation
 from gradloom.runtime.symbols import undefined_symbols
