@@ -10,8 +10,8 @@ from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
-from gradloom.compiler.passes.pack import pack_operands
 from gradloom.compiler.passes.prune import prune
+from gradloom.compiler.passes.recompute import recompute_for_late_readers
 from gradloom.compiler.passes.recurrences import gather_scans
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
@@ -34,12 +34,14 @@ SIMPLIFYING_PASSES = (
 
 # These shape it for the scheduler.
 SHAPING_PASSES = (
+    recompute_for_late_readers,
+    prune,
+    inline_cheap_stages,
     elide_output_copies,
     separate_outputs,
     prune,
     gather_scans,
     split_axes,
-    pack_operands,
 )
 
 

@@ -86,10 +86,7 @@ class Expressions:
         assert isinstance(term, Apply)
         operands = [self._emit(child) for child in term.children]
         lanes = max(operand.value.type.lanes for operand in operands)
-        values = [
-            operand.value if term.op == "select" and k == 0 else self._splat(operand, lanes).value
-            for k, operand in enumerate(operands)
-        ]
+        values = [self._splat(operand, lanes).value for operand in operands]
         depth = max(operand.depth for operand in operands)
         return place(term, depth, lambda: self.primitives.apply(term.op, *values))
 

@@ -19,9 +19,9 @@ class Primitives:
 
     def apply(self, op: str, *operands: Value) -> Value:
         b, lanes = self.builder, max(operand.type.lanes for operand in operands)
-        if op == "select":  # one condition may serve all lanes
-            return b.select(operands[0], b.splat(operands[1], lanes), b.splat(operands[2], lanes))
         values = [b.splat(operand, lanes) for operand in operands]
+        if op == "select":
+            return b.select(*values)
         x, y, type = values[0], values[-1], values[0].type
         if op in _COMPARISONS:
             kind = 0 if type.is_float else 2 if type.element == "i1" else 1

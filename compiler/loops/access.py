@@ -32,9 +32,13 @@ class View:
 
 
 def lower_loads(
-    term: Term, views: Mapping[Tensor, View], lane: Var | None, known: Collection[Term]
+    term: Term,
+    views: Mapping[Tensor, View],
+    lane: Var | None,
+    known: Collection[Term],
+    filters: Collection[Term],
 ) -> Term:
-    """`known` conditions hold wherever the result is evaluated.
+    """`known` conditions hold wherever the result is evaluated, `filters` wherever it is used.
 
     A subscript that varies across lanes is masked. Any other is clamped, and the value dropped:
     that needs no masked load, which most CPUs lack. Both fold away once a loop's edges are peeled.
@@ -49,7 +53,7 @@ def lower_loads(
             if lane in subscript.variables:
                 masks += tests
             elif tests:
-                guards += tests
+                guards += [test for test in tests if test not in filters]
                 subscript = as_index(masked(all_of(tests), subscript))
             subscripts.append(subscript)
         view = views[load.tensor]

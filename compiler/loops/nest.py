@@ -93,11 +93,11 @@ class NestLowering:
         self.branches = [t for t in conjuncts(condition) if self._is_branch(t, varying)]
         lane = self.lane_loop.members[-1] if self.lane_loop else None
 
-        def lower(term: Term) -> Term:
-            return lower_loads(term, views, lane, self.branches)
+        def lower(term: Term, filters: Sequence[Term] = ()) -> Term:
+            return lower_loads(term, views, lane, self.branches, filters)
 
         self.condition = lower(all_of(t for t in conjuncts(condition) if t not in self.branches))
-        self.value = lower(value)
+        self.value = lower(value, conjuncts(condition))
         subscripts: list[Index] = [lower(s) for s in stage.subscripts]  # type: ignore[misc]
         self.offset = destination.view.offset(subscripts)
         self.is_inside = inside(subscripts, stage.tensor.shape)

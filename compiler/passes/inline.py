@@ -49,8 +49,12 @@ def inline_cheap_stages(graph: Graph) -> Graph:
     return _inline(graph, is_worthwhile)
 
 
-def _cost(stage: Stage) -> int:
-    return arithmetic_cost(stage.body) + max(len(stage.loads) - 1, 0)
+def _cost(stage: Stage) -> float:
+    """Beyond that of the one load that it replaces. A small operand stays in a register."""
+    sizes = sorted(read.tensor.size for read in stage.loads)[:-1]
+    return arithmetic_cost(stage.body) + sum(
+        0.25 if 16 * n <= stage.tensor.size else 1 for n in sizes
+    )
 
 
 def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:

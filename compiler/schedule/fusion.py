@@ -60,10 +60,14 @@ class Fuser:
     def _candidates(self, position: int) -> list[int]:
         """The recent groups that it may merge with, those with the most data in common first."""
         late, shared_bytes = self.groups[position], {}
+        # A plain intermediate waits for its reader, with which it need not be stored at all.
+        is_waiting = all(s.is_elementwise and s.tensor not in self.roots for s in late.stages)
         for start in reversed(range(max(0, position - _LOOK_BACK), position)):
             early = self.groups[start]
             shared = sum(tensor.bytes for tensor in late.reads & (early.reads | early.writes))
             is_related = shared or start == position - 1
+            if is_waiting and late.reads.isdisjoint(early.writes):
+                continue
             if not is_related or len(early.stages) + len(late.stages) > _MOST_STAGES:
                 continue
             if all(late.reads.isdisjoint(g.writes) for g in self._dependents(start, position)):

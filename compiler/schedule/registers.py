@@ -30,7 +30,7 @@ class RegisterTiler:
 
         searches = [self._search(loop) for loop in self._lane_loops()]
         rough = sorted((s.cost.rough_price(), k) for k, s in enumerate(searches))
-        contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 1.5 * rough[0][0]]
+        contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 2 * rough[0][0]]
         self.lane_loop = min(contenders, key=lambda search: search.best({})[0]).cost.loop
 
     def nest(self, tiles: tuple[tuple[Var, int], ...] = ()) -> Nest:

@@ -14,6 +14,7 @@ from gradloom.compiler.schedule.axes import clocks_of
 from gradloom.compiler.schedule.fusion import Fuser
 from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
+from gradloom.compiler.schedule.packing import with_packed_operands
 from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.tile_cost import StageFacts
 from gradloom.compiler.target import Target
@@ -48,9 +49,14 @@ class _Scheduler:
         self, nodes: Sequence[Stage | Scan], roots: Sequence[Tensor], is_combining: bool = False
     ) -> None:
         fixed = set(roots)
-        for node in nodes:
+        staged: list[Stage | Scan] = []
+        for original in nodes:
+            copies, node = with_packed_operands(original, self.layouts)
+            for copy in copies:
+                self._choose_lanes(copy, flexible=set())
             self._choose_lanes(node, flexible={t for t in node.writes if t not in fixed})
-        for group in Fuser(nodes, roots, self.grouper).run(may_split_reductions=not is_combining):
+            staged += [*copies, node]
+        for group in Fuser(staged, roots, self.grouper).run(may_split_reductions=not is_combining):
             self.schedule.groups.append(group)
             if combiners := list(self._split_reductions(group)):
                 self.add(combiners, [stage.tensor for stage in combiners], is_combining=True)

@@ -22,7 +22,8 @@ from gradloom.compiler.target import Target
 
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
-_CODE_BUDGET = 1000  # a tile of this many instructions has to be twice as fast to be chosen
+_REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
+_CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
 
 Unrolls = tuple[tuple[Var, int], ...]
 
@@ -50,6 +51,8 @@ class StageFacts:
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
+        has_edges = any(inside(r.subscripts, r.tensor.shape) is not TRUE for r in stage.loads)
+        self.variants = 3 if has_edges or not stage.over else 1  # copies that its tile will have
         widths = [stage.tensor.dtype.bytes, *(read.dtype.bytes for read in stage.loads), 4]
         self.most_lanes = target.vector_bytes // max(widths)
 
@@ -90,22 +93,28 @@ class TileCost:
 
     def _access(self, tensor: Tensor, subscripts: Sequence[Index], offset: Index) -> float:
         cost = access_cost(offset, self.lane, self.lanes)
-        return min(cost, 2) if tensor in self.facts.flexible and self.lane in subscripts else cost
+        if tensor in self.facts.flexible and self.lane in subscripts:
+            return min(cost, _REORDERED_ACCESS)
+        return cost
 
     def price(self, unrolls: Unrolls) -> float:
         """Cycles for the whole stage, or infinity if the tile does not fit the registers."""
         if unrolls not in self._prices:
-            self._prices[unrolls] = self.cycles(dict(unrolls))
+            self._prices[unrolls] = self._cycles(dict(unrolls))
         return self._prices[unrolls]
 
     def rough_price(self) -> float:
-        """Without unrolling but for blocks, and without the latency that unrolling would hide."""
+        """With no unrolling, but as if it hid all latency and had strided loads read in blocks."""
         widths = {
             var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.extent
         }
-        return min(self.cycles({}, latency=0), self.cycles(widths, latency=0))
+        loads = sum(self._load(read, widths) for read in self.loads)
+        step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
+        return self._trips(self.facts.axes, {}) * (
+            self._trips(self.facts.over, {}) * step + self.store
+        )
 
-    def cycles(self, unrolls: dict[Var, int], latency: int = _LATENCY) -> float:
+    def _cycles(self, unrolls: dict[Var, int]) -> float:
         facts, copies = self.facts, prod(unrolls.values())
         accumulators = prod(n for v, n in unrolls.items() if v not in facts.over or v is self.lane)
         counts = [self._distinct(read, unrolls) for read in self.loads]
@@ -118,7 +127,7 @@ class TileCost:
         loads = sum(self._load(read, unrolls) * count for read, count in zip(self.loads, counts))
         folded, skipped = self._savings(unrolls)
         work = facts.arithmetic * copies / folded
-        chain = latency * copies / accumulators if facts.accumulates else 0
+        chain = _LATENCY * copies / accumulators if facts.accumulates else 0
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
         tile = tile / skipped + (skipped > 1)
@@ -128,7 +137,7 @@ class TileCost:
         if facts.stage.is_scatter:
             return tiles * steps * (tile + 2 * self.store)
         finish = accumulators * self.store + (3 if facts.accumulates else 0)
-        code = 1 + (work + loads + 4 * copies) / _CODE_BUDGET
+        code = 1 + (work + loads + 4 * copies) * facts.variants / _CODE_BUDGET
         # Inner axes keep a tile's rows close together in memory.
         depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
         return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))

@@ -6,7 +6,6 @@ that path. Nothing here depends on the number of threads, so neither does any re
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, lcm, log2, prod
@@ -98,8 +97,12 @@ class Tiler:
             if reduced := [k for k, axis in enumerate(axes) if axis[stage] in stage.over]:
                 self.results.append((written, reduced))
         self.private = private
-        touches = Counter(tensor for stage in stages for tensor in (stage.tensor, *stage.reads))
-        self.shared = {tensor for tensor, count in touches.items() if count > 1}
+        # The stages between which each tensor has to stay in the cache.
+        self.spans: dict[Tensor, range] = {}
+        for position, stage in enumerate(stages):
+            for tensor in (stage.tensor, *stage.reads):
+                self.spans[tensor] = range(self.spans.get(tensor, [position])[0], position + 1)
+        self.shared = {tensor for tensor, span in self.spans.items() if len(span) > 1}
         self.shared.update(access.tensor for access, _ in self.results if len(axes) > 1)
         self.axes_of = {access: access.axes for access in self.uses}
 
@@ -169,8 +172,11 @@ class Tiler:
             computing += nest.cycles * slowdown + prod(counts) * _STAGE_ENTRY
         capacity = 0.6 * self.target.l2_bytes
         footprint = sum(sizes[access][0] for access in largest.values())
-        resident = sum(sizes[largest[tensor]][0] for tensor in largest if tensor in staying)
-        overflow = max(0.0, log2(max(resident, 1) / capacity))
+        resident = [1.0] * len(self.stages)
+        for tensor, access in largest.items() if footprint > capacity else ():
+            for position in self.spans[tensor] if tensor in staying else ():
+                resident[position] += sizes[access][0]
+        overflow = max(0.0, log2(max(resident) / capacity))
 
         fetched = reused = 0.0
         for access, (size, run) in sizes.items():

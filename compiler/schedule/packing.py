@@ -13,31 +13,26 @@ from collections.abc import Iterator
 from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loads_in
-from gradloom.compiler.ir.graph import Graph, Node, Stage, axes_for, compute
-from gradloom.compiler.ir.index import Var, flatten
+from gradloom.compiler.ir.graph import Scan, Stage, axes_for, compute
+from gradloom.compiler.ir.index import Var
+from gradloom.compiler.schedule.layout import Layouts
 
 _LEAST_REUSE = 24  # reads of each element, from which a copy pays
 _SHORTEST_LANE_AXIS = 8
+_SMALL_BYTES = 64 << 10
 _LONG_STRIDE = 1024  # bytes; rows this far apart crowd into a few cache sets
 
 
-def pack_operands(graph: Graph) -> Graph:
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        if isinstance(node, Stage) and node.over and not node.is_scatter:
-            nodes += _with_packed_operands(node)
-        else:
-            nodes.append(node)
-    return graph.with_nodes(nodes)
+def with_packed_operands(node: Stage | Scan, layouts: Layouts) -> tuple[list[Stage], Stage | Scan]:
+    """The copies, which must keep their layout, and the node that reads them."""
+    if not isinstance(node, Stage) or not node.over or node.is_scatter:
+        return [], node
+    packed = dict(_packings(node, layouts))
+    reader = node.with_loads(lambda read: packed[read][1] if read in packed else read)
+    return [copy for copy, _ in packed.values()], reader
 
 
-def _with_packed_operands(stage: Stage) -> list[Stage]:
-    packed = dict(_packings(stage))
-    reader = stage.with_loads(lambda read: packed[read][1] if read in packed else read)
-    return [*(copy for copy, _ in packed.values()), reader]
-
-
-def _packings(stage: Stage) -> Iterator[tuple[Load, tuple[Stage, Load]]]:
+def _packings(stage: Stage, layouts: Layouts) -> Iterator[tuple[Load, tuple[Stage, Load]]]:
     lane = next((var for var in reversed(stage.axes) if var.extent > 1), None)
     filtered = conjuncts(stage.filtered_body[0])
     for read in stage.loads:
@@ -52,15 +47,16 @@ def _packings(stage: Stage) -> Iterator[tuple[Load, tuple[Stage, Load]]]:
         pays = any(t not in filtered for t in conjuncts(inside(read.subscripts, read.tensor.shape)))
         if lane in read.subscripts and lane and lane.extent >= _SHORTEST_LANE_AXIS:
             order.append(order.pop(read.subscripts.index(lane)))
-            pays = pays or _is_awkward(read, lane, stage.over)
+            pays = pays or _is_awkward(read, lane, stage.over, layouts)
         if pays and (packing := _copy(read, order, stage)):
             yield read, packing
 
 
-def _is_awkward(read: Load, lane: Var, over: tuple[Var, ...]) -> bool:
-    offset = flatten(read.subscripts, read.tensor.shape)
+def _is_awkward(read: Load, lane: Var, over: tuple[Var, ...], layouts: Layouts) -> bool:
+    offset = layouts.offset(read.tensor, read.subscripts)
     stride = min(abs(offset.slope(var) or 1) for var in over if var in read.variables)
-    return offset.slope(lane) != 1 or stride * read.dtype.bytes >= _LONG_STRIDE
+    is_crowded = stride * read.dtype.bytes >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
+    return offset.slope(lane) != 1 or is_crowded
 
 
 def _copy(read: Load, order: list[int], stage: Stage) -> tuple[Stage, Load] | None:
