@@ -11,10 +11,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial, reduce
 from math import prod
 
+from gradloom.compiler.autodiff.contributions import contribution
 from gradloom.compiler.autodiff.derivatives import differentiable_loads, load_gradients
 from gradloom.compiler.autodiff.shifts import cancelling_extremes
 from gradloom.compiler.ir.builder import GraphBuilder
@@ -28,17 +27,15 @@ from gradloom.compiler.ir.expr import (
     in_range,
     inside,
     load,
+    number_of,
     select,
     total,
 )
-from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, fresh_var
+from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, fresh_var, stages_of
 from gradloom.compiler.ir.index import flatten, unflatten
 from gradloom.compiler.ir.reductions import first_extreme, position_in
-from gradloom.compiler.ir.scatter import scatter
-from gradloom.compiler.ir.terms import Term, rewrite, substitute
+from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.compiler.ir.traversal import reachable
-
-_MOST_FACTORS = 16
 
 
 def differentiate(
@@ -65,7 +62,7 @@ def differentiate(
         return useful, [node for node in nodes if any(tensor in useful for tensor in node.writes)]
 
     useful, path = trace_back()
-    if idle := {node.writes[0] for node in cancelling_extremes(path, outputs)}:
+    if idle := cancelling_extremes(nodes, path, outputs):
         needs = {tensor: [i for i in inputs if i not in idle] for tensor, inputs in needs.items()}
         useful, path = trace_back()
 
@@ -132,10 +129,8 @@ class _Sweep:
                 self.contributions[tensor] += [] if gradient in zeros else [gradient]
         elif reached and isinstance(node, Stage):
             for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
-                part, value = _gradient_like(read.tensor), _reusing_result(node, value)
-                self.builder.nodes += _factored(
-                    scatter(part, read.subscripts, value, node.variables, node.span)
-                )
+                part = _gradient_like(read.tensor)
+                self.builder.nodes += contribution(part, node, read, value)
                 self.contributions[read.tensor].append(part)
 
     def _body_gradient(self, stage: Stage) -> tuple[Term, Term]:
@@ -171,45 +166,13 @@ def _gradient_like(tensor: Tensor) -> Tensor:
     return Tensor(f"{tensor.name}.grad", tensor.shape, tensor.dtype)
 
 
-def _reusing_result(stage: Stage, value: Term) -> Term:
-    """Reads the stage's result wherever a gradient would compute it again."""
-    if not stage.is_elementwise or not isinstance(stage.body, Apply):
-        return value
-    result = load(stage.tensor, stage.axes)
-    return rewrite(value, lambda term: result if term is stage.body else term)
-
-
 def _zero_tensors(nodes: Sequence[Node]) -> set[Tensor]:
+    """Those that are zeros by constants, casts and copies alone."""
     zeros: set[Tensor] = set()
-    for stage in nodes:
-        if isinstance(stage, Stage) and stage.is_elementwise:
-            is_copy = isinstance(stage.body, Load) and stage.body.tensor in zeros
-            if is_copy or stage.body is const(0, stage.tensor.dtype):
-                zeros.add(stage.tensor)
+    for stage in stages_of(nodes):
+        value = stage.body
+        if isinstance(value, Apply) and value.op == "cast":
+            (value,) = value.children
+        if number_of(value) == 0 or (isinstance(value, Load) and value.tensor in zeros):
+            zeros |= {stage.tensor} if stage.is_elementwise else set()
     return zeros
-
-
-def _factored(stage: Stage) -> list[Stage]:
-    """Takes the signs, and the factors that a sum does not run over, out of it."""
-    if stage.reducer != "add" or stage.is_scatter:
-        return [stage]
-    inner, outer, pending = [], [], [stage.body]
-    while pending:
-        term = pending.pop()
-        if term.variables.isdisjoint(stage.over):
-            outer.append(term)
-        elif isinstance(term, Apply) and term.op in ("mul", "neg"):
-            pending += reversed(term.children)
-            outer += [const(-1, term.dtype)] if term.op == "neg" else []
-        elif isinstance(term, Apply) and term.op == "add" and term.children[0] is term.children[1]:
-            pending += [term.children[0], const(2, term.dtype)]
-        else:
-            inner.append(term)
-        if len(inner) + len(outer) + len(pending) > _MOST_FACTORS:
-            return [stage]
-    if not inner or not outer:
-        return [stage]
-    multiply = partial(apply, "mul")
-    summed = replace(stage, tensor=replace(stage.tensor), body=reduce(multiply, inner))
-    scaled = reduce(multiply, outer, load(summed.tensor, stage.axes))
-    return [summed, compute(stage.tensor, stage.axes, scaled, span=stage.span)]

@@ -19,7 +19,7 @@ from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, inside, number_
 from gradloom.compiler.ir.graph import Custom, Node, Stage
 from gradloom.compiler.ir.index import Index
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.ir.traversal import readers
+from gradloom.compiler.ir.traversal import needed_by, readers
 
 _MOST_NODES = 200  # that one shift is followed through
 
@@ -37,8 +37,13 @@ class _Unknown(Exception):
     pass
 
 
-def cancelling_extremes(nodes: Sequence[Node], outputs: Collection[Tensor]) -> set[Node]:
-    """The `max` and `min` stages that no output depends on. The nodes must include all between."""
+def cancelling_extremes(
+    nodes: Sequence[Node], candidates: Sequence[Node], outputs: Collection[Tensor]
+) -> set[Tensor]:
+    """The results of those `max` and `min` stages among the candidates that cancel."""
+    extremes = [n for n in candidates if isinstance(n, Stage) and n.reducer in ("min", "max")]
+    needed = needed_by(nodes, [t for node in candidates for t in node.writes]) if extremes else {}
+    nodes = [node for node in nodes if any(tensor in needed for tensor in node.writes)]
     reader, position = readers(nodes), {node: k for k, node in enumerate(nodes)}
     for node in nodes:
         for tensor in node.inputs if isinstance(node, Custom) else ():
@@ -65,11 +70,11 @@ def cancelling_extremes(nodes: Sequence[Node], outputs: Collection[Tensor]) -> s
                 seen |= later
         return not pending
 
-    found: set[Node] = set()
-    for node in nodes:
-        if isinstance(node, Stage) and node.reducer in ("min", "max"):
-            with suppress(_Unknown):
-                found |= {node} if cancels(node) else set()
+    found: set[Tensor] = set()
+    for extreme in extremes:
+        with suppress(_Unknown):
+            if extreme in position and cancels(extreme):
+                found.add(extreme.tensor)
     return found
 
 

@@ -1,0 +1,171 @@
+"""What speed rests on, held by the shape of the result rather than by a clock."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradloom as gl
+from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.target import Target
+
+TARGET = Target("x86_64-linux", "x86-64-v4", frozenset({"avx512f", "fma"}), 48 << 10, 1 << 20, 4)
+OWN_OPS = Path(__file__).parents[2] / "examples" / "own_ops"
+
+OPS = gl.loads("""
+op plain_softmax(x: T[B, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    e[b, n] = exp(x[b, n] - top[b])
+    total[b] = sum(e[b, n] for n)
+    y[b, n] = e[b, n] / total[b]
+
+op unnormalised(x: T[B, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    y[b, n] = exp(x[b, n] - top[b])
+
+op frozen_total(x: T[B, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    e[b, n] = exp(x[b, n] - top[b])
+    y[b, n] = e[b, n] / stop_gradient(sum(e[b, k] for k))
+
+op other_rows_total(x: T[N, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    e[b, n] = exp(x[b, n] - top[b])
+    y[b, n] = e[b, n] / sum(e[n, k] for k)
+
+op soft_maximum(x: T[B, N], sharpness=3.0) -> y:
+    top[b] = max(x[b, n] for n)
+    y[b] = top[b] + log(sum(exp(sharpness * (x[b, n] - top[b])) for n)) / sharpness
+
+op layer_norm(x: T[B, N], gain: T[N]) -> y:
+    mu[b] = sum(x[b, n] for n) / N
+    var[b] = sum((x[b, n] - mu[b]) ** 2 for n) / N
+    y[b, n] = (x[b, n] - mu[b]) * rsqrt(var[b] + 1e-5) * gain[n]
+
+op strided(x: T[L, C], w: T[K, C]) -> y:
+    y[t in L // 2, c] = sum((x[2 * t + k - 1, c] ?? 0) * w[k, c] for k)
+
+op diagonal_scale(x: T[N, N], w: T[N, N]) -> y:
+    y[i, n] = x[i, i] * w[i, n]
+
+op decay(a: T[B, L], x: T[B, L]) -> h:
+    h[b, t] = a[b, t] * (h[b, t - 1] ?? 0) + x[b, t]
+""")
+
+
+def compiled(fn, *shapes):
+    lowered = gl.jit(fn).lower(*map(gl.Spec, shapes))
+    return Compilation(lowered._compilation.source, TARGET)
+
+
+def with_gradients(fn):
+    def both(*args):
+        y, pull = gl.vjp(fn, *args[:-1])
+        return y, pull(args[-1])
+
+    return both
+
+
+def reducers(compilation):
+    return [stage.reducer for stage in compilation.graph.stages if stage.reducer]
+
+
+@pytest.mark.parametrize("op", [gl.ops.softmax, OPS.plain_softmax])
+def test_softmax_and_its_gradient_are_one_pass_over_memory(op):
+    compilation = compiled(with_gradients(op), (4096, 128), (4096, 128))
+    assert len(compilation.program.launches) == 1
+    assert not compilation.program.arena
+    assert reducers(compilation) == ["max", "add", "add"]
+
+
+def test_a_gain_gradient_is_summed_with_the_rows_and_then_combined():
+    program = compiled(with_gradients(OPS.layer_norm), (2048, 768), (768,), (2048, 768)).program
+    assert len(program.launches) == 2
+    assert [tensor.name for tensor in program.arena if not tensor.name.endswith(".partial")] == []
+
+
+@pytest.mark.parametrize(
+    ("op", "dy", "cancels"),
+    [
+        (OPS.plain_softmax, (5, 5), True),
+        (OPS.soft_maximum, (5,), True),
+        (OPS.unnormalised, (5, 5), False),
+        (OPS.other_rows_total, (5, 5), False),
+    ],
+)
+def test_a_maximum_loses_its_gradient_only_where_it_cancels(op, dy, cancels):
+    assert ("min" not in reducers(compiled(with_gradients(op), (5, 5), dy))) == cancels
+    gl.check_grads(op, [np.random.default_rng(0).standard_normal((5, 5))], order=2)
+
+
+def test_a_maximum_keeps_its_gradient_if_stop_gradient_hides_the_cancelling():
+    x = np.array([[1.0, 3.0, 2.0]])
+    y, pull = gl.vjp(OPS.frozen_total, x)
+    np.testing.assert_allclose(pull(np.ones_like(x))[0], y - [[0, 1, 0]], rtol=1e-12)
+
+
+def test_a_stopped_gradient_is_not_zero_times_infinity():
+    gradient = gl.grad(lambda x: gl.ops.sum(x + gl.ops.stop_gradient(gl.ops.sqrt(x))))
+    np.testing.assert_array_equal(gradient(np.zeros(3)), np.ones(3))
+
+
+def test_the_gradient_of_a_strided_window_is_a_gather():
+    stages = compiled(with_gradients(OPS.strided), (64, 32), (3, 32), (32, 32)).graph.stages
+    assert not any(stage.is_scatter for stage in stages)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        (OPS.diagonal_scale, [(300, 300)] * 3),
+        (
+            gl.load(OWN_OPS / "grid_sample.loom").grid_sample,
+            [(2, 64, 64, 8), (2, 64, 64, 2), (2, 64, 64, 8)],
+        ),
+    ],
+)
+def test_a_gradient_takes_about_as_many_steps_as_its_op(op, shapes):
+    forward = max(stage.iterations for stage in compiled(op, *shapes[:-1]).graph.stages)
+    assert (
+        max(stage.iterations for stage in compiled(with_gradients(op), *shapes).graph.stages)
+        <= forward
+    )
+
+
+def test_the_code_of_a_scan_does_not_grow_with_its_length():
+    short, long = (
+        len(compiled(with_gradients(OPS.decay), *[(64, n)] * 3).llvm) for n in (1000, 100_000)
+    )
+    assert long < 2 * short
+
+
+def test_equal_layers_share_their_kernels():
+    def network(depth):
+        def layers(x, w):
+            for _ in range(depth):
+                x = gl.ops.relu(x @ w).T
+            return x
+
+        return compiled(layers, (512, 512), (512, 512)).program
+
+    shallow, deep = network(8), network(40)
+    assert len(deep.launches) > 3 * len(shallow.launches)
+    assert len(deep.kernels) <= len(shallow.kernels) + 1
+    assert deep.arena_bytes <= 1.1 * shallow.arena_bytes
+
+
+def test_a_transposed_operand_is_packed_without_gathers():
+    llvm = compiled(lambda a, b: a @ b.T, (256, 256), (256, 256)).llvm
+    assert "packed" in llvm
+    assert "masked.gather" not in llvm
+
+
+def test_cheap_activations_are_recomputed_rather_than_kept():
+    def loss(x, w):
+        for _ in range(10):
+            z = x @ w
+            x = gl.ops.relu(z * gl.ops.rsqrt(gl.ops.mean(z * z, axis=0)))
+        return gl.ops.sum(x)
+
+    activation = 8192 * 64 * 4
+    assert compiled(gl.grad(loss, 1), (8192, 64), (64, 64)).program.arena_bytes < 15 * activation
