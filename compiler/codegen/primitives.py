@@ -67,8 +67,11 @@ class Primitives:
         b, type = self.builder, x.type
         zero, one = constant(type, 0), constant(type, 1)
         match op:
-            case "add" | "sub" | "mul":
+            case "add" | "sub" | "mul" | "xor":
                 return b.binary(op, x, y)
+            case "shift_right":  # LLVM's shift is poison for a count outside the width
+                fits = b.compare("ult", y, constant(type, 32 if type.element == "i32" else 64))
+                return b.select(fits, b.binary("lshr", x, y), zero)
             case "neg":
                 return b.binary("sub", zero, x)
             case "abs":

@@ -15,6 +15,7 @@ from gradloom.compiler.frontend.values import (
     as_array,
     as_shape,
     describe,
+    is_number,
 )
 from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS
@@ -56,6 +57,12 @@ def _math(op: str, arity: int, *values: Value) -> Array:
     return arithmetic.primitive(op, *values, at_least=F32)
 
 
+def _on_bits(op: str, a: Value, b: Value) -> Array:
+    if any(as_array(value).dtype.is_float for value in (a, b)):
+        raise Misuse(f"`math.{op}` takes integers, got {describe(a)} and {describe(b)}")
+    return arithmetic.primitive(op, a, b)
+
+
 def _transpose(x: Value, perm: Value) -> Array:
     array = as_array(x)
     order = views.axis_numbers("perm", perm, len(array.shape))
@@ -74,6 +81,7 @@ COMPILE_TIME: dict[str, Function] = {
     "int": _int,
     "is_int": lambda value: type(value) is int,
     "is_list": lambda value: isinstance(value, list),
+    "is_number": is_number,
     "len": len,
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
@@ -86,6 +94,7 @@ COMPILE_TIME: dict[str, Function] = {
 # Reached as `math.name`. The library wraps each in an op, which gives it a gradient rule.
 MATH: dict[str, Value] = {
     **{op: partial(_math, op, arity) for op, arity in MATH_FUNCTIONS.items()},
+    **{op: partial(_on_bits, op) for op in ("xor", "shift_right")},
     "abs": lambda x: arithmetic.primitive("abs", x),
     "maximum": lambda a, b: arithmetic.primitive("max", a, b, at_least=BOOL),
     "minimum": lambda a, b: arithmetic.primitive("min", a, b, at_least=BOOL),

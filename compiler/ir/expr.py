@@ -253,6 +253,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "floordiv": np.floor_divide,
     "mod": np.mod,
+    "xor": np.bitwise_xor,
     "min": np.minimum,
     "max": np.maximum,
     "neg": np.negative,

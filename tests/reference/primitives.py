@@ -11,6 +11,12 @@ def _in_f64(function):
     return lambda *xs: np.asarray(function(*(x.astype(np.float64) for x in xs))).astype(xs[0].dtype)
 
 
+def _shift_right(values, counts):
+    """Shifts in zeros. NumPy gives 0 for a count outside the width, as the language does."""
+    unsigned = f"u{values.dtype.itemsize}"
+    return (values.astype(unsigned) >> counts.astype(unsigned)).astype(values.dtype)
+
+
 _SAME_NAME = (
     *("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
@@ -26,6 +32,8 @@ VALUES = {
     "floordiv": np.floor_divide,
     "mod": np.mod,
     "fmod": np.fmod,
+    "xor": np.bitwise_xor,
+    "shift_right": _shift_right,
     "min": np.minimum,
     "max": np.maximum,
     "neg": np.negative,
