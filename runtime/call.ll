@@ -14,7 +14,8 @@
   i64, ; 8 workspace bytes
   i64, ; 9 frame bytes: the workspace, the data pointers, and 8 bytes for each input
   i64, ; 10 whether to return a tuple
-  ptr  ; 11 on_failure
+  ptr, ; 11 on_failure
+  ptr  ; 12 what to say when memory runs out
 }
 %Slot = type {
   ptr, ; 0 the exact Python type: ndarray, float, int or bool
@@ -44,12 +45,12 @@
 @PyFloat_Type = external global i8
 @PyLong_Type = external global i8
 @_Py_NoneStruct = external global i8
+@gradloom_OutOfMemory = external global i8
 
 declare zeroext i8 @PyArray_EquivTypes(ptr, ptr)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @PyCFunction_NewEx(ptr, ptr, ptr)
 declare ptr @PyCapsule_New(ptr, ptr, ptr)
-declare ptr @PyErr_NoMemory()
 declare void @PyErr_SetObject(ptr, ptr)
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
@@ -112,8 +113,15 @@ on_heap:
   call void @return_buffer(ptr %frame)
   ret ptr %result
 no_memory:
-  call ptr @PyErr_NoMemory()
+  call void @raise_no_memory(ptr %plan)
   ret ptr null
+}
+
+define internal void @raise_no_memory(ptr %plan) nounwind {
+  %message.at = getelementptr %Plan, ptr %plan, i64 0, i32 12
+  %message = load ptr, ptr %message.at
+  call void @PyErr_SetObject(ptr @gradloom_OutOfMemory, ptr %message)
+  ret void
 }
 
 define internal i1 @all_match(ptr %plan, ptr %objects, i64 %count) nounwind {
@@ -308,7 +316,7 @@ entry:
   %is_sole = icmp eq i64 %returns_tuple, 0
   br i1 %is_sole, label %sole, label %several
 sole:
-  %sole_array = call ptr @new_array(ptr %slots, ptr %pointers)
+  %sole_array = call ptr @new_array(ptr %plan, ptr %slots, ptr %pointers)
   ret ptr %sole_array
 several:
   %tuple = call ptr @PyTuple_New(i64 %count)
@@ -321,7 +329,7 @@ each:
 make:
   %slot = getelementptr %Slot, ptr %slots, i64 %i
   %pointer.at = getelementptr ptr, ptr %pointers, i64 %i
-  %array = call ptr @new_array(ptr %slot, ptr %pointer.at)
+  %array = call ptr @new_array(ptr %plan, ptr %slot, ptr %pointer.at)
   %no_array = icmp eq ptr %array, null
   br i1 %no_array, label %fail, label %keep
 keep:
@@ -336,7 +344,7 @@ fail:
 }
 
 ; Returns an array and stores its data pointer, or returns null with an exception set.
-define internal ptr @new_array(ptr %slot, ptr %pointer.at) nounwind {
+define internal ptr @new_array(ptr %plan, ptr %slot, ptr %pointer.at) nounwind {
 entry:
   %dtype.at = getelementptr %Slot, ptr %slot, i64 0, i32 1
   %rank.at = getelementptr %Slot, ptr %slot, i64 0, i32 2
@@ -385,6 +393,6 @@ give_back:
 done:
   ret ptr %array
 no_memory:
-  call ptr @PyErr_NoMemory()
+  call void @raise_no_memory(ptr %plan)
   ret ptr null
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ctypes import POINTER, PYFUNCTYPE, c_int64, c_void_p, py_object
 from typing import Any
 
+from gradloom.dsl.diagnostics import Error
 from gradloom.runtime import numpy_abi
 from gradloom.runtime.binding import once
 from gradloom.runtime.loader import load_runtime
@@ -16,6 +17,10 @@ from gradloom.runtime.loader import load_runtime
 MAX_IDLE_BYTES = 512 << 20
 
 Builtin = Callable[..., Any]
+
+
+class OutOfMemory(Error, MemoryError):
+    """A call cannot have the memory for its results or its workspace."""
 
 
 class SlotRecord(ctypes.Structure):
@@ -42,6 +47,7 @@ class Plan(ctypes.Structure):
         ("frame_bytes", c_int64),
         ("returns_tuple", c_int64),
         ("on_failure", py_object),
+        ("no_memory_message", py_object),
     )
 
 
@@ -55,7 +61,7 @@ def _builtin_factory() -> Callable[[object], Builtin]:
     code = load_runtime(
         "call.ll",
         "buffers.ll",
-        imports=numpy_abi.numpy_imports(),
+        imports={**numpy_abi.numpy_imports(), "gradloom_OutOfMemory": id(OutOfMemory)},
         contiguous_and_aligned=numpy_abi.C_CONTIGUOUS | numpy_abi.ALIGNED,
         owns_data=numpy_abi.OWNS_DATA,
         writeable=numpy_abi.WRITEABLE,

@@ -37,6 +37,10 @@ class Slot:
     dtype: np.dtype[Any]
     is_number: bool = False
 
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
 
 class Executable:
     """An object file that defines `i32 gradloom_entry(ptr arguments, ptr workspace, ptr pool)`.
@@ -48,6 +52,7 @@ class Executable:
     `call(*inputs)` returns the outputs, or raises `on_failure(check, value)`. It does nothing and
     returns None unless every input is exactly of its slot's kind: an `ndarray` (no subclass) of
     that shape and dtype, C-contiguous and aligned, or a Python number. It keeps the code alive.
+    When memory runs out, it raises an `OutOfMemory` that opens with `name`.
     """
 
     def __init__(
@@ -61,6 +66,7 @@ class Executable:
         scratch_bytes: int,
         returns_tuple: bool,
         on_failure: Callable[[int, int], Exception],
+        name: str = "compiled code",
     ) -> None:
         if not returns_tuple and len(outputs) != 1:
             raise ValueError(f"{len(outputs)} outputs can only be returned as a tuple")
@@ -85,8 +91,26 @@ class Executable:
             frame_bytes=min(frame_bytes, _IMPOSSIBLE_BYTES),
             returns_tuple=returns_tuple,
             on_failure=on_failure,
+            no_memory_message=_no_memory_message(name, outputs, workspace_bytes),
         )
         self.call: Builtin = new_builtin(plan, keep_alive=(loaded, constants))
+
+
+def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int) -> str:
+    total = workspace_bytes + sum(slot.bytes for slot in outputs)
+    largest = max(outputs, key=lambda slot: slot.bytes, default=None)
+    if largest is None or largest.bytes < workspace_bytes:
+        part = f"{_size_text(workspace_bytes)} of it for intermediate values"
+    else:
+        part = f"and its largest result is {largest.dtype}{list(largest.shape)}"
+    return f"{name}: there is not enough memory. The call needs {_size_text(total)}, {part}."
+
+
+def _size_text(size: int) -> str:
+    for power, unit in enumerate(["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]):
+        if size < 1024 ** (power + 1):
+            return f"{size / 1024**power:.4g} {unit}"
+    return "over 1024 EiB"
 
 
 def _records(slots: Sequence[Slot]) -> Array[SlotRecord]:
@@ -100,5 +124,5 @@ def _record(slot: Slot) -> SlotRecord:
         dtype=dtype,
         rank=len(slot.shape),
         shape=(c_int64 * len(slot.shape))(*slot.shape),
-        bytes=min(math.prod(slot.shape) * dtype.itemsize, _IMPOSSIBLE_BYTES),
+        bytes=min(slot.bytes, _IMPOSSIBLE_BYTES),
     )
