@@ -97,7 +97,8 @@ def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec
     with Trace().active() as trace:
         results = fn(*(trace.input("x", spec) for spec in specs))
         outputs = [trace.output("result", result) for result in results]
-    call = compile_graph(widen(prune(trace.builder.finish(outputs))), [False] * len(specs))
+    graph = widen(prune(trace.builder.finish(outputs)))
+    call = compile_graph(graph, [False] * len(specs), name="check_grads")
     return call, [Spec(tensor.shape, tensor.dtype.numpy) for tensor in outputs]
 
 

@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import Argument, Spec, as_argument
-from gradloom._lowered import run_graph
+from gradloom._lowered import ready_to_run, run_graph
 from gradloom._parameters import (
     Function,
     as_positions,
+    function_name,
     parameter_names,
     require_function,
     static_positions,
 )
+from gradloom._progress import compiling, enter_phase
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, leaves_like, unflatten
 from gradloom.compiler.autodiff.partition import partition
@@ -143,7 +145,8 @@ def vjp(fn: Function, *args: Any) -> tuple[Any, Pullback]:
 
 def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
     """The pullback keeps its own copies of what it needs, so later changes cannot reach it."""
-    with Trace().active() as trace:
+    name = f"vjp({function_name(fn)})"
+    with compiling(name), Trace().active() as trace:
         feed = arguments.as_inputs(trace)
         recording = Recording(trace, fn, arguments)
         leaves, structure = flatten(recording.result)
@@ -153,9 +156,11 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
             (leaf, trace.input("cotangent", spec)) for leaf, spec in zip(leaves, specs) if spec
         ]
         gradients = [trace.output("gradient", gradient) for gradient in recording.pull(seeds)]
-    graph = run_passes(trace.builder.finish([*outputs, *gradients]), SIMPLIFYING_PASSES)
-    forward, backward = partition(graph, len(outputs), len(seeds))
-    results = run_graph(forward, feed)
+        enter_phase("simplifying")
+        graph = run_passes(trace.builder.finish([*outputs, *gradients]), SIMPLIFYING_PASSES)
+        forward, backward = partition(graph, len(outputs), len(seeds))
+        run_forward = ready_to_run(forward, feed, name)
+    results = run_forward()
     saved = results[len(outputs) :]
 
     def pull(cotangent: Any) -> tuple[Any, ...]:
@@ -165,18 +170,18 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
             for spec, value in zip(specs, given)
             if spec
         ]
-        return tuple(arguments.gradients(_run_backward(backward, saved, cotangents)))
+        return tuple(arguments.gradients(_run_backward(backward, saved, cotangents, name)))
 
     return unflatten(structure, results), pull
 
 
 def _run_backward(
-    backward: Graph, saved: Sequence[Any], cotangents: Sequence[Any]
+    backward: Graph, saved: Sequence[Any], cotangents: Sequence[Any], name: str
 ) -> Sequence[Any]:
     """At once, or as a part of the trace that the pullback is called in."""
     pairs = list(zip(backward.inputs[len(saved) :], cotangents))
     if (trace := active_trace.get()) is None:
-        return run_graph(backward, [*saved, *(_concrete_cotangent(*pair) for pair in pairs)])
+        return run_graph(backward, [*saved, *(_concrete_cotangent(*pair) for pair in pairs)], name)
     inputs = [trace.output("saved", array) for array in saved]
     inputs += [_cotangent(trace, *pair) for pair in pairs]
     return [trace.tracer(Array.of(tensor)) for tensor in trace.builder.splice(backward, inputs)]
@@ -213,7 +218,7 @@ def _differentiated(
     fn: Function, argnums: int | Sequence[int], has_aux: bool, arrange: Callable[[Any, Any], Any]
 ) -> Function:
     require_function("grad", fn)
-    numbers = as_positions("argnums", argnums)
+    numbers, name = as_positions("argnums", argnums), f"grad({function_name(fn)})"
 
     @functools.wraps(fn, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -235,21 +240,22 @@ def _differentiated(
 
         if trace := active_trace.get():
             return in_trace(trace)
-        with Trace().active() as trace:
+        with compiling(name), Trace().active() as trace:
             feed = arguments.as_inputs(trace)
             leaves, structure = flatten(in_trace(trace))
-        return _evaluate(trace, feed, leaves, structure)
+            traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]
+            run = ready_to_run(trace.builder.finish(traced), feed, name)
+        return _with_results(leaves, structure, run())
 
     vars(differentiated)["_static_positions"] = static_positions(fn)
     return differentiated
 
 
-def _evaluate(trace: Trace, feed: list[Argument], leaves: list[Any], structure: Structure) -> Any:
-    """Computes the traced leaves. Any others, such as a string in `aux`, stay as they are."""
-    traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]
-    results = iter(run_graph(trace.builder.finish(traced), feed))
+def _with_results(leaves: list[Any], structure: Structure, results: Sequence[Any]) -> Any:
+    """Fills in the traced leaves. Any others, such as a string in `aux`, stay as they are."""
+    remaining = iter(results)
     return unflatten(
-        structure, [next(results) if isinstance(leaf, Tracer) else leaf for leaf in leaves]
+        structure, [next(remaining) if isinstance(leaf, Tracer) else leaf for leaf in leaves]
     )
 
 

@@ -11,13 +11,16 @@ from gradloom._lowered import NO_CODE, Code, Lowered, are_numbers, compile_graph
 from gradloom._parameters import (
     Function,
     as_positions,
+    function_name,
     parameter_names,
     require_function,
     static_positions,
     takes_any_number,
 )
+from gradloom._progress import compiling
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, unflatten
+from gradloom._variants import Variants
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
@@ -50,7 +53,7 @@ class Jitted:
         # Three caches, from the cheapest to look in to the one that has everything.
         self._latest = NO_CODE  # of the calls with leaves alone, all by position
         self._latest_by_form: dict[Hashable, Code] = {}
-        self._compiled: dict[Hashable, Code] = {}
+        self._compiled = Variants(function_name(fn))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace.get()) is not None:
@@ -69,20 +72,28 @@ class Jitted:
         if (results := native(*call.leaves)) is None:
             arguments = call.arguments()
             key = form, *map(kind_of, arguments)
-            if key not in self._compiled:
-                flags = are_numbers(arguments)
-                graph, structure = call.trace(arguments)
-                self._compiled[key] = compile_graph(graph, flags), structure
-            native, structure = code = self._latest_by_form[form] = self._compiled[key]
+            code = self._compiled.get(key) or self._compile(key, call, arguments)
+            native, structure = self._latest_by_form[form] = code
             results = native(*arguments)
         if call.is_flat:
             self._latest = code
         return unflatten(structure, results)
 
+    def _compile(self, key: Hashable, call: _Call, arguments: Sequence[Argument]) -> Code:
+        flags, name = are_numbers(arguments), function_name(self._fn)
+        with compiling(name):
+            graph, structure = call.trace(arguments)
+            code = compile_graph(graph, flags, name=name), structure
+        if self._compiled.is_crowded:
+            self._latest, self._latest_by_form = NO_CODE, {}
+        self._compiled.add(key, code)
+        return code
+
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
-        call = _Call(self, args, kwargs)
-        return Lowered(call.trace(call.arguments())[0])
+        call, name = _Call(self, args, kwargs), function_name(self._fn)
+        with compiling(name):
+            return Lowered(call.trace(call.arguments())[0], name)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)

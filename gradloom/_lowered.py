@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import Argument, Spec
+from gradloom._machine_code import generated, machine_code, scheduled, simplified
+from gradloom._progress import compiling
 from gradloom._trees import Structure
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
@@ -33,13 +35,14 @@ def no_code(*arguments: Any) -> None:
 
 
 NO_CODE: Code = no_code, None
+_UNNAMED = "the function"
 
 STAGES: dict[str, Callable[[Compilation], str]] = {
-    "graph": lambda compilation: graph_text(compilation.graph),
-    "loops": lambda compilation: program_text(compilation.program),
-    "llvm": lambda compilation: compilation.llvm,
-    "llvm-opt": lambda compilation: llvm.optimised_text(compilation.llvm),
-    "asm": lambda compilation: llvm.assembly(compilation.llvm),
+    "graph": lambda compilation: graph_text(simplified(compilation)),
+    "loops": lambda compilation: program_text(scheduled(compilation)),
+    "llvm": generated,
+    "llvm-opt": lambda compilation: llvm.optimised_text(generated(compilation)),
+    "asm": lambda compilation: llvm.assembly(generated(compilation)),
 }
 
 
@@ -51,8 +54,8 @@ def host_target() -> Target:
 class Lowered:
     """A function at fixed shapes, in each of the forms that the compiler takes it through."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._compilation = Compilation(graph, host_target())
+    def __init__(self, graph: Graph, name: str = _UNNAMED) -> None:
+        self._compilation, self._name = Compilation(graph, host_target()), name
 
     def text(self, stage: str = "llvm") -> str:
         """One of "graph", "loops", "llvm", "llvm-opt" and "asm". Its format may change."""
@@ -61,24 +64,26 @@ class Lowered:
             raise Error(
                 f"there is no stage {stage!r}; there are {', '.join(STAGES)}. {hint}".strip()
             )
-        return STAGES[stage](self._compilation)
+        with compiling(self._name):
+            return STAGES[stage](self._compilation)
 
 
 def compile_graph(
-    graph: Graph, are_numbers: Sequence[bool], returns_tuple: bool = True
+    graph: Graph, are_numbers: Sequence[bool], returns_tuple: bool = True, name: str = _UNNAMED
 ) -> NativeCall:
-    compilation = Compilation(graph, host_target())
-    program = compilation.program
-    messages = [check.message for check in program.checks]
+    with compiling(name):
+        code = machine_code(graph, host_target())
+    constants, messages = list(graph.constants.values()), code.messages
     return Executable(
-        llvm.object_code(compilation.llvm),
+        code.object_file,
         inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
-        constants=list(compilation.graph.constants.values()),
+        constants=[constants[place] for place in code.constants],
         outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
-        arena_bytes=program.arena_bytes,
-        scratch_bytes=program.scratch_bytes,
+        arena_bytes=code.arena_bytes,
+        scratch_bytes=code.scratch_bytes,
         returns_tuple=returns_tuple,
         on_failure=lambda check, value: Error(str(value).join(messages[check - 1])),
+        name=name,
     ).call
 
 
@@ -88,22 +93,29 @@ def are_numbers(arguments: Sequence[Argument]) -> tuple[bool, ...]:
     return tuple(not isinstance(argument, np.ndarray) for argument in arguments)
 
 
-def run_graph(graph: Graph, arguments: Sequence[Argument]) -> tuple[Any, ...]:
-    """Runs a graph that is traced anew for each call. Equal graphs share their machine code."""
+def run_graph(graph: Graph, arguments: Sequence[Argument], name: str = _UNNAMED) -> tuple[Any, ...]:
+    return ready_to_run(graph, arguments, name)()
+
+
+def ready_to_run(
+    graph: Graph, arguments: Sequence[Argument], name: str
+) -> Callable[[], tuple[Any, ...]]:
+    """Compiles a graph that is traced anew for each call. Equal graphs share their machine code."""
     graph = prune(graph)
     arguments = [*arguments, *graph.constants.values()]
     graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
-    call = _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), graph))
-    return tuple(call(*arguments))
+    call = _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), name, graph))
+    return functools.partial(call, *arguments)
 
 
 @dataclass(frozen=True)
 class _Request:
     fingerprint: Hashable
     are_numbers: tuple[bool, ...]
+    name: str
     graph: Graph = field(compare=False)
 
 
 @functools.lru_cache(maxsize=256)
 def _shared_code(request: _Request) -> NativeCall:
-    return compile_graph(request.graph, request.are_numbers)
+    return compile_graph(request.graph, request.are_numbers, name=request.name)

@@ -19,8 +19,10 @@ from gradloom._lowered import (
     compile_graph,
     no_code,
 )
+from gradloom._progress import compiling
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, unflatten
+from gradloom._variants import Variants
 from gradloom.compiler.frontend.calls import call_op, default_value
 from gradloom.compiler.frontend.signatures import match_arguments
 from gradloom.compiler.frontend.values import Array, Value
@@ -45,7 +47,7 @@ class Op:
         # Three caches, from the cheapest to look in to the one that has everything.
         self._latest: NativeCall = no_code  # of the calls with tensors alone, all by position
         self._by_spelling: dict[Hashable, Code] = {}
-        self._compiled: dict[Hashable, Code] = {}
+        self._compiled = Variants(self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace.get()) is not None:
@@ -85,15 +87,20 @@ class Op:
         given = self._bind(args, kwargs)
         arguments: list[Argument] = []
         key = tuple([self._key(name, value, arguments) for name, value in given.items()])
-        if key not in self._compiled:
+        if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)
-            graph, structure = self._trace(given)
-            self._compiled[key] = compile_graph(graph, flags, structure is not None), structure
-        return self._compiled[key], arguments
+            with compiling(self.__name__):
+                graph, structure = self._trace(given)
+                code = compile_graph(graph, flags, structure is not None, self.__name__), structure
+            if self._compiled.is_crowded:
+                self._latest, self._by_spelling = no_code, {}
+            self._compiled.add(key, code)
+        return code, arguments
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
-        return Lowered(self._trace(self._bind(args, kwargs))[0])
+        with compiling(self.__name__):
+            return Lowered(self._trace(self._bind(args, kwargs))[0], self.__name__)
 
     def _bind(self, args: Any, kwargs: Any, trace: Trace | None = None) -> dict[str, Any]:
         """The arguments by name: plain arrays, or in a trace, its values."""

@@ -11,6 +11,10 @@ from gradloom.dsl.diagnostics import Error
 Function = Callable[..., Any]
 
 
+def function_name(fn: Function) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__))
+
+
 def require_function(transform: str, fn: object) -> None:
     if not callable(fn):
         raise Error(f"{transform}: the first argument must be an op or a function, got {fn!r:.60}")

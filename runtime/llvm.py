@@ -40,6 +40,13 @@ def host_machine() -> Machine:
         return Machine(host().triple, host().cpu, llvm.get_host_cpu_features().flatten())
 
 
+def version() -> str:
+    with locked_llvm() as llvm:
+        import llvmlite
+
+        return f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+
+
 def optimised_text(ir: str, machine: Machine | None = None) -> str:
     with _optimised(ir, machine) as (module, _):
         return str(module)

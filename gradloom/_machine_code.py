@@ -1,0 +1,91 @@
+"""The machine code of a graph: from the cache on disk, or else from the compiler."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from gradloom._progress import enter_phase
+from gradloom._sources import own_digest
+from gradloom.compiler.ir.fingerprint import graph_fingerprint
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.loops.ir import Program
+from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.target import Target
+from gradloom.runtime import llvm
+from gradloom.runtime.cache import user_cache
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """An object file, and all that calling it needs beyond the traced graph."""
+
+    object_file: bytes
+    constants: list[int]  # those that survive the passes, by their place in the traced graph
+    messages: list[list[str]]  # of each check, before and after the value at fault
+    arena_bytes: int
+    scratch_bytes: int
+
+    def encode(self) -> bytes:
+        header = {name: value for name, value in vars(self).items() if name != "object_file"}
+        return json.dumps(header).encode() + b"\n" + self.object_file
+
+    @classmethod
+    def decode(cls, entry: bytes) -> MachineCode:
+        header, _, object_file = entry.partition(b"\n")
+        return cls(object_file, **json.loads(header))
+
+
+def machine_code(graph: Graph, target: Target) -> MachineCode:
+    cache = user_cache()
+    if cache is None or (key := _cache_key(graph, target)) is None:
+        return _compile(graph, target)
+    if entry := cache.read(key):
+        return MachineCode.decode(entry)
+    code = _compile(graph, target)
+    cache.write(key, code.encode())
+    return code
+
+
+def _cache_key(graph: Graph, target: Target) -> str | None:
+    """Everything that affects the code. The values of constants do not: no pass reads them."""
+    if (sources := own_digest()) is None:
+        return None
+    # The order of a set differs between processes.
+    cpu = [sorted(part) if isinstance(part, frozenset) else part for part in vars(target).values()]
+    return repr((sources, llvm.version(), llvm.host_machine(), cpu, graph_fingerprint(graph)))
+
+
+def _compile(graph: Graph, target: Target) -> MachineCode:
+    compilation = Compilation(graph, target)
+    program, ir = scheduled(compilation), generated(compilation)
+    places = {tensor: place for place, tensor in enumerate(graph.constants)}
+    return MachineCode(
+        llvm.object_code(ir),
+        constants=[places[tensor] for tensor in compilation.graph.constants],
+        messages=[list(check.message) for check in program.checks],
+        arena_bytes=program.arena_bytes,
+        scratch_bytes=program.scratch_bytes,
+    )
+
+
+# The forms of a compilation, each announced before it is made.
+
+
+def simplified(compilation: Compilation) -> Graph:
+    enter_phase("simplifying")
+    return compilation.graph
+
+
+def scheduled(compilation: Compilation) -> Program:
+    simplified(compilation)
+    enter_phase("scheduling")
+    return compilation.program
+
+
+def generated(compilation: Compilation) -> str:
+    scheduled(compilation)
+    enter_phase("generating code")
+    ir = compilation.llvm
+    enter_phase("running LLVM")  # all that is left to do
+    return ir

@@ -1,0 +1,37 @@
+"""Tells this Gradloom from any other, down to one edited line of a checkout."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from gradloom import compiler, runtime
+
+# Early enough to cover the modules imported before this one, and a coarse file system clock.
+_IMPORT_BEGAN = time.time() - 2
+
+
+@functools.cache
+def own_digest() -> str | None:
+    """The version is among these sources. The DSL need not be: all it does shows in the graph."""
+    folders = [Path(folder) for folder in (*compiler.__path__, *runtime.__path__)]
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    if not files:  # a zipped or frozen application
+        return None
+    return sources_digest([*files, *sorted(Path(__file__).parent.glob("*.py"))], _IMPORT_BEGAN)
+
+
+def sources_digest(files: Iterable[Path], imported_at: float) -> str | None:
+    """None if a file has changed since the import, and so is not the code that is running."""
+    digest = hashlib.sha256()
+    try:
+        for file in files:
+            digest.update(file.read_bytes() + b"\0")
+            if imported_at <= file.stat().st_mtime <= time.time():
+                return None
+    except OSError:
+        return None
+    return digest.hexdigest()

@@ -1,0 +1,67 @@
+"""The code of one function for each kind of call, within a bound."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from gradloom._lowered import Code
+
+MOST_VARIANTS = 256
+WARN_AT_COMPILATION = 100
+
+
+@dataclass
+class _Variant:
+    code: Code
+    last_use: int
+
+
+class Variants:
+    """Forgets what was used least recently. It takes no lock, which a fork could leave held."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._variants: dict[Hashable, _Variant] = {}
+        self._clock, self._compilations = itertools.count(), itertools.count(1)
+
+    def __len__(self) -> int:
+        return len(self._variants)
+
+    @property
+    def is_crowded(self) -> bool:
+        """If so, the owner drops its shortcuts to the code whenever it adds more.
+
+        They would keep evicted code alive, and hide from `get` which code is still in use.
+        """
+        return len(self) >= MOST_VARIANTS // 2
+
+    def get(self, key: Hashable) -> Code | None:
+        if (variant := self._variants.get(key)) is None:
+            return None
+        variant.last_use = next(self._clock)
+        return variant.code
+
+    def add(self, key: Hashable, code: Code) -> None:
+        self._variants[key] = _Variant(code, next(self._clock))
+        by_age = sorted(self._variants.copy().items(), key=lambda item: item[1].last_use)
+        for oldest, _ in by_age[:-MOST_VARIANTS]:
+            self._variants.pop(oldest, None)
+        if next(self._compilations) == WARN_AT_COMPILATION:
+            warnings.warn(
+                f"{self._name} keeps recompiling: {WARN_AT_COMPILATION} times so far, once for "
+                "each new shape, type or compile-time value. Pad arrays to a few sizes, and pass "
+                "numbers that change as run-time arguments.",
+                RuntimeWarning,
+                stacklevel=_depth_of_user_code(),
+            )
+
+
+def _depth_of_user_code() -> int:
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gradloom."):
+        depth, frame = depth + 1, frame.f_back
+    return depth

@@ -1,0 +1,115 @@
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gradloom as gl
+from gradloom import _lowered, _machine_code
+from gradloom._sources import sources_digest
+
+X = np.array([1, 2, 3], np.float32)
+OUTER = """
+from inner import scale
+
+op outer(x: f32[N]) -> y:
+    y = scale(x)
+
+grad outer:
+    x.grad = y.grad * {}
+"""
+SCRIPT = """
+import numpy as np
+import gradloom as gl
+
+op = gl.load("outer.loom").outer
+print(*gl.jit(gl.value_and_grad(lambda x: gl.ops.sum(op(x))))(np.ones(1, np.float32)))
+"""
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """Turns the cache on. Grows by one whenever the compiler runs."""
+    made, compilation = [], _machine_code.Compilation
+    monkeypatch.setenv("GRADLOOM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(_machine_code, "own_digest", lambda: "sources")
+    monkeypatch.setattr(_machine_code, "Compilation", lambda *a: made.append(a) or compilation(*a))
+    return made
+
+
+def double():
+    return gl.jit(lambda x: x * 2)(X).tolist() == [2, 4, 6]
+
+
+def test_new_processes_share_code_but_never_stale_code(tmp_path):
+    def run(factor, slope, seed):
+        (tmp_path / "inner.loom").write_text(f"op scale(x: f32[N]) -> y:\n    y = x * {factor}\n")
+        (tmp_path / "outer.loom").write_text(OUTER.format(slope))
+        env = os.environ | {"GRADLOOM_CACHE_DIR": "cache", "PYTHONHASHSEED": str(seed)}
+        command = [sys.executable, "-c", SCRIPT]
+        output = subprocess.check_output(command, cwd=tmp_path, env=env, text=True, timeout=120)
+        return output.strip(), len(list(tmp_path.glob("cache/*.gradloom")))
+
+    assert run(2, 5, seed=1) == ("2.0 [5.]", 1)
+    assert run(2, 5, seed=2) == ("2.0 [5.]", 1)
+    assert run(2, 7, seed=1) == ("2.0 [7.]", 2)
+    assert run(3, 7, seed=1) == ("3.0 [7.]", 3)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_constants_keep_their_own_values_and_places(compiles, shape):
+    for value in (0, 1, 7):
+        a, dead, b = (np.full(shape, value + k, np.float32) for k in range(3))
+        result = gl.jit(lambda x, a=a, dead=dead, b=b: (x * dead, x * a - b)[1])(X)
+        assert (result == X * a - b).all()
+    assert len(compiles) == 1
+
+
+def test_checks_keep_their_own_messages(compiles):
+    for name in ("first", "second", "first"):
+        module = gl.loads(f"op pick({name}: f32[N], at: i32[K]) -> y:\n    y[k] = {name}[at[k]]")
+        with pytest.raises(gl.Error, match=name) as raised:
+            module.pick(X, [41])
+        assert "41" in str(raised.value)
+    assert len(compiles) == 2
+
+
+def test_the_key_covers_the_compiler_and_the_target(compiles, monkeypatch):
+    target = _lowered.host_target()
+    assert double() and double() and len(compiles) == 1
+    changes = [
+        (_machine_code, "own_digest", lambda: "edited"),
+        (_machine_code.llvm, "version", lambda: "newer"),
+        (_lowered, "host_target", lambda: replace(target, cores=target.cores + 1)),
+        (_lowered, "host_target", lambda: replace(target, features=target.features | {"new"})),
+        (_machine_code, "own_digest", lambda: None),
+        (_machine_code, "own_digest", lambda: None),
+    ]
+    for count, change in enumerate(changes, start=2):
+        monkeypatch.setattr(*change)
+        assert double() and len(compiles) == count
+
+
+def test_sources_count_by_content_unless_edited_since_the_import(tmp_path):
+    def digest(text, age):
+        file = tmp_path / "pass.py"
+        file.write_text(text)
+        os.utime(file, (time.time() - age,) * 2)
+        return sources_digest([file], imported_at=time.time() - 1000)
+
+    assert digest("a", 2000) == digest("a", 3000) == digest("a", -3000) != digest("b", 2000)
+    assert digest("a", 10) is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_broken_cache_costs_a_compile(compiles, tmp_path, monkeypatch):
+    assert double()
+    (entry,) = tmp_path.glob("cache/*.gradloom")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert double() and double() and len(compiles) == 2
+    for folder in (entry, entry / "below"):
+        monkeypatch.setenv("GRADLOOM_CACHE_DIR", str(folder))
+        assert double()

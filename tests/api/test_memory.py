@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import gradloom as gl
+from gradloom import _variants
+
+
+def test_a_huge_result_names_the_op_and_the_size():
+    ones = gl.loads("op ones() -> y:\n    y[i in 2**46] = 1.0").ones
+    with pytest.raises(gl.Error, match=r"ones: .* 256 TiB.* float32\[70368744177664\]") as raised:
+        ones()
+    assert isinstance(raised.value, MemoryError)
+
+
+@pytest.mark.parametrize("is_jitted", [False, True])
+def test_code_is_bounded_and_recompiling_warns_once(compilations, monkeypatch, is_jitted):
+    monkeypatch.setattr(_variants, "MOST_VARIANTS", 3)
+    monkeypatch.setattr(_variants, "WARN_AT_COMPILATION", 4)
+    fn = gl.loads("op twice(x: T[...]) -> y:\n    y = x * 2").twice
+    fn = gl.jit(fn) if is_jitted else fn
+    with pytest.warns(RuntimeWarning, match="twice keeps recompiling") as caught:
+        for size in range(2, 10):
+            assert fn(np.ones(1)).sum() == 2  # in constant use, so never evicted
+            assert fn(np.ones(size)).sum() == 2 * size
+    assert [warning.filename for warning in caught] == [__file__]
+    assert len(compilations) == 9 and len(fn._compiled) == 3
+    assert fn(np.ones(2)).sum() == 4 and len(compilations) == 10
