@@ -1,17 +1,19 @@
-"""The workloads, one file for each set."""
+"""The workloads, one file or folder for each set."""
 
 from collections.abc import Mapping, Sequence
 
 from benchmarks.row import Row
-from benchmarks.sets import call, copies, core, dense, graphs, neighbours, own
+from benchmarks.sets import call, copies, core, dense, graphs, models, neighbours, ops, own
 
 SETS: Mapping[str, Sequence[Row]] = {
     "core": core.ROWS,
     "call": call.ROWS,
     "dense": dense.ROWS,
     "graphs": graphs.ROWS,
+    "models": models.ROWS,
     "own": own.ROWS,
     "neighbours": neighbours.ROWS,
+    "ops": ops.ROWS,
     "renamed": copies.RENAMED,
     "derived": copies.DERIVED,
 }
