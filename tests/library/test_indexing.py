@@ -142,6 +142,12 @@ def test_segments_drop_negative_ids_and_refuse_large_ones():
         ops.unsorted_segment_sum(x, np.array([[2, -1], [0, 3]]), 3)
 
 
+def test_a_row_of_no_subscripts_is_the_whole_tensor():
+    x, rows = normal(2, 3), np.zeros((2, 0), int)
+    assert_same(ops.gather_nd(x, rows), np.stack([x, x]))
+    assert_same(ops.scatter_nd(rows, x, [3]), x.sum(0))
+
+
 def test_scatters_count_booleans():
     flags = np.array([True, False, True, True])
     assert_same(ops.unsorted_segment_sum(flags, IDS, 3), np.int32([0, 1, 2]))
@@ -216,6 +222,7 @@ X = np.zeros((3, 4), "f4")
     ("name", "args", "cause"),
     [
         ("reshape", (X, [-1, -1]), "`shape` may have one -1"),
+        ("reshape", (X[:0], [0, -1]), "the -1 of `shape` [0, -1] could be any size"),
         ("reshape", (X, 12), "`shape` must be a list"),
         ("expand_dims", (X, 3), "`axis` must be an int from -3 to 2, got 3"),
         ("squeeze", (X, 1), "`axis` 1 must have size 1"),

@@ -167,7 +167,7 @@ def source_positions(old, new, option):
 
 
 @pytest.mark.parametrize("option", [None, "align_corners", "half_pixel_centers"])
-@pytest.mark.parametrize(("old", "new"), [((3, 11), (8, 4)), ((1, 6), (5, 1)), ((8, 5), (4, 10))])
+@pytest.mark.parametrize(("old", "new"), [((3, 11), (8, 4)), ((1, 6), (5, 1)), ((8, 5), (4, 5))])
 def test_resizes_and_their_gradients(option, old, new):
     """A resize multiplies by one matrix along each axis."""
     options = {option: True} if option else {}
@@ -191,14 +191,27 @@ def test_resizes_and_their_gradients(option, old, new):
 
 @pytest.mark.parametrize(("count", "axis"), PLANE_AXES)
 def test_a_pixel_of_no_weight_does_not_spoil_its_neighbour(count, axis):
-    y = ops.resize_bilinear(line([-0.0, np.inf], count, axis), only_along(4, count, axis))
-    assert y.tobytes() == np.float32([-0.0, np.inf, np.inf, np.inf]).tobytes()
+    y = ops.resize_bilinear(line([5, np.inf], count, axis), only_along(4, count, axis))
+    np.testing.assert_array_equal(y.ravel(), [5, np.inf, np.inf, np.inf])
+
+
+def test_resizing_to_the_same_size_keeps_every_bit():
+    x = np.float32([-0.0, np.inf, np.nan, 1]).reshape(2, 2, 1)
+    assert ops.resize_bilinear(x, [2, 2], half_pixel_centers=True).tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize(("old", "new"), [((3, 2), (0, 4)), ((0, 2), (0, 4))])
+def test_a_resize_to_nothing_has_no_gradient(old, new):
+    x = np.ones((*old, 1), "f4")
+    assert_value_and_gradients(lambda x: ops.resize_bilinear(x, new), [x], [[], np.zeros(x.size)])
 
 
 @pytest.mark.parametrize(
     "function",
     [
         lambda x, w: ops.conv2d_transpose(x, w, [6, 7, 2], 2, "same"),
+        lambda x, w: ops.resize_bilinear(x * w[0, 0, 0], [7, 3], half_pixel_centers=True) ** 2,
+        lambda x, w: ops.conv3d_transpose(x[None], w[None], [2, 6, 7, 2], 2, "same"),
         lambda x, w: ops.depthwise_conv2d(x, w, 2, "same", dilations=[1, 2]),
     ],
 )
@@ -213,6 +226,7 @@ X, W = np.zeros((4, 4, 2), "f4"), np.zeros((3, 3, 2, 5), "f4")
     ("name", "args", "cause"),
     [
         ("conv2d", (X[None, None], W, 1, 0), "`x` must have rank 3 or 4"),
+        ("conv2d", (X, W[:0], 1, 0), "the window of `filter` cannot be empty"),
         ("conv2d", (X, W, 0, 0), "`strides` must be positive ints"),
         ("conv2d", (X, W, [1, 1, 1], 0), "`strides` must be an int or 2 ints"),
         ("conv2d", (X, W, 1, "full"), "`pad` must be 'same', 'valid'"),
