@@ -38,7 +38,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", help=f"a set ({', '.join(SETS)}) or part of a row's name")
     add("--systems", type=system_names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
-    add("--quick", action="store_true", help="skip the first-call and memory runs")
+    add("--quick", action="store_true", help="skip cold starts, and time `ops` briefly")
     add("--threads", type=thread_count, help="default: every core")
     add("--rounds", type=positive, default=5, help="turns that each system takes on a row")
     add("--time-limit", type=positive, default=60, metavar="SECONDS", help="for one compilation")

@@ -49,6 +49,8 @@ class Spelling:
     only: str | None = None  # For code that makes sense in just one of PyTorch's two modes.
     differentiate: bool = False
     constants: int = 0  # How many leading inputs get no gradient.
+    cotangents: int = 1  # How many trailing inputs are cotangents.
+    copy_views: bool = False  # Whether a result that PyTorch returns as a view must be copied.
 
 
 Spellings = dict[str, Spelling]
@@ -67,6 +69,7 @@ class Row(ABC):
 
     peers: ClassVar[tuple[str, ...]] = PEERS
     tolerance: ClassVar[float] = 1e-4  # On the relative error of each result, in the 2-norm.
+    brief: ClassVar[bool] = False  # One of so many that `--quick` cuts its timing short.
 
     @property
     @abstractmethod

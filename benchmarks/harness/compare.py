@@ -29,7 +29,7 @@ class Reference:
         if (got := _types(results)) != (expected := _types(self._expected)):
             raise WrongResult(f"returned {got}, but {self._source} returned {expected}")
         for position, (result, wanted) in enumerate(zip(results, self._expected)):
-            error = _norm(result - wanted) / (_norm(wanted) or 1)
+            error = _norm(np.subtract(result, wanted, dtype=np.float32)) / (_norm(wanted) or 1)
             if error > self._tolerance:
                 raise WrongResult(f"result {position} is {error:.1e} away from {self._source}'s")
 
@@ -40,4 +40,4 @@ def _types(arrays: Sequence[Array]) -> str:
 
 def _norm(array: Array) -> float:
     # Not np.linalg.norm: the BLAS threads would still be spinning when the timing starts.
-    return float(np.sqrt(np.square(array).sum()))
+    return float(np.sqrt(np.square(array, dtype=np.float32).sum()))

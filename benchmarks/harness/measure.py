@@ -15,6 +15,8 @@ from benchmarks.row import Row
 
 HOPELESS = 2  # A spelling this many times slower than its system's best gets no more turns.
 ROUNDS_FOR_ALL = 2
+TURN_SECONDS = 0.05
+BRIEF_ROUNDS, BRIEF_TURN_SECONDS = 3, 0.015
 
 
 @dataclass(frozen=True)
@@ -101,16 +103,20 @@ class Bench:
             print(f"{row.name} ...\033[K", end="\r", file=sys.stderr, flush=True)
         reference = Reference(row.tolerance)
         outcomes = {system: self._enter(system, row, reference) for system in self._systems(row)}
-        for _ in range(self._settings.rounds):
+        is_brief = row.brief and self._settings.quick
+        rounds, seconds = self._settings.rounds, TURN_SECONDS
+        if is_brief:
+            rounds, seconds = min(rounds, BRIEF_ROUNDS), BRIEF_TURN_SECONDS
+        for _ in range(rounds):
             for system, outcome in outcomes.items():
-                self._take_turns(system, row, outcome)
+                self._take_turns(system, row, outcome, seconds)
         for system, outcome in outcomes.items():
             for name in list(outcome.turns):
                 with outcome.attempt(name):
                     reference.check(system, self._workers[system].ask("results", row, name))
             if outcome.fastest and not self._settings.quick:
                 self._cold_start(system, row, outcome)
-        return Measurement(row.name, outcomes, self._limits(row, outcomes))
+        return Measurement(row.name, outcomes, {} if is_brief else self._limits(row, outcomes))
 
     def _systems(self, row: Row) -> list[str]:
         """Peers come first, so that one of them provides the reference."""
@@ -132,10 +138,10 @@ class Bench:
                     outcome.turns[name] = []
         return outcome
 
-    def _take_turns(self, system: str, row: Row, outcome: Outcome) -> None:
+    def _take_turns(self, system: str, row: Row, outcome: Outcome, seconds: float) -> None:
         for name in outcome.contenders():
             with outcome.attempt(name):
-                outcome.turns[name].append(self._workers[system].ask("turn", row, name))
+                outcome.turns[name].append(self._workers[system].ask("turn", row, name, seconds))
 
     def _cold_start(self, system: str, row: Row, outcome: Outcome) -> None:
         with (

@@ -12,20 +12,29 @@ from benchmarks.harness import machine
 from benchmarks.harness.measure import Measurement, Outcome, Settings
 
 ABSENT = "-"
+LAGGING = 0.7  # Rows with a lower ratio are listed under the table.
 LONGEST_MESSAGE = 12  # Lines. PyTorch's errors can hold a whole C++ file.
 
 
 def preamble(settings: Settings) -> str:
     return (
         f"CPU {llvm.get_host_cpu_name()}, threads: {machine.cores()}, "
-        f"medians of {settings.rounds} rounds. A ratio is the fastest peer's time over Gradloom's."
+        f"medians of {'up to ' * settings.quick}{settings.rounds} rounds. "
+        "A ratio is the fastest peer's time over Gradloom's."
     )
 
 
 def markdown(name: str, rows: Sequence[Measurement]) -> str:
     if not any(row.outcomes for row in rows):
         return f"\n## {name}\n\nNone of the chosen systems runs this set."
-    blocks = [f"\n## {name}", _times(rows), _summary(rows), _cold_starts(rows), *_failures(rows)]
+    blocks = [
+        f"\n## {name}",
+        _times(rows),
+        _summary(rows),
+        _lagging(rows),
+        _cold_starts(rows),
+        *_failures(rows),
+    ]
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -88,6 +97,12 @@ def _summary(rows: Sequence[Measurement]) -> str:
     caveat = f" (only {rated} of {len(rows)} rows)" if rated < len(rows) else ""
     mean = _geometric_mean(rows)
     return f"Geometric mean **{mean:.2f}**{caveat}; worst {worst.ratio:.2f}, {worst.row}."
+
+
+def _lagging(rows: Sequence[Measurement]) -> str:
+    slow = sorted((row.ratio, row.row) for row in rows if row.ratio and row.ratio < LAGGING)
+    items = "\n".join(f"- {ratio:.2f} {name}" for ratio, name in slow)
+    return items and f"Under {LAGGING}x:\n\n{items}"
 
 
 def _failures(rows: Sequence[Measurement]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.names import parameter_names, with_names
 from benchmarks.row import Array, Function, Row, Spelling, Spellings, Tensor
 
 Call = Callable[[], Any]
@@ -36,13 +37,13 @@ class System(ABC):
 
 def with_gradients(spelling: Spelling, vjp: Function) -> Function:
     """The whole of a spelling as one function, given a JAX-style `vjp`."""
-    forward, count = spelling.function, spelling.constants
+    forward, count, end = spelling.function, spelling.constants, -spelling.cotangents
     if not spelling.differentiate:
         return forward
 
     def result_and_gradients(*args: Tensor) -> tuple[Tensor, ...]:
-        y, pull = vjp(lambda *variables: forward(*args[:count], *variables), *args[count:-1])
-        return y, *pull(args[-1])
+        y, pull = vjp(lambda *variables: forward(*args[:count], *variables), *args[count:end])
+        return (*y, *pull(args[end:])) if isinstance(y, tuple) else (y, *pull(args[-1]))
 
     return result_and_gradients
 
@@ -57,9 +58,14 @@ class Gradloom(System):
         return row.gradloom()
 
     def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
-        if spelling.differentiate:
-            return partial(self.gl.jit(with_gradients(spelling, self.gl.vjp)), *args)
-        return partial(spelling.function, *args)  # An op, or already jitted.
+        if not spelling.differentiate:
+            return partial(spelling.function, *args)  # An op, or already jitted.
+        names = parameter_names(spelling.function)[: len(args) - spelling.cotangents]
+
+        def vjp(forward: Function, *variables: Tensor) -> Any:
+            return self.gl.vjp(with_names(forward, names[spelling.constants :]), *variables)
+
+        return partial(self.gl.jit(with_names(with_gradients(spelling, vjp), names)), *args)
 
 
 class GradloomLibrary(Gradloom):
@@ -79,17 +85,44 @@ class Torch(System):
         return {name: s for name, s in row.torch().items() if s.only in (None, self.name)}
 
     def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
-        if not spelling.differentiate:
-            return partial(spelling.function, *args)
-        *inputs, cotangent = args
+        if spelling.differentiate:
+            call = self._with_autograd(spelling, args)
+        else:
+            call = partial(spelling.function, *args)
+        return self._copying_views(call, args) if spelling.copy_views else call
+
+    def _with_autograd(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        inputs, cotangents = args[: -spelling.cotangents], args[-spelling.cotangents :]
         variables = [tensor.requires_grad_() for tensor in inputs[spelling.constants :]]
         forward, grad = spelling.function, self.torch.autograd.grad
 
         def result_and_gradients() -> tuple[Tensor, ...]:
             y = forward(*inputs)
-            return y, *grad(y, variables, cotangent)
+            outputs = y if isinstance(y, tuple) else (y,)
+            return *outputs, *grad(outputs, variables, cotangents)
 
         return result_and_gradients
+
+    def _copying_views(self, call: Call, args: Sequence[Tensor]) -> Call:
+        """Gradloom gives every result memory of its own, so PyTorch must do the same."""
+
+        def results() -> tuple[Tensor, ...]:
+            returned = call()
+            return returned if isinstance(returned, tuple) else (returned,)
+
+        taken = {tensor.untyped_storage().data_ptr() for tensor in args}
+        are_views = []
+        for tensor in results():
+            memory = tensor.untyped_storage()
+            are_views.append(memory.data_ptr() in taken or memory.nbytes() < tensor.nbytes)
+            taken.add(memory.data_ptr())
+        if not any(are_views):
+            return call
+        dense = self.torch.contiguous_format
+        return lambda: tuple(
+            tensor.detach().clone(memory_format=dense) if is_view else tensor
+            for tensor, is_view in zip(results(), are_views)
+        )
 
     def from_numpy(self, array: Array) -> Tensor:
         return self.torch.from_numpy(array).clone()  # The copy has PyTorch's own alignment.

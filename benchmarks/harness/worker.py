@@ -12,8 +12,7 @@ from benchmarks.harness import memory
 from benchmarks.harness.systems import SYSTEMS, Call, System
 from benchmarks.row import AS_GIVEN, Array, Row, Spelling, Spellings, Tensor
 
-WARM_UP_SECONDS = 0.01  # To refill the caches and wake the pool after another system's turn.
-TURN_SECONDS = 0.05
+WARM_UP_SHARE = 0.2  # To refill the caches and wake the pool after another system's turn.
 SAMPLE_SECONDS = 1e-4  # Shorter calls are timed in batches, so that the clock costs nothing.
 
 
@@ -41,11 +40,11 @@ class Worker:
         results = self.results(row, name)
         return row.traffic(self._inputs, results)
 
-    def turn(self, row: Row, name: str) -> float:
+    def turn(self, row: Row, name: str, seconds: float) -> float:
         """The median seconds of a call, over one short turn."""
         call = self._call(row, name)
-        estimate = median(sample(call, WARM_UP_SECONDS, batch=1))
-        return median(sample(call, TURN_SECONDS, batch=max(1, int(SAMPLE_SECONDS / estimate))))
+        estimate = median(sample(call, WARM_UP_SHARE * seconds, batch=1))
+        return median(sample(call, seconds, batch=max(1, int(SAMPLE_SECONDS / estimate))))
 
     def cold_start(self, row: Row, name: str) -> tuple[float, int | None]:
         """In a fresh worker: the first call's seconds, and the bytes that later calls need.
