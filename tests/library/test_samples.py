@@ -1,0 +1,152 @@
+"""The same questions, put to every op of the library."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from library.samples import SAMPLES
+from library.samples.record import LARGE, SMALL, Draw
+from reference.agreement import graph_of, with_gradients
+from reference.interpreter import interpret
+
+import gradloom as gl
+
+# Relative to the largest element, as sums may be reordered.
+TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
+# A kernel that touches this many bytes of one buffer has work for several tasks.
+BULK_BYTES = 1 << 20
+# Applied once the values have been checked, so that it excuses the schedule alone.
+SERIAL_SCATTER = pytest.mark.xfail(reason="a scatter of whole rows runs as one task", strict=True)
+
+
+class Call:
+    """A sample at one size and type, as a function of its arrays alone."""
+
+    def __init__(self, sample, sizes, dtype):
+        self.sample = sample
+        self.arguments = sample.arguments(Draw(sizes, dtype))
+        self.result_type = np.dtype(sample.result or dtype)
+        self.arrays = []
+        self._map_arrays(self.arrays.append)
+
+    def __call__(self, *arrays):
+        remaining = iter(arrays)
+        return as_tuple(
+            getattr(gl.ops, self.sample.op)(*self._map_arrays(lambda _: next(remaining)))
+        )
+
+    def expected(self):
+        if self.sample.reference is None:
+            return interpret(graph_of(self, self.arrays), self.arrays)
+        widened = self._map_arrays(lambda x: x.astype(np.float64) if is_float(x) else x)
+        results = as_tuple(self.sample.reference(*widened))
+        return [np.asarray(result).astype(self.result_type) for result in results]
+
+    def _map_arrays(self, function):
+        return gl.tree_map(lambda x: function(x) if type(x) is np.ndarray else x, self.arguments)
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def is_float(array):
+    return array.dtype.kind == "f"
+
+
+def is_differentiable(sample):
+    call = Call(sample, SMALL, np.float64)
+    return call.result_type.kind == "f" and any(map(is_float, call.arrays))
+
+
+def for_each(condition=lambda sample: True):
+    return pytest.mark.parametrize("sample", list(filter(condition, SAMPLES)), ids=lambda s: s.name)
+
+
+def assert_agree(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        if is_float(wanted):
+            assert np.abs(result - wanted).max() <= TOLERANCES[wanted.dtype] * np.abs(wanted).max()
+        else:
+            np.testing.assert_array_equal(result, wanted)
+
+
+def scattered(array):
+    """The same values in column-major order, backwards and with gaps."""
+    spacious = np.zeros([2 * size for size in array.shape], array.dtype, order="F")
+    view = spacious[(*[slice(None, None, -2)] * array.ndim, ...)]
+    view[...] = array
+    return view
+
+
+def assert_no_stragglers(loops):
+    """Some kernel uses vectors and threads, and so does each that touches a large buffer."""
+    program, *kernels = loops.split("\nkernel ")
+    bulky = {
+        name
+        for name, bits, shape in re.findall(r"([\w.]+): (?:bool|[fi](\d+))\[([\d, ]+)]", program)
+        if int(bits or 8) // 8 * math.prod(map(int, shape.split(","))) >= BULK_BYTES
+    }
+    slow = [k for k in kernels if "lanes(" not in k or "parallel for task in 0..1:" in k]
+    assert len(slow) < len(kernels), loops
+    for kernel in slow:
+        parameters = re.search(r"\((.*)\)", kernel)[1].split(", ")
+        assert bulky.isdisjoint(parameters), kernel
+
+
+def test_every_op_has_a_sample():
+    assert sorted({sample.op for sample in SAMPLES}) == dir(gl.ops)
+
+
+@for_each()
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats(sample, dtype):
+    call = Call(sample, SMALL, dtype)
+    assert_agree(call(*call.arrays), call.expected())
+
+
+@for_each(lambda sample: sample.integers)
+def test_integers(sample):
+    call = Call(sample, SMALL, np.int32)
+    assert_agree(call(*call.arrays), call.expected())
+
+
+@for_each()
+def test_non_contiguous_inputs(sample):
+    call = Call(sample, SMALL, np.float32)
+    np.testing.assert_equal(call(*map(scattered, call.arrays)), call(*call.arrays))
+
+
+# The gradient of `stop_gradient` is meant to disagree with finite differences.
+@for_each(lambda sample: is_differentiable(sample) and sample.op != "stop_gradient")
+def test_gradients_to_second_order(sample):
+    call = Call(sample, SMALL, np.float64)
+    gl.check_grads(call, call.arrays, order=2)
+
+
+@for_each()
+def test_large_results(sample, request):
+    call = Call(sample, LARGE, np.float32)
+    assert_agree(call(*call.arrays), call.expected())
+    if sample.op == "scatter_nd":
+        request.applymarker(SERIAL_SCATTER)
+    assert_no_stragglers(gl.jit(call).lower(*call.arrays).text("loops"))
+
+
+@for_each(is_differentiable)
+def test_large_gradients(sample, request):
+    """Finite differences vouch for the gradient's graph. This holds its machine code to it."""
+    call, draw = Call(sample, LARGE, np.float32), Draw(LARGE, np.float32)
+    cotangents = [draw.positive(y.shape) for y in graph_of(call, call.arrays).outputs]
+    arrays = [*call.arrays, *cotangents]
+
+    @gl.jit
+    def gradients(*arrays):
+        return with_gradients(call, len(call.arrays))(*arrays)[len(cotangents) :]
+
+    assert_agree(gradients(*arrays), interpret(graph_of(gradients, arrays), arrays))
+    if sample.op == "gather_nd":
+        request.applymarker(SERIAL_SCATTER)
+    assert_no_stragglers(gradients.lower(*arrays).text("loops"))
