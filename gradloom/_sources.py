@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from gradloom import compiler, runtime
+from gradloom import _IMPORTED_AT, compiler, runtime
 
-# Early enough to cover the modules imported before this one, and a coarse file system clock.
-_IMPORT_BEGAN = time.time() - 2
+# The margin covers a coarse file system clock.
+_IMPORT_BEGAN = _IMPORTED_AT - 2
 
 
 @functools.cache

@@ -18,7 +18,10 @@ PARAMETERS = {
     "grad": ["fn", "argnums", "has_aux"],
     "jit": ["fn", "static_argnums"],
     "load": ["path"],
+    "load_compiled": ["path"],
     "loads": ["text"],
+    "to_jax": ["fn", "static_argnums"],
+    "to_torch": ["fn", "static_argnums"],
     "tree_map": ["fn", "tree", "others"],
     "value_and_grad": ["fn", "argnums", "has_aux"],
     "vjp": ["fn", "args"],
@@ -46,8 +49,8 @@ def test_attributes_of_what_it_returns():
 def test_importing_leaves_out_the_slow_dependencies():
     code = "import sys, gradloom; print(*{name.split('.')[0] for name in sys.modules})"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "numpy" in modules
-    assert not {"lark", "llvmlite", "jax", "torch"} & set(modules)
+    assert "gradloom" in modules
+    assert not {"numpy", "lark", "llvmlite", "jax", "torch"} & set(modules)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
