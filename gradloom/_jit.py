@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from gradloom._arrays import Argument, as_argument, frozen, kind_of
-from gradloom._lowered import NO_CODE, Code, Lowered, are_numbers, compile_graph
+from gradloom._lowered import NO_CODE, Code, Lowered, Signature, are_numbers, compile_graph
 from gradloom._parameters import (
     Function,
     as_positions,
@@ -93,7 +93,10 @@ class Jitted:
         """Takes what a call takes, with a Spec in place of any array."""
         call, name = _Call(self, args, kwargs), function_name(self._fn)
         with compiling(name):
-            return Lowered(call.trace(call.arguments())[0], name)
+            arguments = call.arguments()
+            graph, structure = call.trace(arguments)
+        results = leaf_names(structure, "result")
+        return Lowered(graph, Signature.of(name, call.by_name(arguments), results, structure))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -133,6 +136,9 @@ class _Call:
         except Error:  # finding the names is slow, so only a failure pays for it
             return self._converted(as_argument)
 
+    def by_name(self, arguments: Sequence[Argument]) -> dict[str, Any]:
+        return dict(zip(self._labels(), unflatten(self.structure, arguments).values()))
+
     def trace(self, arguments: Sequence[Argument]) -> tuple[Graph, Structure]:
         with Trace().active() as trace:
             tracers = list(map(trace.input, self._names(), arguments))
@@ -159,7 +165,9 @@ class _Call:
             hint = "If it is a setting rather than data, list it in `static_argnums`."
             raise Error(f"{getattr(self.fn, '__name__', 'jit')}: {error}\n{hint}") from None
 
-    def _names(self) -> list[str]:
+    def _labels(self) -> list[str]:
         names = parameter_names(self.fn, self.count)
-        labels = (names[key] if isinstance(key, int) else key for key in self.keys)
-        return [name for label, part in zip(labels, self.parts) for name in leaf_names(part, label)]
+        return [names[key] if isinstance(key, int) else key for key in self.keys]
+
+    def _names(self) -> list[str]:
+        return [name for names in map(leaf_names, self.parts, self._labels()) for name in names]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from gradloom._arrays import Argument, Spec
 from gradloom._machine_code import generated, machine_code, scheduled, simplified
 from gradloom._progress import compiling
-from gradloom._trees import Structure
+from gradloom._trees import Structure, flatten, leaf_names
+from gradloom.compiler.frontend.values import is_number
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.printing import graph_text
@@ -51,11 +53,34 @@ def host_target() -> Target:
     return Target(cpu.triple, cpu.cpu, cpu.features, cpu.l1_bytes, cpu.l2_bytes, cpu.cores)
 
 
+@dataclass(frozen=True)
+class Signature:
+    """What a graph forgets about the function that it was traced from."""
+
+    name: str
+    arguments: tuple[str, ...]  # one for each input of the graph, such as `params.conv.0`
+    are_numbers: tuple[bool, ...]  # whether each was given as a Python number
+    argument_tree: Structure  # a dict, by parameter, of all that is not static
+    results: tuple[str, ...]  # one for each output of the graph
+    result_tree: Structure
+
+    @classmethod
+    def of(
+        cls, name: str, arguments: Mapping[str, Any], results: Iterable[str], result_tree: Structure
+    ) -> Signature:
+        leaves, tree = flatten(dict(arguments))
+        names = [leaf for key in arguments for leaf in leaf_names(flatten(arguments[key])[1], key)]
+        return cls(
+            name, tuple(names), tuple(map(is_number, leaves)), tree, tuple(results), result_tree
+        )
+
+
 class Lowered:
     """A function at fixed shapes, in each of the forms that the compiler takes it through."""
 
-    def __init__(self, graph: Graph, name: str = _UNNAMED) -> None:
-        self._compilation, self._name = Compilation(graph, host_target()), name
+    def __init__(self, graph: Graph, signature: Signature) -> None:
+        self._compilation, self._signature = Compilation(graph, host_target()), signature
+        self._name = signature.name
 
     def text(self, stage: str = "llvm") -> str:
         """One of "graph", "loops", "llvm", "llvm-opt" and "asm". Its format may change."""
@@ -66,6 +91,12 @@ class Lowered:
             )
         with compiling(self._name):
             return STAGES[stage](self._compilation)
+
+    def export(self, path: str | os.PathLike[str], *others: Lowered, **options: Any) -> Any:
+        """Compiles ahead of time, together with any `others`."""
+        from gradloom._export.export import export  # it imports this module
+
+        return export([self, *others], path, **options)
 
 
 def compile_graph(

@@ -15,13 +15,14 @@ from gradloom._lowered import (
     Code,
     Lowered,
     NativeCall,
+    Signature,
     are_numbers,
     compile_graph,
     no_code,
 )
 from gradloom._progress import compiling
 from gradloom._tracing import Trace, Tracer, active_trace
-from gradloom._trees import Structure, flatten, unflatten
+from gradloom._trees import Structure, flatten, leaf_names, unflatten
 from gradloom._variants import Variants
 from gradloom.compiler.frontend.calls import call_op, default_value
 from gradloom.compiler.frontend.signatures import match_arguments
@@ -100,7 +101,16 @@ class Op:
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
         with compiling(self.__name__):
-            return Lowered(self._trace(self._bind(args, kwargs))[0], self.__name__)
+            given = self._bind(args, kwargs)
+            graph, structure = self._trace(given)
+        tensors = {name: value for name, value in given.items() if self._types[name]}
+        results = self._result_names(structure)
+        return Lowered(graph, Signature.of(self.__name__, tensors, results, structure))
+
+    def _result_names(self, structure: Structure) -> list[str]:
+        names = [output.name for output in getattr(self._definition.syntax, "outputs", ())]
+        parts = structure[2] if structure and len(names) > 1 else [structure]
+        return [leaf for leaves in map(leaf_names, parts, names or ["result"]) for leaf in leaves]
 
     def _bind(self, args: Any, kwargs: Any, trace: Trace | None = None) -> dict[str, Any]:
         """The arguments by name: plain arrays, or in a trace, its values."""

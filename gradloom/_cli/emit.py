@@ -6,7 +6,7 @@ import argparse
 
 from gradloom._cli.invocation import Invocation
 from gradloom._cli.output_files import replacing, vet_destinations
-from gradloom._lowered import STAGES, Lowered
+from gradloom._lowered import STAGES
 
 SUMMARY = "print what the compiler makes of an op, from index notation to assembly"
 EXAMPLES = """\
@@ -29,7 +29,7 @@ def execute(options: argparse.Namespace) -> int:
     invocation = Invocation.parse(options.target, options.arguments)
     if options.output is not None:
         vet_destinations([options.output], invocation.files)
-    text = Lowered(invocation.trace(options.grad).graph).text(options.stage).rstrip("\n")
+    text = invocation.lower(options.grad).text(options.stage).rstrip("\n")
     if options.output is None:
         print(text)
     else:

@@ -12,6 +12,7 @@ from gradloom._arrays import Argument, Spec
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
 from gradloom._cli.values import parse_arguments
 from gradloom._gradients import is_float, vjp
+from gradloom._lowered import Lowered, Signature
 from gradloom._tracing import Trace
 from gradloom._trees import flatten, unflatten
 from gradloom.compiler.frontend.values import as_array
@@ -73,6 +74,13 @@ class Invocation:
                 hint = f"There is: {', '.join(cotangents)}." if cotangents else "It needs --grad."
                 raise Error(f"{self.target.name} has no cotangent `{name}`\n{hint}")
         return Traced(trace.builder.finish(outputs), list(results), cotangents)
+
+    def lower(self, with_gradients: bool = False) -> Lowered:
+        traced = self.trace(with_gradients)
+        results = flatten(dict.fromkeys(traced.outputs, 0))[1] if traced.outputs[1:] else None
+        arguments = self.inputs | traced.cotangents
+        signature = Signature.of(self.target.name, arguments, traced.outputs, results)
+        return Lowered(traced.graph, signature)
 
     def require_floats(self) -> None:
         if not any(map(is_float, self.inputs.values())):
