@@ -1,0 +1,1 @@
+"""What the example scripts need around a model: options, files and pictures."""

@@ -1,0 +1,13 @@
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("script", "module"),
+    [("train_gpt.py", "tqdm"), ("train_mobilenet.py", "tqdm"), ("saliency.py", "safetensors")],
+)
+def test_names_the_missing_extra(run_example, monkeypatch, script, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SystemExit, match=r"pip install .*\[examples\]"):
+        run_example(script)
