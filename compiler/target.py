@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from gradloom.dsl.diagnostics import Error, suggest
+
 
 @dataclass(frozen=True)
 class Target:
@@ -41,3 +43,30 @@ class Target:
     def streaming_bytes(self) -> float:
         """An output this large is written around the caches, on CPUs where that is known to pay."""
         return 6 * self.l2_bytes if self.triple.startswith("x86_64") else math.inf
+
+
+_V2 = frozenset({"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"})
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+_V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+_NEON = frozenset({"neon"})
+_WASM = frozenset({"bulk-memory", "nontrapping-fptoint", "sign-ext", "simd128"})
+_X86_LINUX = "x86_64-unknown-linux-gnu"
+
+# Caches and cores are those of a typical machine, so the code is the same wherever it is built.
+NAMED_TARGETS = {
+    "x86-64-v2": Target(_X86_LINUX, "x86-64-v2", _V2, l2_bytes=256 << 10),
+    "x86-64-v3": Target(_X86_LINUX, "x86-64-v3", _V3),
+    "x86-64-v4": Target(_X86_LINUX, "x86-64-v4", _V4, l2_bytes=1 << 20),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", _NEON, 64 << 10),
+    "aarch64-macos": Target("arm64-apple-macosx11.0.0", "apple-m1", _NEON, 128 << 10, 2 << 20),
+    "wasm32": Target("wasm32-unknown-unknown", "mvp", _WASM, cores=1),
+}
+TARGET_NAMES = ("host", *NAMED_TARGETS)
+
+
+def named_target(name: str) -> Target:
+    """Any target but `host`, which only the runtime can describe."""
+    if isinstance(name, str) and name in NAMED_TARGETS:
+        return NAMED_TARGETS[name]
+    hint = suggest(str(name), TARGET_NAMES) or ""
+    raise Error(f"there is no target {name!r}; there are {', '.join(TARGET_NAMES)}. {hint}".strip())

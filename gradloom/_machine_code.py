@@ -11,9 +11,26 @@ from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.pipeline import Compilation
-from gradloom.compiler.target import Target
+from gradloom.compiler.target import Target, named_target
 from gradloom.runtime import llvm
 from gradloom.runtime.cache import user_cache
+from gradloom.runtime.host import host
+
+
+def host_target() -> Target:
+    cpu = host()
+    return Target(cpu.triple, cpu.cpu, cpu.features, cpu.l1_bytes, cpu.l2_bytes, cpu.cores)
+
+
+def find_target(name: str) -> Target:
+    return host_target() if name == "host" else named_target(name)
+
+
+def machine_for(target: Target) -> llvm.Machine:
+    if target == host_target():
+        return llvm.host_machine()
+    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    return llvm.Machine(target.triple, target.cpu, features)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,9 @@ def _optimised(ir: str, machine: Machine | None) -> Iterator[tuple[Any, Any]]:
 @functools.cache
 def _target_machine(llvm: Any, machine: Machine) -> Any:
     """Shared by all modules, and so never to be given to an engine, which would free it."""
+    if machine.triple != host().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         machine.cpu, machine.features, machine.codegen_level, reloc="pic", codemodel="small"
     )
