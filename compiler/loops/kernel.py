@@ -9,11 +9,14 @@ from math import gcd
 from gradloom.compiler.ir.expr import Tensor, all_of, in_range, non_negative
 from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
 from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.loops.carry import CarryLowering
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import Block, For, Kernel, Statement, guarded
 from gradloom.compiler.loops.memory import place
-from gradloom.compiler.loops.nest import Destination, NestLowering, Values
+from gradloom.compiler.loops.nest import NestLowering, Setting, Values
+from gradloom.compiler.loops.reduction import ReductionLowering
 from gradloom.compiler.loops.streams import can_bypass_cache, share_prefetches
+from gradloom.compiler.schedule.axes import carried_var
 from gradloom.compiler.schedule.nest import Loop, Nest
 
 
@@ -42,6 +45,8 @@ class KernelLowering:
     ) -> list[Statement]:
         if isinstance(node, Stage):
             return self._stage(node, clocks.get(node.tensor, {}))
+        if not steps and carried_var(node, self.frame.schedule.layouts):
+            return self._node(node.steps[0], {}, [])
         step = fresh_var(f"{next(iter(node.clocks.values())).var.name}.step", node.length, steps)
         now: Index = node.length - 1 - step if node.backwards else step
         inner = {t: clocks.get(t, {}) | {c.var: now - c.delay} for t, c in node.clocks.items()}
@@ -52,10 +57,13 @@ class KernelLowering:
         frame, nest = self.frame, self.group.nests[stage]
         summed = frame.summed_tiles(stage)
         accumulates = stage.is_scatter or bool(summed)
-        destination = Destination(frame.views[stage.tensor], accumulates, stage in self.uncached)
-        lowering = NestLowering(
-            stage, nest, frame.views, destination, frame.windows_of(stage), fixed
+        setting = Setting(
+            frame.views, frame.windows_of(stage), fixed, accumulates, stage in self.uncached
         )
+        kind = NestLowering
+        if any(loop.is_reduction for loop in nest.loops) and not stage.is_scatter:
+            kind = ReductionLowering if stage.over else CarryLowering
+        lowering = kind(stage, nest, setting)
         body = lowering.lower(self.streams.get(stage, ()))
         statements: list[Statement] = [Block(f"{stage.tensor.name}: {nest}", stage.span, body)]
         if accumulates:
@@ -77,5 +85,6 @@ class KernelLowering:
             lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
             loops[-1] = replace(loops[-1], lanes=gcd(lanes, window.size) if window else lanes)
         fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))
-        destination = Destination(self.frame.views[tensor], accumulates=False)
-        return NestLowering(fill, Nest(tuple(loops), 0), {}, destination, windows, fixed).lower()
+        return NestLowering(
+            fill, Nest(tuple(loops), 0), Setting(self.frame.views, windows, fixed)
+        ).lower()

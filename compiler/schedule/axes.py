@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.expr import Tensor, load, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.traversal import producers
 from gradloom.compiler.passes.recurrences import edges_among, follow_axis
+from gradloom.compiler.schedule.layout import Layouts
+
+_LONG_ROW = 1024  # bytes
 
 # One axis of a group: the variable that it is in each stage.
 SharedAxis = Mapping[Stage, Var]
@@ -46,6 +49,34 @@ def clocks_of(node: Stage | Scan) -> Iterator[tuple[Stage, list[Var]]]:
     for step in node.steps:
         for stage, inner in clocks_of(step):
             yield stage, [node.clocks[stage.tensor].var, *inner]
+
+
+def carried_var(node: Stage | Scan, layouts: Layouts) -> Var | None:
+    """The time axis of a scan that is best run with its state in registers.
+
+    That is a lone stage that reads just its previous value, unless each step covers long rows.
+    """
+    if (
+        isinstance(node, Stage)
+        or len(node.steps) > 1
+        or not isinstance(stage := node.steps[0], Stage)
+    ):
+        return None
+    time = node.clocks[stage.tensor].var
+    step = 1 if node.backwards else -1
+    previous = (
+        load(stage.tensor, [var + step if var is time else var for var in stage.axes])
+        if not stage.over
+        else None
+    )
+    own = [read for read in stage.loads if read.tensor is stage.tensor]
+    others = [read for read in stage.loads if read not in own and time in read.variables]
+    if own != [previous] or any(loads_in(*read.subscripts) for read in stage.loads):
+        return None
+    strides = (
+        abs(layouts.offset(r.tensor, r.subscripts).slope(time) or 0) * r.dtype.bytes for r in others
+    )
+    return time if min(strides, default=0) < _LONG_ROW else None
 
 
 def joined_axes(

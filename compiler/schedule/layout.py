@@ -11,7 +11,7 @@ from gradloom.compiler.ir.terms import postorder
 # Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
 WIDEST_SHUFFLE = 4
 # Lanes that lie further apart are read in blocks of such a width, if the neighbours are needed too.
-BLOCK_WIDTHS = (8, 4, 2)
+BLOCK_WIDTHS = (16, 8, 4, 2)
 
 
 class Layouts:

@@ -50,7 +50,10 @@ class RegisterTiler:
     def _lane_loops(self) -> Iterator[Loop | None]:
         """Each variable, joined by its outer neighbours while it is short."""
         facts = self.facts
-        for variables in (facts.axes, facts.over if facts.accumulates else []):
+        for variables in (
+            facts.axes,
+            facts.over if facts.accumulates and not facts.carried else [],
+        ):
             for position in reversed(range(len(variables))):
                 members = [variables[position]]
                 for outer in reversed(variables[:position]):

@@ -10,7 +10,7 @@ from gradloom.compiler.ir.expr import Tensor, load
 from gradloom.compiler.ir.fingerprint import Fingerprint
 from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
-from gradloom.compiler.schedule.axes import clocks_of
+from gradloom.compiler.schedule.axes import carried_var, clocks_of
 from gradloom.compiler.schedule.fusion import Fuser
 from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
@@ -63,11 +63,14 @@ class _Scheduler:
 
     def _choose_lanes(self, node: Stage | Scan, flexible: set[Tensor]) -> None:
         """Lays each intermediate out to suit its lanes, before its readers choose theirs."""
+        carried = carried_var(node, self.layouts)
         for stage, clocks in clocks_of(node):
             tensors = [(self.layouts.order(t), t in flexible) for t in (stage.tensor, *stage.reads)]
-            key = Fingerprint().stage(stage), stage.variables, *clocks, *tensors
+            key = Fingerprint().stage(stage), stage.variables, carried, *clocks, *tensors
             if key not in self._by_structure:
-                facts = StageFacts(stage, self.schedule.target, self.layouts, set(flexible), clocks)
+                facts = StageFacts(
+                    stage, self.schedule.target, self.layouts, set(flexible), clocks, carried
+                )
                 self._by_structure[key] = RegisterTiler(facts)
             self.grouper.tilers[stage] = tiler = self._by_structure[key]
             lanes = tiler.lane_loop

@@ -38,14 +38,20 @@ class StageFacts:
         layouts: Layouts,
         flexible: Collection[Tensor],
         clocks: Collection[Var],
+        carried: Var | None,
     ) -> None:
-        """`flexible` tensors will be laid out to suit the lanes. A scan steps the `clocks`."""
-        self.stage, self.target, self.flexible, self.clocks = stage, target, flexible, clocks
-        self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in stage.loads}
+        """`flexible` tensors will be laid out to suit the lanes. A scan steps the `clocks`.
+
+        A `carried` clock is instead an inner loop, like a reduction that stores every step.
+        """
+        self.stage, self.target, self.flexible, self.carried = stage, target, flexible, carried
+        self.clocks = [var for var in clocks if var is not carried]
+        loads = [read for read in stage.loads if not carried or read.tensor is not stage.tensor]
+        self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in loads}
         self.store = layouts.offset(stage.tensor, stage.subscripts)
         self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
-        self.over = sorted(stage.over, key=self._reach, reverse=True)
-        self.accumulates = bool(stage.over) and not stage.is_scatter
+        self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
+        self.accumulates = bool(self.over) and not stage.is_scatter
 
         condition, value = stage.filtered_body
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
@@ -84,9 +90,9 @@ class TileCost:
             read: var
             for read, offset in facts.offsets.items()
             if is_far_strided(offset, self.lane)
-            and inside(read.subscripts, read.tensor.shape) is TRUE
+            and self.lane not in inside(read.subscripts, read.tensor.shape).variables
             for var in (*facts.axes, *facts.over)
-            if offset.slope(var) == 1
+            if offset.slope(var) in (1, -1)
         }
         if loop and loop.is_reduction:
             self.store += 1.5 * log2(loop.lanes)
@@ -109,6 +115,7 @@ class TileCost:
             var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.extent
         }
         loads = sum(self._load(read, widths) for read in self.loads)
+        loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
         return self._trips(self.facts.axes, {}) * (
             self._trips(self.facts.over, {}) * step + self.store
@@ -125,9 +132,11 @@ class TileCost:
                 return inf
 
         loads = sum(self._load(read, unrolls) * count for read, count in zip(self.loads, counts))
+        loads += self.store * copies if facts.carried else 0
         folded, skipped = self._savings(unrolls)
         work = facts.arithmetic * copies / folded
-        chain = _LATENCY * copies / accumulators if facts.accumulates else 0
+        # A long formula overlaps its neighbours only if they are close by.
+        chain = _LATENCY * copies / accumulators if facts.accumulates else 0.8 * facts.arithmetic
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
         tile = tile / skipped + (skipped > 1)

@@ -1,0 +1,188 @@
+"""Lowers a reduction, with a tile of accumulators in registers.
+
+y[i, j] = sum(a[i, k] * b[k, j] for k)
+
+for i in 0..M/2, j in 0..N/16:
+    y.0 = 0; y.1 = 0
+    for k in 0..K:
+        y.0 += a[2 * i, k] * b[k, 16 * j + lane]
+        y.1 += a[2 * i + 1, k] * b[k, 16 * j + lane]
+    y[2 * i, 16 * j + lane] = y.0; y[2 * i + 1, 16 * j + lane] = y.1
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from math import ceil, isqrt, prod
+
+from gradloom.compiler.ir.expr import (
+    FALSE,
+    Apply,
+    NonNegative,
+    all_of,
+    apply,
+    conjuncts,
+    non_negative,
+    select,
+)
+from gradloom.compiler.ir.graph import identity
+from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.terms import Term, postorder, substitute
+from gradloom.compiler.loops.access import Window
+from gradloom.compiler.loops.ir import (
+    AcrossLanes,
+    Assign,
+    For,
+    Lane,
+    Register,
+    Statement,
+    guarded,
+    lane_of,
+)
+from gradloom.compiler.loops.nest import Copies, NestLowering
+from gradloom.compiler.loops.transposes import read_in_blocks
+
+_SHORTEST_BLOCK = 32  # of a sum that is added up in blocks, to keep its rounding errors small
+
+Accumulators = Mapping[tuple[int, ...], Register]
+
+
+class ReductionLowering(NestLowering):
+    def lower_body(self) -> Sequence[Term]:
+        self.reducer = str(self.stage.reducer)
+        # The loops whose copies each have an accumulator.
+        self.tiled = [loop for loop in self.loops if loop in self.outer or loop.lanes > 1]
+        condition, value = self.stage.filtered_body
+        tests = conjuncts(condition)
+        self.branches = [test for test in tests if self._is_branch(test)]
+        selecting = all_of(test for test in tests if test not in self.branches)
+        return self.lower_loads(selecting, self.branches), self.lower_loads(
+            value, self.branches, tests
+        )
+
+    def _is_branch(self, test: Term) -> bool:
+        """A test of indices alone, which is the same for the whole tile, can skip the tile."""
+        varying = (var for loop in self.loops if loop.step > 1 for var in loop.members)
+        is_plain = all(isinstance(part, Index) for part in postorder(test.children))
+        return isinstance(test, NonNegative) and is_plain and test.variables.isdisjoint(varying)
+
+    def tile(self, copies: Copies) -> list[Statement]:
+        counts = [len(copies[loop]) if loop in copies else loop.unroll for loop in self.tiled]
+        tensor, positions = self.stage.tensor, product(*map(range, counts))
+        registers = {
+            p: Register(f"{tensor.name}.{k}", tensor.dtype, self.lanes)
+            for k, p in enumerate(positions)
+        }
+        statements = self._clear(registers) + self._accumulate(0, copies, registers)
+        for position, values in self.copies_of(copies, self.outer).items():
+            own = [register for p, register in registers.items() if p[: len(position)] == position]
+            result = _by_halves(self.reducer, own)
+            if self.lane_loop in self.inner:
+                result = AcrossLanes(self.reducer, result)
+            statements += self.store(values, result)
+        return statements
+
+    def _clear(self, registers: Accumulators) -> list[Statement]:
+        start = identity(self.reducer, self.stage.tensor.dtype)
+        return [Assign(register, start) for register in registers.values()]
+
+    def _accumulate(
+        self, depth: int, copies: Copies, registers: Accumulators, may_block: bool = True
+    ) -> list[Statement]:
+        """The reduction loops from `depth` in."""
+        values = self.fixed | {var: at for own in copies.values() for var, at in own[0].items()}
+        due = (test for test in self.branches if self._depth_of(test) == depth)
+        condition = substitute(all_of(due), values)
+        if condition is FALSE:
+            return []
+        if depth == len(self.inner):
+            return guarded(
+                condition, self.each_step + read_in_blocks(self._update(copies, registers))
+            )
+        if may_block and (size := self._block_size(depth, len(registers))):
+            return guarded(condition, self._in_blocks(depth, size, copies, registers))
+
+        def body(inner: Copies) -> list[Statement]:
+            return self._accumulate(depth + 1, inner, registers, may_block)
+
+        return guarded(condition, self.loop(self.inner[depth], copies, body))
+
+    def _depth_of(self, test: Term) -> int:
+        """A branch goes just inside the last loop that it depends on."""
+        used = (
+            k + 1
+            for k, loop in enumerate(self.inner)
+            if not test.variables.isdisjoint(loop.members)
+        )
+        return max(used, default=0)
+
+    def _block_size(self, depth: int, accumulators: int) -> int | None:
+        """How many steps of a loop to add up apart, if a long sum is cut at this loop."""
+        if self.reducer != "add" or not self.stage.tensor.dtype.is_float:
+            return None
+
+        def length(start: int) -> int:
+            return prod(
+                self.steps(p).size * (p.unroll if p.lanes == 1 else 1) for p in self.inner[start:]
+            )
+
+        # With many accumulators the second set lives in memory, so it is visited less often.
+        block = max(_SHORTEST_BLOCK * ceil(accumulators / 8) ** 2, isqrt(length(0)))
+        if length(depth + 1) > 2 * block or length(depth) <= 2 * block:
+            return None
+        return max(1, block * self.steps(self.inner[depth]).size // length(depth))
+
+    def _in_blocks(
+        self, depth: int, size: int, copies: Copies, totals: Accumulators
+    ) -> list[Statement]:
+        loop = self.inner[depth]
+        steps = self.steps(loop)
+        if loop.members[0] in self.setting.windows:  # a block must not run on into the next tile
+            size = max(divisor for divisor in range(1, size + 1) if steps.size % divisor == 0)
+        block = Var(f"{loop.members[-1].name}.block", ceil(steps.size / size))
+        parts = {p: Register(f"{r.name}.part", r.dtype, r.lanes) for p, r in totals.items()}
+
+        def body(inner: Copies) -> list[Statement]:
+            return self._accumulate(depth + 1, inner, parts, may_block=False)
+
+        summed = self.loop(loop, copies, body, Window(steps.start + block * size, size))
+        merge = [Assign(total, apply("add", total, parts[p])) for p, total in totals.items()]
+        return [
+            For(block, literal(0), literal(block.extent), [*self._clear(parts), *summed, *merge])
+        ]
+
+    def _update(self, copies: Copies, registers: Accumulators) -> list[Statement]:
+        # Copies of the longest loop come outermost: its operand streams past the others.
+        order = sorted(self.loops, key=lambda loop: -loop.unroll)
+        statements: list[Statement] = []
+        for position, values in self.copies_of(copies, order).items():
+            register = registers[tuple(position[order.index(loop)] for loop in self.tiled)]
+            condition = substitute(self.terms[0], values)
+            if self.lane_loop and self.lane_loop.is_reduction:
+                condition = all_of(
+                    [condition, _is_active(values[self.lane_loop.members[-1]], self.lanes)]
+                )
+            if condition is not FALSE:
+                updated = _combine(self.reducer, register, substitute(self.terms[1], values))
+                statements.append(Assign(register, select(condition, updated, register)))
+        return statements
+
+
+def _is_active(position: Index, width: int) -> Term:
+    lane = lane_of(position)
+    return non_negative((lane.high if lane else 0) - Lane(width, width))
+
+
+def _combine(reducer: str, accumulator: Term, value: Term) -> Term:
+    """This is the only place where a product and a sum fuse, so other values round as written."""
+    if reducer == "add" and isinstance(value, Apply) and value.op == "mul" and value.dtype.is_float:
+        return Apply.of("fma", [*value.children, accumulator], value.dtype)
+    return apply(reducer, accumulator, value)
+
+
+def _by_halves(reducer: str, parts: Sequence[Term]) -> Term:
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return apply(reducer, _by_halves(reducer, parts[:half]), _by_halves(reducer, parts[half:]))
