@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial, reduce
+from math import prod
 
 from gradloom.compiler.ir.expr import Apply, Load, Tensor, apply, const, load
 from gradloom.compiler.ir.graph import Stage, compute
@@ -11,18 +12,16 @@ from gradloom.compiler.ir.scatter import scatter
 from gradloom.compiler.ir.terms import Term, rewrite
 
 _MOST_FACTORS = 16
-_MOST_WASTE = 8  # times the steps that the forward stage takes
 
 
 def contribution(result: Tensor, stage: Stage, read: Load, gradient: Term) -> list[Stage]:
     """The last stage defines `result`."""
     gradient = _reusing_result(stage, gradient)
-    direct = scatter(result, read.subscripts, gradient, stage.variables, stage.span)
     used = [var for var in stage.variables if var in read.variables]
     unused = [var for var in stage.variables if var not in used]
-    if not unused or direct.iterations <= _MOST_WASTE * (stage.iterations + result.size):
-        return _factored(direct)
-    # As for `x[i, i]`: most elements get nothing, and would each run the sum to find that out.
+    if not unused or 2 * prod(var.extent for var in used) > result.size:
+        return _factored(scatter(result, read.subscripts, gradient, stage.variables, stage.span))
+    # As for `x[i, i]` or `x[0, i]`: most elements get nothing, and need not run the sum.
     summed = replace(result, shape=tuple(var.extent for var in used))
     return [
         *_factored(compute(summed, used, gradient, "add", unused, stage.span)),

@@ -210,9 +210,17 @@ def convert(value: Term, dtype: DType) -> Term:
         return const(number, dtype)
     if isinstance(value, Apply) and value.op == "select":
         condition, then, otherwise = value.children
-        if number_of(then) is not None and number_of(otherwise) is not None:
+        if number_of(then) is not None and _is_choice_of_numbers(otherwise):
             return select(condition, convert(then, dtype), convert(otherwise, dtype))
     return Apply.of("cast", [value], dtype)
+
+
+def _is_choice_of_numbers(value: Term, depth: int = 4) -> bool:
+    if isinstance(value, Apply) and value.op == "select" and depth:
+        return number_of(value.children[1]) is not None and _is_choice_of_numbers(
+            value.children[2], depth - 1
+        )
+    return number_of(value) is not None
 
 
 def apply(op: str, *operands: Term) -> Term:

@@ -92,8 +92,11 @@ class NestLowering:
         tests = [term.index for term in postorder(self.terms) if isinstance(term, NonNegative)]
         cuts = {loop: segments(loop.extent, loop.step) for loop in self.loops}
         for loop in reversed(self.loops):
-            if loop.step > 1 or loop is self.loops[-1]:
-                peeled = segments(loop.extent, loop.step, interior_of(loop.members[-1], tests))
+            var = loop.members[-1]
+            # An outer loop's tests cost little, unless they choose between whole expressions.
+            is_inner = loop.step > 1 or loop is self.loops[-1]
+            if is_inner or (not self.inner and any(t.variables == {var} for t in tests)):
+                peeled = segments(loop.extent, loop.step, interior_of(var, tests))
                 if prod(map(len, {**cuts, loop: peeled}.values())) <= _MOST_VARIANTS:
                     cuts[loop] = peeled
         return cuts

@@ -12,6 +12,7 @@ from gradloom.compiler.passes.recurrences import edges_among, follow_axis
 from gradloom.compiler.schedule.layout import Layouts
 
 _LONG_ROW = 1024  # bytes
+_DENSE_SCATTER = 8  # additions to each element
 
 # One axis of a group: the variable that it is in each stage.
 SharedAxis = Mapping[Stage, Var]
@@ -27,7 +28,11 @@ def is_reduced(axis: SharedAxis) -> bool:
 
 def own_axes(node: Stage | Scan) -> list[SharedAxis]:
     if isinstance(node, Stage):
-        return [{node: var} for var in node.variables if var.extent > 1]
+        # A scatter is divided by destination, unless each task can afford a result of its own.
+        is_sparse = node.is_scatter and node.iterations < _DENSE_SCATTER * node.tensor.size
+        return [
+            {node: var} for var in (node.axes if is_sparse else node.variables) if var.extent > 1
+        ]
     stages = list(stages_of([node]))
     edges, stepped = edges_among(stages), dict(clocks_of(node))
     axes: list[SharedAxis] = []

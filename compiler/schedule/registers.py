@@ -55,14 +55,14 @@ class RegisterTiler:
             facts.over if facts.accumulates and not facts.carried else [],
         ):
             for position in reversed(range(len(variables))):
-                members = [variables[position]]
+                members, most = [variables[position]], facts.most_lanes(variables[position])
                 for outer in reversed(variables[:position]):
-                    is_short = prod(var.extent for var in members) < 4 * facts.most_lanes
+                    is_short = prod(var.extent for var in members) < 4 * most
                     if not is_short or not self._are_contiguous(outer, members[0]):
                         break
                     members.insert(0, outer)
                 extent = prod(var.extent for var in members)
-                lanes = min(facts.most_lanes, 1 << (extent - 1).bit_length())
+                lanes = min(most, 1 << (extent - 1).bit_length())
                 yield Loop(tuple(members), variables is not facts.axes, lanes)
         yield None
 

@@ -59,8 +59,11 @@ class StageFacts:
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
         has_edges = any(inside(r.subscripts, r.tensor.shape) is not TRUE for r in stage.loads)
         self.variants = 3 if has_edges or not stage.over else 1  # copies that its tile will have
-        widths = [stage.tensor.dtype.bytes, *(read.dtype.bytes for read in stage.loads), 4]
-        self.most_lanes = target.vector_bytes // max(widths)
+
+    def most_lanes(self, var: Var) -> int:
+        """As many as a register holds of the widest type that varies with `var`."""
+        widths = (read.dtype.bytes for read in self.offsets if var in read.variables)
+        return self.target.vector_bytes // max(self.stage.tensor.dtype.bytes, 4, *widths)
 
     def _reach(self, var: Var) -> int:
         """How far a step of the variable moves in the largest operand that it moves in."""

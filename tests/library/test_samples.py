@@ -16,8 +16,6 @@ import gradloom as gl
 TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
 # A kernel that touches this many bytes of one buffer has work for several tasks.
 BULK_BYTES = 1 << 20
-# Applied once the values have been checked, so that it excuses the schedule alone.
-SERIAL_SCATTER = pytest.mark.xfail(reason="a scatter of whole rows runs as one task", strict=True)
 
 
 class Call:
@@ -127,16 +125,14 @@ def test_gradients_to_second_order(sample):
 
 
 @for_each()
-def test_large_results(sample, request):
+def test_large_results(sample):
     call = Call(sample, LARGE, np.float32)
     assert_agree(call(*call.arrays), call.expected())
-    if sample.op == "scatter_nd":
-        request.applymarker(SERIAL_SCATTER)
     assert_no_stragglers(gl.jit(call).lower(*call.arrays).text("loops"))
 
 
 @for_each(is_differentiable)
-def test_large_gradients(sample, request):
+def test_large_gradients(sample):
     """Finite differences vouch for the gradient's graph. This holds its machine code to it."""
     call, draw = Call(sample, LARGE, np.float32), Draw(LARGE, np.float32)
     cotangents = [draw.positive(y.shape) for y in graph_of(call, call.arrays).outputs]
@@ -147,6 +143,4 @@ def test_large_gradients(sample, request):
         return with_gradients(call, len(call.arrays))(*arrays)[len(cotangents) :]
 
     assert_agree(gradients(*arrays), interpret(graph_of(gradients, arrays), arrays))
-    if sample.op == "gather_nd":
-        request.applymarker(SERIAL_SCATTER)
     assert_no_stragglers(gradients.lower(*arrays).text("loops"))

@@ -14,9 +14,14 @@ def positions(d):
     return np.stack([d.indices(count, size) for size in d.cube[:2]], -1)
 
 
+def wide_cube(d):
+    """Threads divide a scatter by columns, so it takes long rows to reach that path."""
+    return *d.cube[:2], 3 * d.cube[2]
+
+
 def scatter_arguments(d):
-    indices = positions(d)
-    return indices, d.values((len(indices), d.cube[2])), d.cube
+    indices, shape = positions(d), wide_cube(d)
+    return indices, d.values((len(indices), shape[2])), shape
 
 
 def scatter_nd(indices, updates, shape):
@@ -55,7 +60,7 @@ SAMPLES = [
     Sample("gather", gather_arguments(2), np.take, integers=True, variant="last"),
     Sample(
         "gather_nd",
-        lambda d: (d.values(), positions(d)),
+        lambda d: (d.values(wide_cube(d)), positions(d)),
         lambda x, indices: x[tuple(indices.T)],
         integers=True,
     ),
