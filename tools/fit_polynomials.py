@@ -121,13 +121,32 @@ def fits(element: str) -> Iterator[Fit]:
     yield odd_fit("TAN", "tan(x)", mp.tan, quarter_pi, terms(7, 15))
     yield odd_fit("ASIN", "asin(x)", mp.asin, 0.5, terms(5, 12))
     yield odd_fit("ATAN", "atan(x)", mp.atan, 1, terms(8, 20))
+    yield from erf_fits(element)
+
+
+def erf_fits(element: str) -> Iterator[Fit]:
+    saturation = ERF_SATURATION[element]
+    if element == "float":
+
+        def cosine(t: Number) -> Number:
+            return mp.sqrt(1 - mp.erf(mp.sqrt(t)) ** 2)
+
+        yield Fit(
+            "ERF_TANGENT",
+            "tan(asin(erf(x))) = x + x P(x**2), up to ERF_SATURATION",
+            lambda t: mp.erf(mp.sqrt(t)) / cosine(t) / mp.sqrt(t) - 1,
+            lambda t: cosine(t) ** 3 * mp.sqrt(t) / mp.erf(mp.sqrt(t)),
+            (0, saturation**2),
+            9,
+        )
+        return
     yield Fit(
         "ERF",
         "erf(x) = x + x P(x**2), up to 1",
         lambda t: mp.erf(mp.sqrt(t)) / mp.sqrt(t) - 1,
         lambda t: mp.sqrt(t) / mp.erf(mp.sqrt(t)),
         (0, 1),
-        terms(7, 12),
+        12,
     )
     yield Fit(
         "LOG_ERFC",
@@ -135,9 +154,36 @@ def fits(element: str) -> Iterator[Fit]:
         lambda x: mp.log(mp.erfc(1 + x)),
         # The floor keeps the fit close enough, where erfc vanishes, for erf to reach 1 exactly.
         lambda x: mp.erfc(1 + x) + mp.ldexp(16, -PRECISION[element]),
-        (0, ERF_SATURATION[element] - 1),
-        terms(7, 18),
+        (0, saturation - 1),
+        18,
     )
+
+
+def erf_piece(centre: Number, step: Number) -> Fit:
+    return Fit(
+        "ERF_PIECES",
+        "erf(centre + x) = erf(centre) + x P(x)",
+        lambda x: (mp.erf(centre + x) - mp.erf(centre)) / x,
+        lambda x: x / mp.erf(centre + x),
+        (-step / 2 if centre else 0, step / 2),
+        4,
+    )
+
+
+def erf_pieces(element: str) -> list[float]:
+    """The constant term of every piece, then the linear term of every piece, and so on."""
+    precision, size = PRECISION[element], TABLE_SIZE[element]
+    step = mp.mpf(ERF_SATURATION[element]) / size
+    pieces, errors = [], []
+    for i in range(size - 1):
+        fit = erf_piece(i * step, step)
+        coefficients, error = remez(fit, precision)
+        pieces.append([round_to(mp.erf(i * step), precision), *coefficients])
+        errors.append(error)
+    report(fit, element, max(errors))
+    # The last piece serves every larger argument too, so it is exactly 1.
+    pieces.append([1.0] + [0.0] * fit.terms)
+    return [coefficient for row in zip(*pieces) for coefficient in row]
 
 
 def remez(fit: Fit, precision: int) -> tuple[list[float], float]:
@@ -226,8 +272,18 @@ def tables(element: str) -> Iterator[tuple[str, str, Sequence[float]]]:
     )
     for fit in fits(element):
         coefficients, error = remez(fit, precision)
-        print(f"{fit.name:<13}{element:<7}{fit.terms:>3} terms {error * 2**precision:8.4f}")
+        report(fit, element, error)
         yield fit.name, fit.formula, coefficients
+    if element == "float":
+        yield (
+            "ERF_PIECES",
+            "erf(i / 8 + x) = P_i(x), up to 1 / 16. The term in x**k of P_i is at 32 k + i",
+            erf_pieces(element),
+        )
+
+
+def report(fit: Fit, element: str, error: float) -> None:
+    print(f"{fit.name:<13}{element:<7}{fit.terms:>3} terms {error * 2 ** PRECISION[element]:8.4f}")
 
 
 def spell(element: str, numbers: Sequence[float]) -> str:

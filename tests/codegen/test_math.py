@@ -117,6 +117,14 @@ def test_arguments_closest_to_multiples_of_half_pi(name, element):
     assert_accurate(name, element, [np.array(arguments, info.dtype)])
 
 
+def test_f32_erf_on_both_sides_of_every_seam():
+    """The pieces meet at odd multiples of 1 / 16, and the clamps lie at even ones."""
+    seams = np.arange(1, 81, dtype=np.float32) / 16
+    neighbours = seams.view(np.int32)[:, None] + np.arange(-50, 51, dtype=np.int32)
+    x = neighbours.view(np.float32).ravel()
+    assert_accurate("erf", "float", [np.concatenate([x, -x])])
+
+
 @each_element
 @each_target
 def test_representable_powers_are_exact(element, target):

@@ -42,6 +42,11 @@ def mantissa(x: Real) -> Real:
     return unit.map(lambda a: unit.masked("getmant", a, _AROUND_ONE), x.value)
 
 
+def table_size(x: Real) -> int:
+    """How many numbers like x fill two registers."""
+    return 2 * _Unit(x).type.lanes
+
+
 def look_up(entries: Sequence[float], index: Integer) -> Real:
     """entries[index % len(entries)], from a table that fills two registers."""
     unit = _Unit(index.as_real())
