@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gradloom._foreign_arrays import SUPPORTED_TYPES, read_array, unsupported_type
 from gradloom._trees import flatten
 from gradloom.compiler.frontend.arithmetic import LONGEST_LIST
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
 
 Number = bool | int | float
-_SUPPORTED = "float32, float64, int32, int64 and bool"
 _LOSSLESS = {
     **{name: name for name in ("float32", "float64", "int32", "int64", "bool")},
     **dict.fromkeys(["int8", "int16", "uint8", "uint16"], "int32"),
@@ -47,7 +47,7 @@ class Spec:
             raise Error(f"Spec: no array can be as large as {sizes}")
         name = _dtype_name(dtype) or dtype
         if not isinstance(name, str) or name not in DTYPE_NAMES:
-            raise Error(f"Spec: `dtype` must be one of {_SUPPORTED}; got {dtype!r}")
+            raise Error(f"Spec: `dtype` must be one of {SUPPORTED_TYPES}; got {dtype!r}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", DTYPE_NAMES[name].numpy)
 
@@ -73,14 +73,11 @@ def as_argument(name: str, value: Any) -> Argument:
 def _as_array(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"`{name}` is not an array of numbers: {error}") from None
+    array = read_array(name, value)
     if array.dtype.name not in _LOSSLESS:
-        if not isinstance(value, np.ndarray | np.generic | complex):
+        if not (hasattr(value, "dtype") or array.dtype.kind == "c"):
             raise Error(f"`{name}` must be an array or a number, got {value!r:.60}")
-        raise Error(f"`{name}` has the type {array.dtype}. Convert it to one of {_SUPPORTED}.")
+        raise Error(f"`{name}` {unsupported_type(array.dtype)}")
     if array.dtype.name == "uint64" and array.size and array.max() > I64.highest:
         raise Error(f"`{name}` is uint64, and int64 cannot hold its value {array.max()}")
     array = np.require(array, _LOSSLESS[array.dtype.name], ["C", "A", "E"])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from gradloom._parameters import (
     require_function,
     static_positions,
 )
+from gradloom._pickling import picklable
 from gradloom._progress import compiling, enter_phase
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, leaves_like, unflatten
@@ -204,42 +206,44 @@ def value_and_grad(
     With a sequence of `argnums` the gradient is a tuple. With `has_aux`, `fn` returns a pair of
     the scalar and anything else, and that pair takes the place of the result.
     """
-    return _differentiated(fn, argnums, has_aux, lambda value, gradient: (value, gradient))
+    return _Differentiated(fn, argnums, has_aux, with_value=True)
 
 
 def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """As `value_and_grad`, but returns the gradient alone, or with `has_aux`, `(gradient, aux)`."""
-    return _differentiated(
-        fn, argnums, has_aux, lambda value, gradient: (gradient, value[1]) if has_aux else gradient
-    )
+    return _Differentiated(fn, argnums, has_aux, with_value=False)
 
 
-def _differentiated(
-    fn: Function, argnums: int | Sequence[int], has_aux: bool, arrange: Callable[[Any, Any], Any]
-) -> Function:
-    require_function("grad", fn)
-    numbers, name = as_positions("argnums", argnums), f"grad({function_name(fn)})"
+class _Differentiated:
+    """A class and not a closure, so that it pickles."""
 
-    @functools.wraps(fn, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        if not all(-len(args) <= number < len(args) for number in numbers):
+    def __init__(
+        self, fn: Function, argnums: int | Sequence[int], has_aux: bool, with_value: bool
+    ) -> None:
+        require_function("grad", fn)
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._argnums, self._has_aux, self._with_value = fn, argnums, has_aux, with_value
+        self._numbers = as_positions("argnums", argnums)
+        self._static_positions = static_positions(fn)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not all(-len(args) <= number < len(args) for number in self._numbers):
             raise Error(
-                f"`argnums` is {argnums}, but the call has {len(args)} positional arguments"
+                f"`argnums` is {self._argnums}, but the call has {len(args)} positional arguments"
             )
-        positions = [number % len(args) for number in numbers]
-        arguments = Arguments(fn, args, positions)
-        _require_floats(fn, arguments, positions)
+        positions = [number % len(args) for number in self._numbers]
+        arguments = Arguments(self._fn, args, positions)
+        _require_floats(self._fn, arguments, positions)
 
         def in_trace(trace: Trace) -> Any:
-            recording = Recording(trace, functools.partial(fn, **kwargs), arguments)
-            gradients = arguments.gradients(
-                recording.pull([(_scalar(recording.result, has_aux), 1.0)])
-            )
-            chosen = tuple(gradients[position] for position in positions)
-            return arrange(recording.result, chosen[0] if isinstance(argnums, int) else chosen)
+            recording = Recording(trace, functools.partial(self._fn, **kwargs), arguments)
+            seed = _scalar(recording.result, self._has_aux), 1.0
+            gradients = arguments.gradients(recording.pull([seed]))
+            return self._arranged(recording.result, [gradients[k] for k in positions])
 
         if trace := active_trace.get():
             return in_trace(trace)
+        name = f"grad({function_name(self._fn)})"
         with compiling(name), Trace().active() as trace:
             feed = arguments.as_inputs(trace)
             leaves, structure = flatten(in_trace(trace))
@@ -247,8 +251,20 @@ def _differentiated(
             run = ready_to_run(trace.builder.finish(traced), feed, name)
         return _with_results(leaves, structure, run())
 
-    vars(differentiated)["_static_positions"] = static_positions(fn)
-    return differentiated
+    def _arranged(self, value: Any, gradients: list[Any]) -> Any:
+        gradient = gradients[0] if isinstance(self._argnums, int) else tuple(gradients)
+        if self._with_value:
+            return value, gradient
+        return (gradient, value[1]) if self._has_aux else gradient
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (picklable(self._fn), self._argnums, self._has_aux, self._with_value)
+
+    def __repr__(self) -> str:
+        return f"<{'value_and_grad' if self._with_value else 'grad'} of {self._fn!r}>"
 
 
 def _with_results(leaves: list[Any], structure: Structure, results: Sequence[Any]) -> Any:

@@ -17,6 +17,7 @@ from gradloom._parameters import (
     static_positions,
     takes_any_number,
 )
+from gradloom._pickling import picklable
 from gradloom._progress import compiling
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, unflatten
@@ -53,22 +54,19 @@ class Jitted:
         # Three caches, from the cheapest to look in to the one that has everything.
         self._latest = NO_CODE  # of the calls with leaves alone, all by position
         self._latest_by_form: dict[Hashable, Code] = {}
-        self._compiled = Variants(function_name(fn))
+        self._compiled = Variants[Code](function_name(fn))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace.get()) is not None:
-            return _Call(self, args, kwargs).inline(trace)
+            return Call(self, args, kwargs).inline(trace)
         native, structure = self._latest
         if kwargs or (results := native(*args)) is None:
-            return self._run(_Call(self, args, kwargs))
+            return self._run(Call(self, args, kwargs))
         return results[0] if structure is None else unflatten(structure, results)
 
-    def _run(self, call: _Call) -> Any:
-        try:
-            form = call.structure, frozen(call.static) if call.static else None
-            native, structure = code = self._latest_by_form.get(form, NO_CODE)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise Error(f"an argument in `static_argnums` must be hashable: {error}") from None
+    def _run(self, call: Call) -> Any:
+        form = call.form()
+        native, structure = code = self._latest_by_form.get(form, NO_CODE)
         if (results := native(*call.leaves)) is None:
             arguments = call.arguments()
             key = form, *map(kind_of, arguments)
@@ -79,7 +77,7 @@ class Jitted:
             self._latest = code
         return unflatten(structure, results)
 
-    def _compile(self, key: Hashable, call: _Call, arguments: Sequence[Argument]) -> Code:
+    def _compile(self, key: Hashable, call: Call, arguments: Sequence[Argument]) -> Code:
         flags, name = are_numbers(arguments), function_name(self._fn)
         with compiling(name):
             graph, structure = call.trace(arguments)
@@ -91,7 +89,7 @@ class Jitted:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
-        call, name = _Call(self, args, kwargs), function_name(self._fn)
+        call, name = Call(self, args, kwargs), function_name(self._fn)
         with compiling(name):
             arguments = call.arguments()
             graph, structure = call.trace(arguments)
@@ -100,6 +98,10 @@ class Jitted:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the machine code behind, as the next CPU may be another."""
+        return Jitted, (picklable(self._fn), self._static_positions)
 
     def __repr__(self) -> str:
         return f"<jit of {self._fn!r}>"
@@ -113,7 +115,7 @@ class _Method(functools.partial[Any]):
         return self.func.lower(*self.args, *args, **kwargs)
 
 
-class _Call:
+class Call:
     """The arguments of one call, by position or keyword, sorted into static and traced."""
 
     def __init__(self, jitted: Jitted, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -130,6 +132,16 @@ class _Call:
         _, self.keys, self.parts = self.structure
         self.is_flat = not (kwargs or self.static or any(self.parts))
 
+    def form(self) -> Hashable:
+        """All that the code depends on, except the leaves."""
+        if not self.static:
+            return self.structure, None
+        try:
+            hash(static := frozen(self.static))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Error(f"an argument in `static_argnums` must be hashable: {error}") from None
+        return self.structure, static
+
     def arguments(self) -> list[Argument]:
         try:
             return [as_argument("", leaf) for leaf in self.leaves]
@@ -141,26 +153,26 @@ class _Call:
 
     def trace(self, arguments: Sequence[Argument]) -> tuple[Graph, Structure]:
         with Trace().active() as trace:
-            tracers = list(map(trace.input, self._names(), arguments))
-            leaves, structure = flatten(self._apply(tracers))
+            tracers = list(map(trace.input, self.names(), arguments))
+            leaves, structure = flatten(self.apply(tracers))
             outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
         return trace.builder.finish(outputs), structure
 
     def inline(self, trace: Trace) -> Any:
         """Within another trace, the function sees and returns what it would in its own."""
-        leaves, structure = flatten(self._apply(self._converted(trace.run_time_value)))
+        leaves, structure = flatten(self.apply(self._converted(trace.run_time_value)))
         return unflatten(
             structure, map(trace.run_time_value, leaf_names(structure, "result"), leaves)
         )
 
-    def _apply(self, tracers: Sequence[Tracer]) -> Any:
+    def apply(self, tracers: Sequence[Tracer]) -> Any:
         given = unflatten(self.structure, tracers) | self.static
         positional = [given.pop(position) for position in range(self.count)]
         return self.fn(*positional, **given)
 
     def _converted(self, convert: Callable[[str, Any], Any]) -> list[Any]:
         try:
-            return list(map(convert, self._names(), self.leaves))
+            return list(map(convert, self.names(), self.leaves))
         except Error as error:
             hint = "If it is a setting rather than data, list it in `static_argnums`."
             raise Error(f"{getattr(self.fn, '__name__', 'jit')}: {error}\n{hint}") from None
@@ -169,5 +181,5 @@ class _Call:
         names = parameter_names(self.fn, self.count)
         return [names[key] if isinstance(key, int) else key for key in self.keys]
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return [name for names in map(leaf_names, self.parts, self._labels()) for name in names]

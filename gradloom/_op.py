@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy import ndarray
 
+import gradloom
 from gradloom._arrays import Argument, as_argument, as_attribute, frozen, kind_of
 from gradloom._lowered import (
     NO_CODE,
@@ -48,7 +49,7 @@ class Op:
         # Three caches, from the cheapest to look in to the one that has everything.
         self._latest: NativeCall = no_code  # of the calls with tensors alone, all by position
         self._by_spelling: dict[Hashable, Code] = {}
-        self._compiled = Variants(self.__name__)
+        self._compiled = Variants[Code](self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace.get()) is not None:
@@ -173,11 +174,25 @@ class Op:
         parameters = list(map(parameter, self._definition.syntax.parameters))
         return inspect.Signature(parameters, __validate_parameters__=False)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        """Binds nothing. With it, `help` takes an op for a function and shows all of it."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A user's op takes its parsed file along, with the imports, but no machine code."""
+        if self._definition.module.source.in_library:
+            return _library_op, (self.__name__,)
+        return Op, (self._definition,)
+
     def __repr__(self) -> str:
         parameters = ", ".join(
             parameter.span.text for parameter in self._definition.syntax.parameters
         )
         return f"<op {self.__name__}({parameters})>"
+
+
+def _library_op(name: str) -> Any:
+    return getattr(gradloom.ops, name)
 
 
 def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:

@@ -7,25 +7,26 @@ import sys
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from gradloom._lowered import Code
+Code = TypeVar("Code")
 
 MOST_VARIANTS = 256
 WARN_AT_COMPILATION = 100
 
 
 @dataclass
-class _Variant:
+class _Variant(Generic[Code]):
     code: Code
     last_use: int
 
 
-class Variants:
+class Variants(Generic[Code]):
     """Forgets what was used least recently. It takes no lock, which a fork could leave held."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._variants: dict[Hashable, _Variant] = {}
+        self._variants: dict[Hashable, _Variant[Code]] = {}
         self._clock, self._compilations = itertools.count(), itertools.count(1)
 
     def __len__(self) -> int:

@@ -40,7 +40,6 @@ def test_an_op_has_a_name_a_signature_and_help(name):
     assert op.__doc__ and op.__doc__.splitlines()[0] in help_text(op)
 
 
-@pytest.mark.xfail(reason="pydoc takes an op for data, and abridges a long repr", strict=True)
 def test_help_shows_every_parameter():
     for name in dir(gl.ops):
         op = getattr(gl.ops, name)

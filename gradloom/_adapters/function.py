@@ -1,0 +1,74 @@
+"""What the adapters share: one program for each kind of call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NoReturn
+
+from gradloom._adapters.program import Program
+from gradloom._arrays import Spec
+from gradloom._foreign_arrays import unsupported_type
+from gradloom._jit import Call, jit
+from gradloom._parameters import Function, function_name, require_function
+from gradloom._pickling import picklable
+from gradloom._progress import compiling
+from gradloom._tracing import Trace, Tracer
+from gradloom._trees import Structure, flatten, leaf_names
+from gradloom._variants import Variants
+from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.dsl.diagnostics import Error
+
+
+class AdaptedFunction:
+    """A function of trees of a framework's arrays."""
+
+    def __init__(self, transform: str, fn: Function, static_argnums: int | Sequence[int]) -> None:
+        require_function(transform, fn)
+        functools.update_wrapper(self, fn, assigned=["__doc__"], updated=())
+        self.__name__ = self.__qualname__ = function_name(fn)
+        self._fn, self._static_argnums = fn, static_argnums
+        self._transform, self._jitted = transform, jit(fn, static_argnums)
+        self._programs = Variants[tuple[Program, Structure]](self.__name__)
+
+    def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
+        """The array that stands for a leaf, and whether it is a number, which widens nothing."""
+        raise NotImplementedError
+
+    def _program(self, call: Call, kinds: Hashable) -> tuple[Program, Structure]:
+        """With the tree that its results fill. Leaves of equal `kinds` have equal descriptions."""
+        key = call.form(), kinds
+        if (found := self._programs.get(key)) is None:
+            self._programs.add(key, found := self._trace(call))
+        return found
+
+    def _trace(self, call: Call) -> tuple[Program, Structure]:
+        with compiling(self.__name__), Trace().active() as trace:
+            inputs = [self._input(trace, *pair) for pair in zip(call.names(), call.leaves)]
+            leaves, structure = flatten(call.apply(inputs))
+            outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
+        return Program(self.__name__, trace.builder, trace.builder.finish(outputs)), structure
+
+    def _input(self, trace: Trace, name: str, leaf: Any) -> Tracer:
+        spec, is_number = self._describe(name, leaf)
+        tensor = trace.builder.input(name, spec.shape, DTYPE_NAMES[spec.dtype.name])
+        return Tracer(trace, Array.of(tensor, is_weak=is_number))
+
+    def _spec(self, name: str, shape: Sequence[int], dtype: str) -> Spec:
+        if dtype not in DTYPE_NAMES:
+            self._refuse(name, unsupported_type(dtype))
+        return Spec(shape, dtype)
+
+    def _refuse_as_data(self, name: str, leaf: Any, expected: str) -> NoReturn:
+        hint = "If it is a setting rather than data, list it in `static_argnums`."
+        self._refuse(name, f"must be {expected} or a number, got {type(leaf).__name__}\n{hint}")
+
+    def _refuse(self, name: str, problem: str) -> NoReturn:
+        raise Error(f"{self.__name__}: `{name}` {problem}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (picklable(self._fn), self._static_argnums)
+
+    def __repr__(self) -> str:
+        return f"<{self._transform} of {self._fn!r}>"

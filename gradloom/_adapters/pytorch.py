@@ -1,0 +1,192 @@
+"""Programs as functions of PyTorch's tensors.
+
+A program runs by one of two routes, with the same autograd formula. Whatever records or fakes
+operators, such as `torch.compile`, sees the operator `gradloom::call`. Plain tensors skip the
+dispatcher, which would cost several times as much as all the rest.
+"""
+
+from __future__ import annotations
+
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from gradloom._adapters.function import AdaptedFunction
+from gradloom._adapters.program import Program
+from gradloom._arrays import Spec, as_argument
+from gradloom._jit import Call
+from gradloom._parameters import Function
+from gradloom._trees import tree_map, unflatten
+
+_PLAIN_TENSORS = frozenset([Tensor, torch.nn.Parameter])
+_NUMBER_TYPES: dict[type, torch.dtype] = {
+    bool: torch.bool,
+    int: torch.int64,
+    float: torch.float64,
+    torch.SymBool: torch.bool,
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+}
+_SYMBOL_VALUES: dict[type, type] = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
+
+# A graph of PyTorch's can hold only strings. They are random because PyTorch caches graphs on
+# disk, and another process must not take one of ours for its own.
+_functions: weakref.WeakValueDictionary[str, TorchFunction] = weakref.WeakValueDictionary()
+_programs: dict[str, Program] = {}  # for good, since nothing tells when a graph is dropped
+_handles: dict[Program, str] = {}
+
+
+class TorchFunction(AdaptedFunction):
+    def __init__(self, fn: Function, static_argnums: int | Sequence[int]) -> None:
+        super().__init__("to_torch", fn, static_argnums)
+        self._handle = _new_handle(self.__name__)
+        _functions[self._handle] = self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch._dynamo.nonstrict_trace(_call_by_handle)(self._handle, args, kwargs)
+        return self._call(Call(self._jitted, args, kwargs))
+
+    def _call(self, call: Call) -> Any:
+        tensors, kinds = [], list[object]()
+        for leaf in call.leaves:
+            if type(leaf) in _PLAIN_TENSORS:
+                kinds.append((leaf.shape, leaf.dtype, leaf.is_cpu))
+            elif isinstance(leaf, Tensor):  # `int` has torch.compile specialise a symbolic size
+                kinds.append((tuple(map(int, leaf.shape)), leaf.dtype, leaf.is_cpu))
+            else:
+                kinds.append(type(leaf))
+                if dtype := _NUMBER_TYPES.get(type(leaf)):
+                    leaf = torch.full((), leaf, dtype=dtype, device="cpu")
+            tensors.append(leaf)
+        program, structure = self._program(call, tuple(kinds))
+        return unflatten(structure, _apply(program, tensors))
+
+    def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
+        if dtype := _NUMBER_TYPES.get(type(leaf)):
+            return Spec((), _type_name(dtype)), True
+        if not isinstance(leaf, Tensor):
+            self._refuse_as_data(name, leaf, "a torch.Tensor")
+        if not leaf.is_cpu:
+            self._refuse(name, f"is on the device {leaf.device}. Move it with `.cpu()`.")
+        return self._spec(name, leaf.shape, _type_name(leaf.dtype)), False
+
+
+def _type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _new_handle(name: str) -> str:
+    return f"{name}-{uuid.uuid4().hex}"
+
+
+def _call_by_handle(handle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Dynamo does not read this. It runs it on fake tensors, which records the operator."""
+    function = _functions[handle]
+    call = Call(function._jitted, args, kwargs)
+    call.static = tree_map(_specialised, call.static)
+    return function._call(call)
+
+
+def _specialised(value: Any) -> Any:
+    return _SYMBOL_VALUES[type(value)](value) if type(value) in _SYMBOL_VALUES else value
+
+
+def _apply(program: Program, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    results: Sequence[Tensor]
+    if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or _is_recording():
+        results = torch.ops.gradloom.call(tensors, _handle_of(program))
+    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        results = _Eager.apply(program, *tensors)  # type: ignore[no-untyped-call]
+    else:
+        results = _run(program, tensors)
+    return results
+
+
+def _is_recording() -> bool:
+    return is_in_torch_dispatch_mode() or torch._C._is_tracing()
+
+
+def _run(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
+    arrays = [tensor.numpy(force=True) for tensor in tensors]
+    if (results := program.native(*arrays)) is None:  # some tensor is not contiguous
+        results = program.native(*[as_argument("", array) for array in arrays])
+    return list(map(torch.from_numpy, results))
+
+
+# The autograd formula.
+
+
+def _keep(ctx: Any, program: Program, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    wanted = tuple([place for place, tensor in enumerate(inputs) if tensor.requires_grad])
+    ctx.derivative = derivative = program.derivative(wanted)
+    values = [*inputs, *outputs]
+    ctx.save_for_backward(*[values[place] for place in derivative.kept])
+    ctx.set_materialize_grads(False)  # zeros for an unused output could meet an infinity
+
+
+def _pull_back(ctx: Any, cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:
+    derivative = ctx.derivative
+    program = derivative.program
+    given = {k: seed for k in program.float_outputs if (seed := cotangents[k]) is not None}
+    gradients = {}
+    if given:
+        backward = derivative.backward(tuple(given))
+        results = _apply(backward, [*ctx.saved_tensors, *given.values()])
+        gradients = dict(zip(derivative.wanted, results))
+    return [gradients.get(place) for place in range(len(program.graph.inputs))]
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, program: Program, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = _run(program, inputs)
+        _keep(ctx, program, inputs, outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_pull_back(ctx, cotangents)
+
+
+# The operator.
+
+
+def _handle_of(program: Program) -> str:
+    handle = _handles.setdefault(program, _new_handle(program.name))
+    _programs[handle] = program
+    return handle
+
+
+def _real_call(tensors: Sequence[Tensor], program: str) -> list[Tensor]:
+    return _run(_programs[program], tensors)
+
+
+def _fake_call(tensors: Sequence[Tensor], program: str) -> list[Tensor]:
+    return [
+        torch.empty(output.shape, dtype=getattr(torch, output.dtype.numpy.name), device="cpu")
+        for output in _programs[program].graph.outputs
+    ]
+
+
+def _set_up_call(ctx: Any, inputs: tuple[Sequence[Tensor], str], output: list[Tensor]) -> None:
+    _keep(ctx, _programs[inputs[1]], inputs[0], output)
+
+
+def _pull_back_call(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, None]:
+    return _pull_back(ctx, cotangents), None
+
+
+_operator = torch.library.custom_op(
+    "gradloom::call",
+    _real_call,
+    mutates_args=(),
+    schema="(Tensor[] tensors, str program) -> Tensor[]",
+)
+_operator.register_fake(_fake_call)
+_operator.register_autograd(_pull_back_call, setup_context=_set_up_call)

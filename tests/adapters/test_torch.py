@@ -1,0 +1,164 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import gradloom as gl
+
+
+def draw(torch, shapes):
+    return [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+def recorded_calls(torch, fn, *args):
+    """The arguments of each `gradloom::call` that the function makes."""
+    calls = []
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator is torch.ops.gradloom.call.default:
+                calls.append(args)
+            return operator(*args, **kwargs or {})
+
+    with Recorder():
+        fn(*args)
+    return calls
+
+
+def test_gradients_to_second_order(torch, case):
+    fn, args = gl.to_torch(case[0]), draw(torch, case[1])
+    assert torch.autograd.gradcheck(fn, args)
+    assert torch.autograd.gradgradcheck(fn, args)
+
+
+def test_third_order(torch, mine):
+    x = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    ours, theirs = gl.to_torch(mine.softplus)(x), torch.nn.functional.softplus(x)
+    for _ in range(3):
+        ours, theirs = (torch.autograd.grad(y, x, create_graph=True)[0] for y in (ours, theirs))
+        torch.testing.assert_close(ours, theirs)
+
+
+def test_opcheck(torch, case):
+    args = draw(torch, case[1])
+    [(_, program)] = recorded_calls(torch, gl.to_torch(case[0]), *args)
+    results = torch.library.opcheck(torch.ops.gradloom.call.default, (args, program))
+    assert set(results.values()) == {"SUCCESS"} and len(results) == 4
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compile_takes_the_whole_graph(torch, backend):
+    softmax = gl.to_torch(gl.ops.softmax)
+    scaled = gl.to_torch(lambda p, rate: {"y": p["x"] * rate})
+
+    def ours(x, rate, dim):
+        return scaled({"x": softmax(x.sin(), dim=dim)}, rate)["y"].square().sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(ours, fullgraph=True, backend=backend)
+    for rows, rate, dim in [(2, 0.5, 0), (3, 0.25, 1), (4, 2.0, 0)]:  # each turns symbolic
+        x = torch.randn(rows, 5, requires_grad=True)
+        results = compiled(x, rate, dim), (x.sin().softmax(dim) * rate).square().sum()
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(y, x) for y in results))
+
+
+def test_contiguous_tensors_are_not_copied(torch, monkeypatch):
+    fn, x, seen = gl.to_torch(gl.ops.exp), torch.ones(300, requires_grad=True), []
+    program = fn(x).grad_fn.derivative.program
+    native = program.native
+
+    def watched(array):
+        (result,) = native(array)
+        seen.extend([array.ctypes.data, result.ctypes.data])
+        return (result,)
+
+    monkeypatch.setattr(program, "native", watched)
+    y = fn(x)
+    assert seen == [x.data_ptr(), y.data_ptr()]
+
+
+def test_strided_empty_and_scalar_tensors(torch):
+    exp = gl.to_torch(gl.ops.exp)
+    x = torch.randn(4, 6)
+    for view in [x.T, x[:, ::2], x[0].expand(3, 6), x[:0], x[1, 1]]:
+        torch.testing.assert_close(exp(view), view.exp())
+
+
+def test_only_what_the_rule_reads_is_kept(torch, mine):
+    def kept(op, *args):
+        y = gl.to_torch(op)(*args)
+        names = {value.data_ptr(): name for name, value in [*zip("ab", args), ("y", y)]}
+        return "".join(names[tensor.data_ptr()] for tensor in y.grad_fn.saved_tensors)
+
+    a, b = draw(torch, [(3, 3), (3, 3)])
+    assert kept(gl.ops.softmax, a) == kept(mine.softplus, a) == "y"
+    assert kept(mine.wave, a) == "a"
+    assert kept(gl.ops.add, a, b) == kept(mine.rounded, a) == ""
+    assert kept(gl.ops.matmul, a, b) == "ab"
+    assert kept(gl.ops.matmul, a, b.detach()) == "b"
+
+
+def test_only_the_needed_gradients_are_computed(torch):
+    a, b = draw(torch, [(2, 3), (3, 4)])
+    derivative = gl.to_torch(gl.ops.matmul)(a.detach(), b).grad_fn.derivative
+    assert [tensor.shape for tensor in derivative.backward((0,)).graph.outputs] == [(3, 4)]
+
+
+def test_a_rule_overrides_the_body(torch, mine):
+    (x,) = draw(torch, [(3,)])
+    gl.to_torch(mine.rounded)(x).sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+def test_an_unused_output_adds_nothing(torch):
+    x = torch.zeros(2, requires_grad=True)
+    gl.to_torch(lambda x: (2 * x, gl.ops.sqrt(x)))(x)[0].sum().backward()
+    assert x.grad.tolist() == [2, 2]
+
+
+def test_changing_a_kept_tensor_is_noticed(torch):
+    y = gl.to_torch(gl.ops.softmax)(*draw(torch, [(3,)]))
+    y += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_integers_numbers_and_settings(torch, mine):
+    (x,) = draw(torch, [(2, 3)])
+    pick = gl.to_torch(mine.pick)
+    assert torch.autograd.gradcheck(pick, (x, torch.tensor([2, 0])))
+    with pytest.raises(gl.Error, match="index 3 is out of range"):
+        pick(x, torch.tensor([3, 0]))
+
+    total = gl.to_torch(lambda x, rate, axis: gl.ops.sum(x * rate, axis), static_argnums=2)
+    for rate in [0.1, 0.7]:
+        torch.testing.assert_close(total(x.float(), rate, axis=1), (x.float() * rate).sum(1))
+    assert len(total._programs) == 1
+
+
+def test_misuse(torch):
+    exp = gl.to_torch(gl.ops.exp)
+    for argument, message in [
+        (torch.ones(2, device="meta"), r"exp: `x` is on the device meta. Move it with `.cpu\(\)`"),
+        (torch.ones(2, dtype=torch.bfloat16), "`x` has the type bfloat16. Convert it"),
+        (np.ones(2), "`x` must be a torch.Tensor or a number, got ndarray"),
+    ]:
+        with pytest.raises(gl.Error, match=message):
+            exp(argument)
+
+
+def test_a_module_with_an_op_copies_and_pickles(torch, mine):
+    module, x = torch.nn.Module(), torch.randn(3)
+    module.activation = gl.to_torch(mine.softplus)
+    for twin in [copy.deepcopy(module), pickle.loads(pickle.dumps(module))]:
+        assert torch.equal(twin.activation(x), module.activation(x))
+
+
+def test_plain_calls_take_tensors(torch):
+    assert gl.ops.abs(-torch.ones(2, 3).T).tolist() == [[1, 1]] * 3
+    with pytest.raises(gl.Error, match=r"requires a gradient. Call through `gl.to_torch`"):
+        gl.ops.abs(torch.ones(2, requires_grad=True))
+    with pytest.raises(gl.Error, match=r"has the type bfloat16. Convert it"):
+        gl.ops.abs(torch.ones(2, dtype=torch.bfloat16))
