@@ -42,6 +42,13 @@ class Slot:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
+@dataclass(frozen=True)
+class Entry:
+    code: LoadedCode
+    symbol: str
+    pool: int | None  # the address that it takes last
+
+
 class Executable:
     """An object file that defines `i32 gradloom_entry(ptr arguments, ptr workspace, ptr pool)`.
 
@@ -53,11 +60,13 @@ class Executable:
     returns None unless every input is exactly of its slot's kind: an `ndarray` (no subclass) of
     that shape and dtype, C-contiguous and aligned, or a Python number. It keeps the code alive.
     When memory runs out, it raises an `OutOfMemory` that opens with `name`.
+
+    Code that is loaded already, or whose entry has another name, is given as an `Entry`.
     """
 
     def __init__(
         self,
-        code: bytes,
+        code: bytes | Entry,
         *,
         inputs: Sequence[Slot],
         constants: Sequence[ndarray[Any, Any]],
@@ -75,12 +84,10 @@ class Executable:
         workspace_bytes = max(64, arena_bytes + thread_count() * scratch_bytes)
         frame_bytes = workspace_bytes + 8 * (2 * len(inputs) + len(constants) + len(outputs))
 
-        # Code without parallel loops need not wait for the pool to compile.
-        workers = pool() if PARALLEL in undefined_symbols(code) else None
-        loaded = LoadedCode(code, {PARALLEL: workers.parallel} if workers else {})
+        entry = code if isinstance(code, Entry) else _load(code)
         plan = Plan(
-            entry=loaded.address(ENTRY),
-            pool=workers.state if workers else None,
+            entry=entry.code.address(entry.symbol),
+            pool=entry.pool,
             input_count=len(inputs),
             inputs=_records(inputs),
             constant_count=len(constants),
@@ -93,20 +100,27 @@ class Executable:
             on_failure=on_failure,
             no_memory_message=_no_memory_message(name, outputs, workspace_bytes),
         )
-        self.call: Builtin = new_builtin(plan, keep_alive=(loaded, constants))
+        self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
+
+
+def _load(code: bytes) -> Entry:
+    # Code without parallel loops need not wait for the pool to compile.
+    if PARALLEL not in undefined_symbols(code):
+        return Entry(LoadedCode(code, {}), ENTRY, None)
+    return Entry(LoadedCode(code, {PARALLEL: pool().parallel}), ENTRY, pool().state)
 
 
 def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int) -> str:
     total = workspace_bytes + sum(slot.bytes for slot in outputs)
     largest = max(outputs, key=lambda slot: slot.bytes, default=None)
     if largest is None or largest.bytes < workspace_bytes:
-        part = f"{_size_text(workspace_bytes)} of it for intermediate values"
+        part = f"{size_text(workspace_bytes)} of it for intermediate values"
     else:
         part = f"and its largest result is {largest.dtype}{list(largest.shape)}"
-    return f"{name}: there is not enough memory. The call needs {_size_text(total)}, {part}."
+    return f"{name}: there is not enough memory. The call needs {size_text(total)}, {part}."
 
 
-def _size_text(size: int) -> str:
+def size_text(size: int) -> str:
     for power, unit in enumerate(["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]):
         if size < 1024 ** (power + 1):
             return f"{size / 1024**power:.4g} {unit}"

@@ -32,6 +32,10 @@ class Machine:
     features: str = ""
     codegen_level: int = 2
 
+    @property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm")
+
 
 @functools.cache
 def host_machine() -> Machine:
@@ -58,7 +62,8 @@ def assembly(ir: str, machine: Machine | None = None) -> str:
 
 
 def object_code(ir: str, machine: Machine | None = None) -> bytes:
-    with _optimised(ir + _WRITABLE_BYTE, machine) as (module, target_machine):
+    writable = "" if machine and machine.is_wasm else _WRITABLE_BYTE
+    with _optimised(ir + writable, machine) as (module, target_machine):
         return bytes(target_machine.emit_object(module))
 
 
@@ -82,8 +87,9 @@ def _target_machine(llvm: Any, machine: Machine) -> Any:
     if machine.triple != host().triple:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    relocation = "static" if machine.is_wasm else "pic"
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, machine.codegen_level, reloc="pic", codemodel="small"
+        machine.cpu, machine.features, machine.codegen_level, reloc=relocation, codemodel="small"
     )
 
 

@@ -12,7 +12,7 @@
   i64,         ; 2 busy: 1 while a caller owns the pool
   i64,         ; 3 started: 1 once the workers exist
   [14 x i64],
-  i64,         ; 5 epoch: counts dispatches
+  i64,         ; 5 epoch: counts dispatches; negative while the workers are being stopped
   %Job,        ; 6
   i64,         ; 7 asleep: 1 if a worker may be waiting on the condition
   [10 x i64],
@@ -27,7 +27,8 @@
   i64,         ; 0 the unclaimed tasks first..end, as end << 32 | first
   ptr,         ; 1 pool
   i64,         ; 2 thread
-  [13 x i64]
+  ptr,         ; 3 the worker's pthread_t, or null if it did not start
+  [12 x i64]
 }
 
 declare i32 @clock_gettime(i32, ptr)
@@ -36,6 +37,7 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_trylock(ptr)
@@ -75,8 +77,8 @@ define void @gradloom_pool_reset(ptr %pool, i64 %threads) nounwind {
 define void @gradloom_parallel(ptr %pool, ptr %kernel, ptr %buffers, i64 %tasks,
                                ptr %scratch, i64 %scratch_bytes) nounwind {
 entry:
-  %threads = load i64, ptr %pool
-  %has_workers = icmp sgt i64 %threads, 1
+  %likely_threads = load atomic i64, ptr %pool monotonic, align 8
+  %has_workers = icmp sgt i64 %likely_threads, 1
   %several = icmp sgt i64 %tasks, 1
   %fits_share = icmp slt i64 %tasks, u0x100000000
   %divisible = and i1 %several, %fits_share
@@ -89,6 +91,7 @@ acquire:
   br i1 %acquired, label %dispatch, label %alone
 
 dispatch:
+  %threads = load i64, ptr %pool ; only now is it safe from a resize
   %kernel.at = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 0
   %buffers.at = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 1
   %scratch.at = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 2
@@ -114,6 +117,26 @@ run:
   %next_task = add i64 %task, 1
   br label %alone
 done:
+  ret void
+}
+
+; Waits until the pool is free and ends its workers. The next dispatch starts the new number of
+; them, for which the pool must have room.
+define void @gradloom_pool_resize(ptr %pool, i64 %threads) nounwind {
+entry:
+  %busy.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  br label %acquire
+acquire:
+  %was_busy = atomicrmw xchg ptr %busy.at, i64 1 acquire
+  %acquired = icmp eq i64 %was_busy, 0
+  br i1 %acquired, label %resize, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %acquire
+resize:
+  call void @stop_workers(ptr %pool)
+  store atomic i64 %threads, ptr %pool monotonic, align 8
+  store atomic i64 0, ptr %busy.at release, align 8
   ret void
 }
 
@@ -216,14 +239,16 @@ done:
   ret void
 }
 
-; Starts the workers, the first time only. If one cannot start, the others steal its share.
+; Starts the workers, unless they exist. If one cannot start, the others steal its share.
 define internal void @start_workers(ptr %pool, i64 %threads) nounwind {
 entry:
   %handle = alloca ptr
   %started.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
   %started = load i64, ptr %started.at
   store i64 1, ptr %started.at
-  %needed = icmp eq i64 %started, 0
+  %are_absent = icmp eq i64 %started, 0
+  %has_workers = icmp sgt i64 %threads, 1
+  %needed = and i1 %are_absent, %has_workers
   br i1 %needed, label %each, label %done
 each:
   %thread = phi i64 [1, %entry], [%next_thread, %each]
@@ -232,11 +257,48 @@ each:
   %thread.at = getelementptr %Share, ptr %share, i64 0, i32 2
   store ptr %pool, ptr %pool.at
   store i64 %thread, ptr %thread.at
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %share)
+  %status = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %share)
+  %is_running = icmp eq i32 %status, 0
+  %created = load ptr, ptr %handle
+  %worker = select i1 %is_running, ptr %created, ptr null
+  %worker.at = getelementptr %Share, ptr %share, i64 0, i32 3
+  store ptr %worker, ptr %worker.at
   %next_thread = add i64 %thread, 1
   %more = icmp ult i64 %next_thread, %threads
   br i1 %more, label %each, label %done
 done:
+  ret void
+}
+
+define internal void @stop_workers(ptr %pool) nounwind {
+entry:
+  %threads = load i64, ptr %pool
+  %started.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %epoch.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 11
+  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 -1, ptr %epoch.at seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  br label %next
+next:
+  %previous = phi i64 [0, %entry], [%thread, %look], [%thread, %join]
+  %thread = add i64 %previous, 1
+  %more = icmp ult i64 %thread, %threads
+  br i1 %more, label %look, label %done
+look:
+  %worker.at = getelementptr %Pool, ptr %pool, i64 0, i32 13, i64 %thread, i32 3
+  %worker = load ptr, ptr %worker.at
+  %is_running = icmp ne ptr %worker, null
+  br i1 %is_running, label %join, label %next
+join:
+  call i32 @pthread_join(ptr %worker, ptr null)
+  store ptr null, ptr %worker.at
+  br label %next
+done:
+  store i64 0, ptr %started.at
+  store atomic i64 0, ptr %epoch.at monotonic, align 8
   ret void
 }
 
@@ -253,6 +315,9 @@ entry:
   br label %work
 work:
   %epoch = load atomic i64, ptr %epoch.at acquire, align 8
+  %is_stopped = icmp slt i64 %epoch, 0
+  br i1 %is_stopped, label %done, label %run
+run:
   call void @run_tasks(ptr %pool, i64 %thread)
   %changed = call i1 @spin_while_equal(ptr %epoch.at, i64 %epoch)
   br i1 %changed, label %work, label %doze
@@ -269,6 +334,8 @@ sleep:
 rise:
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %work
+done:
+  ret ptr null
 }
 
 ; A worker holds the mutex for an instant, unless it is descheduled. Rather than wait for that one,

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import time
-from ctypes import PYFUNCTYPE, c_int64, c_void_p
+from ctypes import PYFUNCTYPE, Array, c_int64, c_void_p
 from dataclasses import dataclass
 
 from gradloom.runtime.binding import once
@@ -31,16 +30,19 @@ class Pool:
     parallel: int
 
 
+def pool_constants(triple: str) -> dict[str, object]:
+    """What `pool.ll` leaves open, for Linux or macOS."""
+    return {
+        "pause": _PAUSE.get(triple.partition("-")[0], ""),
+        "spin_nanoseconds": SPIN_NANOSECONDS,
+        "monotonic_clock": 6 if "apple" in triple else 1,
+    }
+
+
 @once
 def pool() -> Pool:
     threads = thread_count()
-    code = load_runtime(
-        "pool.ll",
-        imports={},
-        pause=_PAUSE.get(host().triple.partition("-")[0], ""),
-        spin_nanoseconds=SPIN_NANOSECONDS,
-        monotonic_clock=time.CLOCK_MONOTONIC,
-    )
+    code = load_runtime("pool.ll", imports={}, **pool_constants(host().triple))
     new = PYFUNCTYPE(c_void_p, c_int64)(code.address("gradloom_pool_new"))
     reset = PYFUNCTYPE(None, c_void_p, c_int64)(code.address("gradloom_pool_reset"))
     state = new(threads)
@@ -48,3 +50,9 @@ def pool() -> Pool:
         raise MemoryError("cannot allocate the thread pool")
     os.register_at_fork(after_in_child=lambda: reset(state, threads))
     return Pool(state, code.address(PARALLEL))
+
+
+@once
+def dispatcher() -> Array[c_void_p]:
+    """The pool as exported code takes it: see `dispatch.ll`."""
+    return (c_void_p * 2)(pool().parallel, pool().state)

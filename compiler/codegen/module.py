@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
+from gradloom.compiler.codegen.alignment import emit_kernel_for_any_alignment
 from gradloom.compiler.codegen.builder import (
     I32,
     I64,
@@ -23,37 +25,69 @@ from gradloom.compiler.target import Target
 _PARALLEL = "declare void @gradloom_parallel(ptr, ptr, ptr, i64, ptr, i64)"
 
 
+@dataclass(frozen=True)
+class Linkage:
+    """How a program meets the code around it. The defaults are those of the JIT."""
+
+    entry: str = "gradloom_entry"
+    kernel_prefix: str = "kernel"
+    parallel: str = "gradloom_parallel"
+    embedded: Mapping[Tensor, str] = field(default_factory=dict)  # constants held by a global
+    are_outputs_aligned: bool = True  # to a cache line
+
+
 def emit_module(program: Program, target: Target) -> str:
+    functions, declarations = emit_program(program, target, Linkage())
+    if program_is_parallel(program):
+        declarations["gradloom_parallel"] = _PARALLEL
+    return module_text(target, [*functions, *declarations.values()])
+
+
+def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> str:
+    """The `attributes` are added to those of the kernels and the entries."""
+    # Without the widths, LLVM splits 512-bit vectors on CPUs that prefer 256.
+    bits = 8 * target.vector_bytes
+    widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    group = f"attributes #0 = {{ {f'nounwind {widths} {attributes}'.strip()} }}"
+    return "\n\n".join([f'target triple = "{target.triple}"', *parts, group]) + "\n"
+
+
+def program_is_parallel(program: Program) -> bool:
+    return any(kernel.task.extent > 1 for kernel in program.kernels)
+
+
+def emit_program(
+    program: Program, target: Target, linkage: Linkage
+) -> tuple[list[str], dict[str, str]]:
+    """The kernels and the entry, and by symbol, the module-level text that they refer to."""
     symbols = {
-        kernel: f"kernel.{k}.{identifier(kernel.name)}" for k, kernel in enumerate(program.kernels)
+        kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
+        for k, kernel in enumerate(program.kernels)
     }
+    emit = emit_kernel if linkage.are_outputs_aligned else emit_kernel_for_any_alignment
     declarations: dict[str, str] = {}
     functions = []
     for kernel, symbol in symbols.items():
         builder = Builder()
-        functions.append(emit_kernel(kernel, symbol, builder, target))
+        functions.append(emit(kernel, symbol, builder, target))
         declarations |= builder.declarations
-    functions.append(_entry(program, symbols))
-    if any(kernel.task.extent > 1 for kernel in symbols):
-        declarations["gradloom_parallel"] = _PARALLEL
-    # Without the widths, LLVM splits 512-bit vectors on CPUs that prefer 256.
-    bits = 8 * target.vector_bytes
-    attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-    parts = [f'target triple = "{target.triple}"', *functions, *declarations.values()]
-    return "\n\n".join([*parts, f"attributes #0 = {{ {attributes} }}"]) + "\n"
+    return [*functions, _entry(program, symbols, linkage)], declarations
 
 
-def _entry(program: Program, symbols: Mapping[Kernel, str]) -> str:
+def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) -> str:
     """Returns 0, or the number of the first check that failed, with its value in the workspace."""
     b = Builder()
     arguments, workspace, pool = (
         Value(PTR, f"%{b.fresh(n)}") for n in ("arguments", "workspace", "pool")
     )
-    positions = {tensor: position for position, tensor in enumerate(program.arguments)}
+    passed = (tensor for tensor in program.arguments if tensor not in linkage.embedded)
+    positions = {tensor: position for position, tensor in enumerate(passed)}
 
     def pointer(tensor: Tensor) -> Value:
         if tensor in program.arena:
             return b.offset(workspace, "i8", program.arena[tensor], tensor.name)
+        if tensor in linkage.embedded:
+            return Value(PTR, f"@{linkage.embedded[tensor]}")
         return b.let(PTR, f"load ptr, {b.offset(arguments, 'ptr', positions[tensor])}", tensor.name)
 
     most = max((len(launch.arguments) for launch in program.launches), default=1)
@@ -68,7 +102,7 @@ def _entry(program: Program, symbols: Mapping[Kernel, str]) -> str:
         else:
             work = Value(PTR, f"@{symbol}"), buffers, constant(I64, tasks)
             b.call(
-                "gradloom_parallel",
+                linkage.parallel,
                 VOID,
                 pool,
                 *work,
@@ -86,5 +120,5 @@ def _entry(program: Program, symbols: Mapping[Kernel, str]) -> str:
         )
     if program.checks:
         b.do(f"store {culprit}, {workspace}")
-    header = f"define i32 @gradloom_entry({arguments}, {workspace}, {pool}) #0 {{"
+    header = f"define i32 @{linkage.entry}({arguments}, {workspace}, {pool}) #0 {{"
     return "\n".join([header, *b.lines, f"  ret {status}", "}"])

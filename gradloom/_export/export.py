@@ -1,0 +1,105 @@
+"""`export`: checks what is asked for, makes every file, and only then writes any."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from gradloom._cli.output_files import replacing, vet_destinations
+from gradloom._export import linking
+from gradloom._export.description import describe
+from gradloom._export.header import header_text
+from gradloom._export.javascript import loader_text
+from gradloom._export.names import require_symbol
+from gradloom._export.object_file import export_target, object_file
+from gradloom._lowered import Lowered
+from gradloom._machine_code import scheduled
+from gradloom._progress import compiling
+from gradloom.compiler.pipeline import Compilation
+from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.host import MAX_THREADS
+
+DEFAULT_MAX_THREADS = 64
+
+
+def export(
+    lowered: Sequence[Lowered],
+    path: str | os.PathLike[str],
+    *,
+    target: str = "host",
+    max_threads: int | None = None,
+    static: bool = False,
+    shared: bool = False,
+) -> list[Path]:
+    """Returns the files that it wrote. The last part of `path` names them and their symbols."""
+    _require_one_function(lowered)
+    folder, name = _folder_and_name(path)
+    cpu = export_target(target)
+    is_wasm = cpu.triple.startswith("wasm")
+    max_threads = _thread_limit(max_threads, is_wasm)
+    wanted = {linking.static_library: static, linking.shared_library: shared}
+    links = [plan(name, cpu) for plan, is_wanted in wanted.items() if is_wanted]
+    links += [linking.wasm_module(name)] if is_wasm else []
+
+    compilations = [Compilation(each._compilation.source, cpu) for each in lowered]
+    with compiling(name):
+        programs = [scheduled(compilation) for compilation in compilations]
+        manifest = describe(name, lowered, programs, target, cpu, max_threads)
+        code = object_file(manifest, compilations)
+    files = {f"{name}.o": code, f"{name}.h": header_text(manifest).encode()}
+    files |= {link.product: link.run(manifest, code) for link in links}
+    if is_wasm:
+        files[f"{name}.mjs"] = loader_text(manifest).encode()
+    files[f"{name}.json"] = manifest.encode(code)
+    return _write(folder, files)
+
+
+def _require_one_function(lowered: Sequence[Lowered]) -> None:
+    for other in lowered:
+        if not isinstance(other, Lowered):
+            raise Error(
+                f"export: after the path come more results of `lower`, got {other!r:.60}\n"
+                'Give options by name, as in target="aarch64".'
+            )
+        first, this = lowered[0]._signature, other._signature
+        if (first.argument_tree, first.result_tree) != (this.argument_tree, this.result_tree):
+            raise Error(
+                "export: one artifact holds one function at several shapes, but the arguments or "
+                f"results of {first.name} and {this.name} differ in their names or nesting"
+            )
+
+
+def _folder_and_name(path: str | os.PathLike[str]) -> tuple[Path, str]:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"export: `path` must be a path such as out/name, got {path!r:.60}")
+    folder, name = os.path.split(os.fsdecode(path))
+    require_symbol(name)
+    return Path(folder), name
+
+
+def _thread_limit(asked: int | None, is_wasm: bool) -> int:
+    if asked is None:
+        return 1 if is_wasm else DEFAULT_MAX_THREADS
+    if type(asked) is not int or not 1 <= asked <= MAX_THREADS:
+        raise Error(f"the most threads must be a number from 1 to {MAX_THREADS}, got {asked!r:.60}")
+    if is_wasm and asked > 1:
+        raise Error("code for wasm32 runs on one thread")
+    return asked
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise Error(f"cannot make the folder {folder}: {reason}") from None
+    paths = [folder / name for name in files]
+    vet_destinations([str(path) for path in paths], ())
+    with ExitStack() as drafts:  # a full disk leaves all of an earlier build in place
+        for path, content in zip(paths, files.values()):
+            draft = drafts.enter_context(replacing(str(path)))
+            draft.write(content)
+            draft.flush()
+    return paths

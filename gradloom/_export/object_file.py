@@ -1,0 +1,113 @@
+"""The object file: the JIT's kernels, their constants, a runtime of its own, and C functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradloom._machine_code import find_target, machine_for
+from gradloom._progress import enter_phase
+from gradloom.compiler.codegen.builder import I1, I32, I64, PTR, Builder, Value, constant
+from gradloom.compiler.codegen.module import Linkage, emit_program, module_text
+from gradloom.compiler.loops.ir import ALIGNMENT
+from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.target import Target, named_target
+from gradloom.dsl.diagnostics import Error
+from gradloom.runtime import llvm, standalone
+from gradloom.runtime.artifact import Function, Manifest, Status
+
+
+def export_target(name: str) -> Target:
+    """The host keeps its caches and cores, but only the features that the code can test for."""
+    target = find_target(name)
+    if name != "host":
+        return target
+    if target.triple.startswith("x86_64"):
+        return replace(target, features=target.features & standalone.TESTABLE_FEATURES)
+    if target.triple.startswith(("aarch64", "arm64")):
+        common = named_target("aarch64-macos" if "apple" in target.triple else "aarch64")
+        return replace(target, triple=common.triple, cpu=common.cpu, features=common.features)
+    raise Error(f"cannot export for {target.triple}. Name a target, such as wasm32.")
+
+
+def object_file(manifest: Manifest, compilations: Sequence[Compilation]) -> bytes:
+    target = compilations[0].target
+    enter_phase("generating code")
+    ir = _module(manifest, compilations, target)
+    enter_phase("running LLVM")
+    # A CPU's name implies features beyond those that are tested for, so it only guides tuning.
+    bare = replace(target, cpu="x86-64") if target.triple.startswith("x86_64") else target
+    return llvm.object_code(ir, machine_for(bare))
+
+
+def _module(manifest: Manifest, compilations: Sequence[Compilation], target: Target) -> str:
+    is_threaded = manifest.max_threads > 1 and any(f.is_parallel for f in manifest.functions)
+    threads = manifest.max_threads if is_threaded else 1
+    parts = [standalone.standalone_runtime(target.triple, target.features, threads)]
+    declarations: dict[str, str] = {}
+    constants: dict[bytes, str] = {}
+    for function, compilation in zip(manifest.functions, compilations):
+        embedded = {
+            tensor: constants.setdefault(array.tobytes(), f"constant.{len(constants)}")
+            for tensor, array in compilation.graph.constants.items()
+        }
+        linkage = Linkage(
+            entry=function.entry,
+            kernel_prefix=f"kernel.{function.symbol}",
+            parallel=standalone.DISPATCH,
+            embedded=embedded,
+            are_outputs_aligned=False,
+        )
+        functions, needed = emit_program(compilation.program, target, linkage)
+        parts += [*functions, _c_function(function, is_threaded and function.is_parallel)]
+        declarations |= needed
+    parts += [_setter(manifest.name, is_threaded), *declarations.values()]
+    parts += [_constant(symbol, data) for data, symbol in constants.items()]
+    tuning = f'"tune-cpu"="{target.cpu}"' if target.triple.startswith("x86_64") else ""
+    return module_text(target, parts, tuning)
+
+
+def _c_function(function: Function, is_threaded: bool) -> str:
+    """`int symbol(inputs..., outputs..., void *workspace)`."""
+    b = Builder()
+    count = len(function.inputs) + len(function.outputs)
+    pointers = [Value(PTR, f"%{b.fresh('buffer')}") for _ in range(count)]
+    workspace = Value(PTR, f"%{b.fresh('workspace')}")
+    buffers = b.let(PTR, f"alloca [{count} x ptr]", "buffers")
+
+    def require(holds: Value, otherwise: Status) -> None:
+        refuse, proceed = b.fresh("refuse"), b.fresh("proceed")
+        b.do(f"br {holds}, label %{proceed}, label %{refuse}")
+        b.label(refuse)
+        b.do(f"ret {constant(I32, otherwise)}")
+        b.label(proceed)
+
+    require(b.call(standalone.CPU_IS_SUPPORTED, I1), Status.UNSUPPORTED_CPU)
+    address, zero = b.convert("ptrtoint", workspace, "i64"), constant(I64, 0)
+    excess = b.binary("and", address, constant(I64, ALIGNMENT - 1))
+    require(b.compare("ne", address, zero), Status.BAD_WORKSPACE)
+    require(b.compare("eq", excess, zero), Status.BAD_WORKSPACE)
+
+    for position, pointer in enumerate(pointers):
+        b.do(f"store {pointer}, {b.offset(buffers, 'ptr', position)}")
+    dispatcher = b.call(standalone.OWN_DISPATCHER, PTR) if is_threaded else Value(PTR, "null")
+    failed = b.call(function.entry, I32, buffers, workspace, dispatcher)
+    status = constant(I32, Status.OK)
+    for number, check in enumerate(function.checks, start=1):
+        is_this = b.compare("eq", failed, constant(I32, number))
+        status = b.select(is_this, constant(I32, check.status), status)
+    parameters = ", ".join(map(str, [*pointers, workspace]))
+    header = f"define i32 @{function.symbol}({parameters}) {standalone.BASELINE} {{"
+    return "\n".join([header, *b.lines, f"  ret {status}", "}"])
+
+
+def _setter(name: str, is_threaded: bool) -> str:
+    """Every build has one, so a caller need not change with the shapes or the options."""
+    body = f"  call void @{standalone.SET_THREADS}(i32 %count)\n" if is_threaded else ""
+    header = f"define void @{name}_set_threads(i32 %count) {standalone.BASELINE} {{"
+    return f"{header}\n{body}  ret void\n}}"
+
+
+def _constant(symbol: str, data: bytes) -> str:
+    escapes = "\\" + data.hex("\\") if data else ""
+    return f'@{symbol} = internal constant [{len(data)} x i8] c"{escapes}", align {ALIGNMENT}'
