@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
+from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.loops.frame import Frame
+from gradloom.compiler.loops.in_place import overwritten_operands
 from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Launch, Program
 from gradloom.compiler.loops.kernel import KernelLowering
 from gradloom.compiler.loops.memory import place
@@ -24,9 +26,23 @@ def lower_schedule(schedule: Schedule) -> Program:
         launches.append(Launch(kernels[key], frame.arguments))
 
     arguments = (*graph.inputs, *graph.constants, *graph.outputs)
-    given = set(arguments)
-    steps = [[t for t in launch.arguments if t not in given] for launch in launches]
-    steps.append(list(dict.fromkeys(check.tensor for check in graph.checks)))
-    # The workspace opens with the value that made a check fail.
-    arena, arena_bytes = place(steps, start=ALIGNMENT)
+    arena, arena_bytes = _plan_arena(schedule, launches, set(arguments))
     return Program(arguments, arena, arena_bytes, tuple(launches), graph.checks)
+
+
+def _plan_arena(
+    schedule: Schedule, launches: Sequence[Launch], given: set[Tensor]
+) -> tuple[dict[Tensor, int], int]:
+    steps = [[t for t in launch.arguments if t not in given] for launch in launches]
+    steps.append([check.tensor for check in schedule.graph.checks])
+    last_use = {tensor: step for step, tensors in enumerate(steps) for tensor in tensors}
+    homes = {tensor: tensor for tensor in last_use}
+    for step, group in enumerate(schedule.groups):
+        dying = [tensor for tensor in steps[step] if last_use[tensor] == step]
+        for result, operand in overwritten_operands(group, schedule.layouts, dying, given):
+            homes[result] = homes[operand]
+    # The workspace opens with the value that made a check fail.
+    offsets, size = place(
+        [dict.fromkeys(homes[t] for t in step) for step in steps], start=ALIGNMENT
+    )
+    return {tensor: offsets[home] for tensor, home in homes.items()}, size

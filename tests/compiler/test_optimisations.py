@@ -169,3 +169,21 @@ def test_cheap_activations_are_recomputed_rather_than_kept():
 
     activation = 8192 * 64 * 4
     assert compiled(gl.grad(loss, 1), (8192, 64), (64, 64)).program.arena_bytes < 15 * activation
+
+
+def test_a_result_overwrites_an_operand_only_if_each_element_is_done_with():
+    def centred(x):
+        for _ in range(4):
+            x = gl.ops.sin(gl.ops.exp(x - gl.ops.mean(x)))
+        return gl.ops.sum(x)
+
+    def shifted(x):
+        for _ in range(4):
+            x = gl.ops.sin(gl.ops.exp(x - x[::-1] - gl.ops.mean(x)))
+        return gl.ops.sum(x)
+
+    assert compiled(centred, (1 << 20,)).program.arena_bytes < 1.1 * (4 << 20)
+    x = expected = np.random.default_rng(0).uniform(size=1 << 18)
+    for _ in range(4):
+        expected = np.sin(np.exp(expected - expected[::-1] - expected.mean()))
+    np.testing.assert_allclose(gl.jit(shifted)(x), expected.sum(), rtol=1e-12)

@@ -1,0 +1,53 @@
+"""Finds results that can be written over an operand that nothing needs afterwards.
+
+That saves the memory, and the fetch of each cache line that a fresh result would cost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from gradloom.compiler.ir.expr import Tensor, load
+from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.schedule.group import Group
+from gradloom.compiler.schedule.layout import Layouts
+
+
+def overwritten_operands(
+    group: Group, layouts: Layouts, dying: Collection[Tensor], fixed: Collection[Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pairs of a result, which is not `fixed` elsewhere, and one of the `dying` operands."""
+    available = set(dying) - group.writes
+    for stage in group.nodes:
+        result = stage.writes[0]
+        if (
+            not isinstance(stage, Stage)
+            or stage.reducer
+            or result in group.private
+            or result in fixed
+        ):
+            continue
+        for operand in stage.reads:
+            is_alike = (operand.shape, operand.bytes) == (result.shape, result.bytes)
+            is_free = operand in available and layouts.order(operand) == layouts.order(result)
+            if is_alike and is_free and _is_done_with(group, stage, operand):
+                available.remove(operand)
+                yield result, operand
+                break
+
+
+def _is_done_with(group: Group, writer: Stage, operand: Tensor) -> bool:
+    """Each element is read before the writer reaches it, and in the same tile."""
+    position = group.stages.index(writer)
+    for number, stage in enumerate(group.stages):
+        for read in (read for read in stage.loads if read.tensor is operand):
+            if stage is writer:
+                is_safe = read is load(operand, writer.axes)
+            else:
+                own = (
+                    read.subscripts[writer.axes.index(a[writer])] is a[stage] for a in group.axes
+                )
+                is_safe = number < position and all(own)
+            if not is_safe:
+                return False
+    return True
