@@ -1,0 +1,1 @@
+"""Exported code against the JIT, and its WebAssembly build against TensorFlow.js."""
