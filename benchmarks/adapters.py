@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import statistics
 import time
 import timeit
@@ -69,22 +70,23 @@ def microseconds(work: Work) -> float:
 
 
 def threads() -> None:
-    """If the two pools fought over the cores, each would be slower in turns than alone."""
+    """Two pools that fight over the cores are slower in turns than alone.
+
+    `to_torch` runs on PyTorch's threads, and a plain call on our own.
+    """
     import torch
 
-    matmul = gl.to_torch(gl.ops.matmul)
+    routes = {"to_torch": gl.to_torch(gl.ops.matmul), "plain call": gl.ops.matmul}
     print(f"Matmuls on {torch.get_num_threads()} threads, in us.\n")
-    print(
-        "| size | Gradloom alone | in turns | PyTorch alone | in turns | both, in turns / alone |"
-    )
-    print("|---|---|---|---|---|---|")
-    for size in [128, 256, 512, 1024]:
+    print("| size | route | alone | in turns | PyTorch alone | in turns | both: turns / alone |")
+    print("|---|---|---|---|---|---|---|")
+    for size, (route, matmul) in itertools.product([128, 512, 1024], routes.items()):
         x = torch.randn(size, size)
         works = functools.partial(matmul, x, x), functools.partial(torch.matmul, x, x)
         alone = [median_microseconds(work)[0] for work in works]
         in_turns = median_microseconds(*works)
         times = " | ".join(f"{time:.0f}" for pair in zip(alone, in_turns) for time in pair)
-        print(f"| {size} | {times} | {sum(in_turns) / sum(alone):.2f} |")
+        print(f"| {size} | {route} | {times} | {sum(in_turns) / sum(alone):.2f} |")
 
 
 if __name__ == "__main__":

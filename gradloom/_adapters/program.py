@@ -14,8 +14,12 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from gradloom._lowered import NativeCall, compile_graph
+from numpy.typing import NDArray
+
+from gradloom._lowered import NativeCall, host_target
+from gradloom._machine_code import MachineCode, machine_code
 from gradloom._progress import compiling
 from gradloom.compiler.autodiff.reverse import differentiate
 from gradloom.compiler.ir.builder import GraphBuilder
@@ -40,11 +44,16 @@ class Program:
     def __init__(self, name: str, builder: GraphBuilder, graph: Graph) -> None:
         self.name, self.builder, self.graph = name, builder, graph
         self.float_outputs = tuple(k for k, t in enumerate(graph.outputs) if t.dtype.is_float)
+        self.native: NativeCall | None = None  # set by an adapter that calls it from Python
         self._derivatives: dict[Places, Derivative] = {}
 
-    @lazy
-    def native(self) -> NativeCall:
-        return compile_graph(prune(self.graph), [False] * len(self.graph.inputs), name=self.name)
+    def machine_code(self) -> tuple[MachineCode, list[NDArray[Any]]]:
+        """With the constants that it takes after the inputs."""
+        graph = prune(self.graph)
+        with compiling(self.name):
+            code = machine_code(graph, host_target())
+        constants = list(graph.constants.values())
+        return code, [constants[place] for place in code.constants]
 
     def derivative(self, wanted: Places) -> Derivative:
         """By the inputs at these places."""

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradloom._adapters.function import AdaptedFunction
+from gradloom._adapters.openmp import native_call
 from gradloom._adapters.program import Program
 from gradloom._arrays import Spec, as_argument
 from gradloom._jit import Call
@@ -113,6 +114,8 @@ def _is_recording() -> bool:
 
 
 def _run(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if program.native is None:
+        program.native = native_call(program)
     arrays = [tensor.numpy(force=True) for tensor in tensors]
     if (results := program.native(*arrays)) is None:  # some tensor is not contiguous
         results = program.native(*[as_argument("", array) for array in arrays])

@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from dataclasses import replace
-from pathlib import Path
-from string import Template
 from typing import Any
 
 from numpy.typing import NDArray
 
+from gradloom._adapters.loading import load_entry, load_template
 from gradloom._adapters.program import Program
-from gradloom._lowered import host_target
-from gradloom._machine_code import MachineCode, machine_code
-from gradloom._progress import compiling
-from gradloom.compiler.passes.prune import prune
-from gradloom.runtime.executable import ENTRY
+from gradloom._machine_code import MachineCode
 from gradloom.runtime.host import thread_count
-from gradloom.runtime.llvm import host_machine, object_code
-from gradloom.runtime.loader import LoadedCode
-from gradloom.runtime.pool import PARALLEL, pool
+from gradloom.runtime.pool import pool
 
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
 
 
 def handler_of(program: Program) -> Handler:
     """It is named after its content, so equal programs share one."""
-    graph = prune(program.graph)
-    with compiling(program.name):
-        code = machine_code(graph, host_target())
-    arrays = list(graph.constants.values())
-    constants = [arrays[place] for place in code.constants]
+    code, constants = program.machine_code()
     digest = hashlib.sha256(code.encode())
     for constant in constants:
         digest.update(constant.tobytes())
@@ -48,19 +36,17 @@ class Handler:
         halves = [half.encode() for message in code.messages for half in message]
         self._messages = (ctypes.c_char_p * len(halves))(*halves)
 
-        program = LoadedCode(code.object_file, {PARALLEL: pool().parallel})
-        text = Template(Path(__file__).with_suffix(".ll").read_text("utf-8")).substitute(
-            entry=program.address(ENTRY),
-            pool=pool().state,
+        self._entry = entry = load_entry(code.object_file, pool().parallel)
+        entry.code.keep_forever()
+        self._code = load_template(
+            "xla_handler.ll",
+            imports={},
+            entry=entry.code.address(entry.symbol),
+            pool=entry.pool,
             # Even an empty workspace has room for the value of a failed check.
             workspace_bytes=max(64, code.arena_bytes + thread_count() * code.scratch_bytes),
             constant_count=len(constants),
             constants=ctypes.addressof(self._data),
             messages=ctypes.addressof(self._messages),
         )
-        handler = LoadedCode(object_code(text, replace(host_machine(), codegen_level=0)), {})
-        self.address = handler.address("gradloom_xla_handler")
-        # XLA's threads may still be running them while the interpreter shuts down.
-        program.keep_forever()
-        handler.keep_forever()
-        self._code = program, handler
+        self.address = self._code.address("gradloom_xla_handler")

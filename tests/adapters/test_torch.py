@@ -1,5 +1,8 @@
 import copy
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -136,6 +139,29 @@ def test_integers_numbers_and_settings(torch, mine):
     for rate in [0.1, 0.7]:
         torch.testing.assert_close(total(x.float(), rate, axis=1), (x.float() * rate).sum(1))
     assert len(total._programs) == 1
+
+
+SHARED_THREADS = """
+import os, torch, gradloom as gl
+x, softmax = torch.randn(1024, 1024), gl.to_torch(gl.ops.softmax)
+results = []
+for threads in [1, 2, 4]:  # fewer and more than Gradloom has scratch for
+    torch.set_num_threads(threads)
+    x.exp()
+    before = len(os.listdir("/proc/self/task"))
+    results.append(softmax(x))
+    assert len(os.listdir("/proc/self/task")) == before
+plain = torch.from_numpy(gl.ops.softmax(x))
+assert len(os.listdir("/proc/self/task")) == before + 2, "a plain call starts the pool"
+print(all(torch.equal(result, plain) for result in results))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_it_runs_on_the_threads_of_pytorch(torch):
+    environment = os.environ | {"GRADLOOM_NUM_THREADS": "3"}
+    command = [sys.executable, "-c", SHARED_THREADS]
+    assert subprocess.check_output(command, env=environment, text=True, timeout=120) == "True\n"
 
 
 def test_misuse(torch):

@@ -42,7 +42,7 @@ def test_attributes_of_what_it_returns():
     seen = []
     jitted = gl.jit(lambda x: seen.extend(public(x)))
     assert public(gl.ops.abs) == public(jitted) == ["lower"]
-    assert public(jitted.lower(1.0)) == ["text"]
+    assert public(jitted.lower(1.0)) == ["explore", "export", "profile", "text"]
     assert seen == ["T", "dtype", "ndim", "shape", "size"]
 
 
