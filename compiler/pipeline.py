@@ -15,7 +15,7 @@ from gradloom.compiler.passes.recompute import recompute_for_late_readers
 from gradloom.compiler.passes.recurrences import gather_scans
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
-from gradloom.compiler.schedule.schedule import schedule_graph
+from gradloom.compiler.schedule.schedule import Schedule, schedule_graph
 from gradloom.compiler.target import Target
 from gradloom.dsl.lazy import lazy
 
@@ -62,8 +62,12 @@ class Compilation:
         return run_passes(self.source, (*SIMPLIFYING_PASSES, *SHAPING_PASSES))
 
     @lazy
+    def schedule(self) -> Schedule:
+        return schedule_graph(self.graph, self.target)
+
+    @lazy
     def program(self) -> Program:
-        return lower_schedule(schedule_graph(self.graph, self.target))
+        return lower_schedule(self.schedule)
 
     @lazy
     def llvm(self) -> str:

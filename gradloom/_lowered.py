@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import functools
+import html
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gradloom._arrays import Argument, Spec
-from gradloom._machine_code import generated, machine_code, scheduled, simplified
+from gradloom._inspect.extra import require_extra
+from gradloom._inspect.listings import listing
+from gradloom._inspect.outline import Outline
+from gradloom._inspect.profile import Profile, measure
+from gradloom._machine_code import find_target, machine_code, scheduled
 from gradloom._progress import compiling
 from gradloom._trees import Structure, flatten, leaf_names
 from gradloom.compiler.frontend.values import is_number
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
-from gradloom.compiler.ir.printing import graph_text
-from gradloom.compiler.loops.printing import program_text
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.target import Target
-from gradloom.dsl.diagnostics import Error, suggest
-from gradloom.runtime import llvm
+from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.executable import Executable, Slot
 from gradloom.runtime.host import host
 
@@ -38,14 +41,6 @@ def no_code(*arguments: Any) -> None:
 
 NO_CODE: Code = no_code, None
 _UNNAMED = "the function"
-
-STAGES: dict[str, Callable[[Compilation], str]] = {
-    "graph": lambda compilation: graph_text(simplified(compilation)),
-    "loops": lambda compilation: program_text(scheduled(compilation)),
-    "llvm": generated,
-    "llvm-opt": lambda compilation: llvm.optimised_text(generated(compilation)),
-    "asm": lambda compilation: llvm.assembly(generated(compilation)),
-}
 
 
 def host_target() -> Target:
@@ -82,15 +77,59 @@ class Lowered:
         self._compilation, self._signature = Compilation(graph, host_target()), signature
         self._name = signature.name
 
-    def text(self, stage: str = "llvm") -> str:
-        """One of "graph", "loops", "llvm", "llvm-opt" and "asm". Its format may change."""
-        if not isinstance(stage, str) or stage not in STAGES:
-            hint = suggest(str(stage), STAGES) or ""
-            raise Error(
-                f"there is no stage {stage!r}; there are {', '.join(STAGES)}. {hint}".strip()
-            )
+    def text(
+        self, stage: str = "llvm", *, kernel: int | str | None = None, target: str = "host"
+    ) -> str:
+        """One of "graph", "loops", "llvm", "llvm-opt", "asm" and "mlir". Its format may change.
+
+        `kernel` is the number or the name of the only one to print. `target` is as for `export`.
+        """
+        compilation, chosen = self._compilation, find_target(target)
+        if chosen != compilation.target:
+            compilation = Compilation(compilation.source, chosen)
         with compiling(self._name):
-            return STAGES[stage](self._compilation)
+            return listing(compilation, stage, kernel)
+
+    def profile(self) -> Profile:
+        """Runs on random data, and gives the time and speed of each kernel. Prints as a table."""
+        return self._profile({})
+
+    def explore(self, path: str | os.PathLike[str]) -> None:
+        """Writes an HTML page with the graph, the code of each kernel, and its profile."""
+        page = self._page({})
+        try:
+            Path(path).write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+    def _profile(self, inputs: Mapping[str, Argument]) -> Profile:
+        with compiling(self._name):
+            return measure(self._outline(), inputs)
+
+    def _page(self, inputs: Mapping[str, Argument] | None) -> str:
+        """Without `inputs` nothing is run, and the page has no profile."""
+        require_extra()
+        from gradloom._inspect.page import page  # it imports the extra
+
+        with compiling(self._name):
+            profile = None if inputs is None else self._profile(inputs)
+            return page(self._name, self._outline(), profile)
+
+    def _outline(self) -> Outline:
+        scheduled(self._compilation)
+        return Outline(self._compilation)
+
+    def _repr_html_(self) -> str:
+        """For notebooks. A frame keeps the page's script and styles to itself."""
+        try:
+            source = html.escape(self._page(None))
+        except Error as error:
+            return f"<pre>{html.escape(self.text('graph'))}\n{html.escape(str(error))}</pre>"
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{source}"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"<lowered {self._name}({', '.join(self._signature.arguments)})>"
 
     def export(self, path: str | os.PathLike[str], *others: Lowered, **options: Any) -> Any:
         """Compiles ahead of time, together with any `others`."""

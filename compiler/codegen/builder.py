@@ -7,6 +7,7 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -46,6 +47,11 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def stem(self) -> str:
+        """The hint that its name was made from."""
+        return self.name[1:].partition("-")[0]
+
 
 def constant(type: Type, number: float) -> Value:
     """The same number in every lane."""
@@ -72,9 +78,10 @@ def _literal(element: str, number: float) -> str:
     return "0x" + struct.pack(">d", number).hex().upper()
 
 
+@lru_cache(maxsize=4096)
 def identifier(text: str) -> str:
     """A user's name, reduced to the characters that LLVM takes unquoted."""
-    return re.sub(r"[^A-Za-z0-9_.]|^(?=\d)", "_", text)
+    return re.sub(r"[^A-Za-z0-9_.]|^(?=\d|$)", "_", text)
 
 
 class Builder:
@@ -93,20 +100,21 @@ class Builder:
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
-    def let(self, type: Type, instruction: str, hint: str = "t") -> Value:
-        value = Value(type, f"%{self.fresh(hint)}")
+    def let(self, type: Type, instruction: str, hint: str = "") -> Value:
+        """Without a hint, the result is named after its opcode."""
+        value = Value(type, f"%{self.fresh(hint or instruction.partition(' ')[0])}")
         self.do(f"{value.name} = {instruction}")
         return value
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
 
-    def binary(self, opcode: str, a: Value, b: Value) -> Value:
-        return self.let(a.type, f"{opcode} {a}, {b.name}")
+    def binary(self, opcode: str, a: Value, b: Value, hint: str = "") -> Value:
+        return self.let(a.type, f"{opcode} {a}, {b.name}", hint)
 
     def compare(self, predicate: str, a: Value, b: Value) -> Value:
         opcode = "fcmp" if a.type.is_float else "icmp"
-        return self.let(a.type.of("i1"), f"{opcode} {predicate} {a}, {b.name}")
+        return self.let(a.type.of("i1"), f"{opcode} {predicate} {a}, {b.name}", predicate)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         return self.let(a.type, f"select {condition}, {a}, {b}")
@@ -118,18 +126,19 @@ class Builder:
     def shuffle(self, a: Value, picks: Sequence[int], b: Value | None = None) -> Value:
         second = b or Value(a.type, "poison")
         instruction = f"shufflevector {a}, {second}, {constant_vector('i32', picks)}"
-        return self.let(Type(a.type.element, len(picks)), instruction)
+        return self.let(Type(a.type.element, len(picks)), instruction, "shuffle")
 
     def extract(self, vector: Value, lane: int) -> Value:
         if vector.type.lanes == 1:
             return vector
-        return self.let(Type(vector.type.element), f"extractelement {vector}, i64 {lane}")
+        return self.let(Type(vector.type.element), f"extractelement {vector}, i64 {lane}", "lane")
 
-    def offset(self, pointer: Value, element: str, steps: Value | int, hint: str = "t") -> Value:
+    def offset(self, pointer: Value, element: str, steps: Value | int, hint: str = "") -> Value:
         """Not `inbounds`: a masked access may start outside its buffer."""
         if steps == 0:
             return pointer
         steps = constant(I64, steps) if isinstance(steps, int) else steps
+        hint = hint or f"{pointer.stem.removesuffix('.at')}.at"
         return self.let(steps.type.of("ptr"), f"getelementptr {element}, {pointer}, {steps}", hint)
 
     def splat(self, value: Value, lanes: int) -> Value:
@@ -138,17 +147,16 @@ class Builder:
         type = Type(value.type.element, lanes)
         if not value.name.startswith("%"):
             return Value(type, f"splat ({value})")
-        first = self.let(type, f"insertelement {type} poison, {value}, i64 0")
-        return self.let(
-            type, f"shufflevector {first}, {type} poison, {type.of('i32')} zeroinitializer"
-        )
+        first = self.let(type, f"insertelement {type} poison, {value}, i64 0", "lane")
+        spread = f"shufflevector {first}, {type} poison, {type.of('i32')} zeroinitializer"
+        return self.let(type, spread, f"{value.stem}.splat")
 
     def call(self, name: str, result: Type, *arguments: Value) -> Value:
         instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
         if result == VOID:
             self.do(instruction)
             return Value(VOID, "")
-        return self.let(result, instruction)
+        return self.let(result, instruction, name.removeprefix("llvm.").partition(".")[0])
 
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
         """Calls `llvm.<name>`, where the name includes its type suffixes."""

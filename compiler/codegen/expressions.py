@@ -96,11 +96,11 @@ class Expressions:
             return placed
         return self.scopes.place((value, lanes), depth, lambda: self.builder.splat(value, lanes))
 
-    def _binary(self, op: str, a: Placed, b: Placed) -> Placed:
+    def _binary(self, op: str, a: Placed, b: Placed, hint: str = "index") -> Placed:
         lanes = max(a.value.type.lanes, b.value.type.lanes)
         x, y = self._splat(a, lanes).value, self._splat(b, lanes).value
         return self.scopes.place(
-            (op, x, y), max(a.depth, b.depth), lambda: self.builder.binary(op, x, y)
+            (op, x, y), max(a.depth, b.depth), lambda: self.builder.binary(op, x, y, hint)
         )
 
     def _test(self, term: Term, index: Index) -> Placed:
@@ -118,13 +118,13 @@ class Expressions:
         def number(value: int) -> Placed:
             return Placed(constant(type, dtype.convert(value)), 0)
 
+        def scaled(atom: Placed, factor: int) -> Placed:
+            if factor == 1:
+                return atom
+            return self._binary("mul", atom, number(factor), f"{atom.value.stem}.x{abs(factor)}")
+
         static = linear([(a, f) for a, f in index.terms if lane_of(a) and _is_static(a)])
-        parts = [
-            self._atom(atom, dtype)
-            if f == 1
-            else self._binary("mul", self._atom(atom, dtype), number(f))
-            for atom, f in (index - static).terms
-        ]
+        parts = [scaled(self._atom(atom, dtype), f) for atom, f in (index - static).terms]
         parts.sort(key=lambda part: (part.value.type.lanes, part.depth))
         if lane := lane_of(static):
             numbers = [dtype.convert(at + index.offset) for at in _in_lanes(static, lane)]

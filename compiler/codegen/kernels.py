@@ -9,6 +9,7 @@ from gradloom.compiler.codegen.expressions import Expressions
 from gradloom.compiler.codegen.memory import stored_element
 from gradloom.compiler.codegen.scopes import Placed
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.printing import printable
 from gradloom.compiler.loops.ir import (
     ALIGNMENT,
     Assign,
@@ -20,6 +21,7 @@ from gradloom.compiler.loops.ir import (
     Statement,
     Store,
 )
+from gradloom.compiler.loops.printing import block_title
 from gradloom.compiler.target import Target
 
 _PREFETCH_FLAGS = [constant(I32, flag) for flag in (0, 3, 1)]  # to read, to keep, of data
@@ -27,7 +29,7 @@ _PREFETCH_FLAGS = [constant(I32, flag) for flag in (0, 3, 1)]  # to read, to kee
 
 def comment(text: str) -> str:
     """Users' text cannot end the comment, whatever it holds."""
-    return "; " + "".join(c if c.isprintable() else " " for c in text)
+    return f"; {printable(text)}"
 
 
 def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -> str:
@@ -68,10 +70,11 @@ class _Statements:
                     self._loop(statement)
                 case If():
                     self._branch(statement)
-                case Block(title, span, body):
+                case Block(body=body):
                     with self.scopes.nested(holds_reads=True):
-                        self.builder.do(comment(f"{title} ({span})" if span else title))
+                        self.builder.do(comment(block_title(statement)))
                         self.emit(body)
+                        self.builder.lines.append("")
 
     def _assign(self, assign: Assign) -> None:
         with self.scopes.nested():  # what reads a register is good for this statement only

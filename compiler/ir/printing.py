@@ -32,18 +32,27 @@ _LONGEST_REPEAT = 48
 Text = tuple[str, int]  # with the precedence of its outermost operator
 
 
+def printable(text: str) -> str:
+    """A user's text, which then cannot end a comment or command a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 class Names:
     """Gives each tensor its own name: the second `t` is `t.2`."""
 
     def __init__(self) -> None:
         self._names: dict[Tensor, str] = {}
         self._uses: Counter[str] = Counter()
+        self._taken: set[str] = set()
 
     def __call__(self, tensor: Tensor) -> str:
         if tensor not in self._names:
-            self._uses[tensor.name] += 1
-            count = self._uses[tensor.name]
-            self._names[tensor] = tensor.name if count == 1 else f"{tensor.name}.{count}"
+            name = stem = printable(tensor.name)
+            while name in self._taken:
+                self._uses[stem] += 1
+                name = f"{stem}.{self._uses[stem] + 1}"
+            self._names[tensor] = name
+            self._taken.add(name)
         return self._names[tensor]
 
 
@@ -147,7 +156,7 @@ def type_text(tensor: Tensor) -> str:
 
 
 def indented(lines: Iterator[str] | Sequence[str]) -> Iterator[str]:
-    return (f"    {line}" for line in lines)
+    return (line and f"    {line}" for line in lines)
 
 
 def graph_text(graph: Graph) -> str:
@@ -155,17 +164,17 @@ def graph_text(graph: Graph) -> str:
     inputs = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in graph.inputs)
     outputs = ", ".join(map(names, graph.outputs))
     lines = [f"constant {names(tensor)}: {type_text(tensor)}" for tensor in graph.constants]
-    lines += _node_lines(graph.nodes, names)
+    lines += node_lines(graph.nodes, names)
     lines += [f"check {names(check.tensor)}" for check in graph.checks]
     return "\n".join([f"graph({inputs}) -> {outputs}:", *indented(lines), ""])
 
 
-def _node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:
+def node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Scan):
             axes = ", ".join(dict.fromkeys(clock.var.name for clock in node.clocks.values()))
             yield f"scan {'backwards' if node.backwards else 'forwards'} along {axes}:"
-            yield from indented(_node_lines(node.steps, names))
+            yield from indented(node_lines(node.steps, names))
         else:
             for stage in stages_of([node]):
                 yield from stage_lines(stage, names)

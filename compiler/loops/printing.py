@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gradloom.compiler.ir.expr import TRUE, Tensor
-from gradloom.compiler.ir.printing import Names, TermPrinter, indented, type_text
+from gradloom.compiler.ir.printing import Names, TermPrinter, indented, printable, type_text
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.ir import (
     AcrossLanes,
@@ -38,7 +38,7 @@ class _Printer(TermPrinter):
             case Column(buffer, offset, width, position):
                 return f"block{width}({self.place(buffer, offset, TRUE)}).{position}"
             case Register(name):
-                return f"%{name}"
+                return f"%{printable(name)}"
             case AcrossLanes(reducer, vector):
                 return f"{reducer}_lanes({self(vector)})"
         return super().describe_other(term)
@@ -48,21 +48,43 @@ class _Printer(TermPrinter):
         return f"{self.names(buffer)}[{self(offset)}{where}]"
 
 
-def program_text(program: Program) -> str:
-    names = Names()
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, in the order in which it is printed."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, For | If | Block):
+            yield from walk(statement.body)
+
+
+def block_title(block: Block) -> str:
+    """The comment that opens the code of a stage, in every form."""
+    return f"{block.title} ({block.span})" if block.span else block.title
+
+
+def entry_lines(program: Program, names: Names) -> list[str]:
+    numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     signature = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in program.arguments)
     main = [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
     main += [
-        f"{run.kernel.name}({', '.join(map(names, run.arguments))})" for run in program.launches
+        f"{_call(run.kernel, run.arguments, names)}  # kernel {numbers[run.kernel]}"
+        for run in program.launches
     ]
     main += [f"check {names(check.tensor)}" for check in program.checks]
-    parts = [[f"program({signature}):", *indented(main)]]
-    parts += [list(_kernel_lines(kernel, names)) for kernel in program.kernels]
+    return [f"program({signature}):", *indented(main)]
+
+
+def program_text(program: Program) -> str:
+    names = Names()
+    parts = [entry_lines(program, names), *(kernel_lines(k, names) for k in program.kernels)]
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 
-def _kernel_lines(kernel: Kernel, names: Names) -> Iterator[str]:
-    yield f"kernel {kernel.name}({', '.join(map(names, kernel.parameters))}):"
+def _call(kernel: Kernel, buffers: Sequence[Tensor], names: Names) -> str:
+    return f"{printable(kernel.name)}({', '.join(map(names, buffers))})"
+
+
+def kernel_lines(kernel: Kernel, names: Names) -> Iterator[str]:
+    yield f"kernel {_call(kernel, kernel.parameters, names)}:"
     for tensor, offset in kernel.scratch.items():
         yield f"    scratch {names(tensor)}: {type_text(tensor)} at {offset}"
     yield f"    parallel for {kernel.task.name} in 0..{kernel.task.extent}:"
@@ -87,6 +109,7 @@ def _lines(statements: Sequence[Statement], names: Names) -> Iterator[str]:
             case If(condition, body):
                 yield f"if {show(condition)}:"
                 yield from indented(_lines(body, names))
-            case Block(title, _, body):
-                yield f"# {title}"
+            case Block(body=body):
+                yield f"# {printable(block_title(statement))}"
                 yield from _lines(body, names)
+                yield ""

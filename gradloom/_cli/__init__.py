@@ -9,11 +9,18 @@ import sys
 from collections.abc import Sequence
 
 from gradloom import __version__
-from gradloom._cli import check, emit, run
+from gradloom._cli import build, check, emit, explore, profile, run
 from gradloom._cli.terminal import report, tolerate_any_encoding
 from gradloom.dsl.diagnostics import Error
 
-_COMMANDS = {"run": run, "check": check, "emit": emit}
+_COMMANDS = {
+    "run": run,
+    "check": check,
+    "emit": emit,
+    "profile": profile,
+    "explore": explore,
+    "build": build,
+}
 
 _HELP = """\
 A target is a library op, file.loom:op or file.py:function.
@@ -52,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="gradloom",
-        description="Runs, checks and prints tensor ops and their gradients.",
+        description="Runs, checks, inspects and builds tensor ops and their gradients.",
         epilog=f"{_HELP}\nSee `gradloom COMMAND --help` for examples.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

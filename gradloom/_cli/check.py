@@ -11,11 +11,11 @@ import numpy as np
 from gradloom._arrays import Spec
 from gradloom._checking import check_grads
 from gradloom._cli.invocation import Invocation
-from gradloom._cli.random_data import announce_filling, filled
 from gradloom._cli.targets import split_target
-from gradloom._cli.terminal import report
+from gradloom._cli.terminal import announce_filling, report
 from gradloom._cli.trials import Untried, try_op
 from gradloom._lowered import run_graph
+from gradloom._random_data import filled
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import load_file

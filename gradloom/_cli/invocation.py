@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,14 @@ from gradloom._trees import flatten, unflatten
 from gradloom.compiler.frontend.values import as_array
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
+
+
+def add_grad_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--grad",
+        action="store_true",
+        help="add the gradient of each float input; the cotangent of y is an input, y.grad",
+    )
 
 
 @dataclass(frozen=True)

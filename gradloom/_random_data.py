@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradloom._arrays import Argument, Spec
-from gradloom._cli.terminal import note
 from gradloom.dsl.diagnostics import Error
 
 
@@ -27,14 +26,3 @@ def filled(inputs: Mapping[str, Argument], is_positive: bool = False) -> dict[st
             raise Error(f"`{name}` is too large: its shape is {list(spec.shape)}") from None
 
     return {name: sample(name, v) if isinstance(v, Spec) else v for name, v in inputs.items()}
-
-
-def announce_filling(inputs: Mapping[str, Argument], is_positive: bool = False) -> None:
-    floats = "between 0.1 and 0.9" if is_positive else "standard normal"
-    parts = [
-        f"{name} ({floats if value.dtype.kind == 'f' else '0 or 1'})"
-        for name, value in inputs.items()
-        if isinstance(value, Spec)
-    ]
-    if parts:
-        note(f"seeded random data fills {', '.join(parts)}")

@@ -1,0 +1,1 @@
+"""Prints the loop IR in the upstream dialects of MLIR."""

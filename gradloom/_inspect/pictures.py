@@ -1,0 +1,95 @@
+"""Draws the graph with Graphviz. Each node carries its kernel's number as a class, such as `k3`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from pygraphviz import AGraph
+
+from gradloom._inspect.outline import Outline, Run
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.printing import printable, type_text
+from gradloom.runtime.executable import size_text
+
+# Past this many stages, a picture of them all is too large to read.
+MOST_STAGES = 60
+_LONGEST_LABEL = 36
+
+
+class _Picture:
+    """The page's style sheet gives the colours."""
+
+    def __init__(self, **layout: object) -> None:
+        self.graph = AGraph(directed=True, bgcolor="transparent", nodesep=0.15, **layout)
+        for attributes in (self.graph.graph_attr, self.graph.node_attr):
+            attributes.update(fontname="Courier", fontsize=10)
+        self.graph.node_attr.update(shape="box", style="rounded", height=0.3, margin="0.08,0.04")
+        self.graph.edge_attr.update(arrowsize=0.6)
+        self.nodes: dict[Hashable, str] = {}
+
+    def node(self, key: Hashable, lines: Sequence[str], classes: str) -> str:
+        self.nodes[key] = name = f"n{len(self.nodes)}"
+        self.graph.add_node(name, label=_label(*lines), **{"class": classes})
+        return name
+
+    def edge(self, source: Hashable, reader: Hashable, is_saved: bool = False) -> None:
+        self.graph.add_edge(self.nodes[source], self.nodes[reader], **{"class": "saved" * is_saved})
+
+    def svg(self) -> str:
+        text: str = self.graph.draw(format="svg", prog="dot").decode()
+        return text[text.index("<svg") :]
+
+
+def whole_picture(outline: Outline) -> str:
+    if len(outline.stages) <= MOST_STAGES:
+        return stage_picture(outline, outline.runs)
+    return _kernel_picture(outline)
+
+
+def stage_picture(outline: Outline, runs: Sequence[Run]) -> str:
+    """The stages of these launches, each launch in a frame, and the tensors that they read."""
+    picture, outputs = _Picture(ranksep=0.25), set(outline.compilation.graph.outputs)
+
+    def node(tensor: Tensor, *classes: str) -> str:
+        roles = {"backward": outline.backward, "saved": outline.saved, "output": outputs}
+        classes += tuple(role for role, tensors in roles.items() if tensor in tensors)
+        return picture.node(tensor, [tensor.name, type_text(tensor)], " ".join(classes))
+
+    for position, run in enumerate(runs):
+        members = [node(outline.result(stage), f"k{run.number}") for stage in run.group.stages]
+        style = {"class": f"k{run.number}", "labeljust": "l", "style": "rounded"}
+        picture.graph.add_subgraph(
+            members, f"cluster{position}", label=f"kernel {run.number}", **style
+        )
+    for stage in (stage for run in runs for stage in run.group.stages):
+        for tensor in stage.reads:
+            if tensor not in picture.nodes:
+                node(tensor, "input")
+            is_saved = tensor in outline.saved and stage.tensor in outline.backward
+            picture.edge(tensor, outline.result(stage), is_saved)
+    return picture.svg()
+
+
+def _kernel_picture(outline: Outline) -> str:
+    """A node for each launch. Saved tensors are noted but not drawn: they span the whole graph."""
+    picture = _Picture(ranksep=0.2, splines="line", nslimit=1, mclimit=0.1)
+    writers: dict[Tensor, Run] = {}
+    for run in outline.runs:
+        is_backward = not outline.backward.isdisjoint(run.group.writes)
+        saved = sum(tensor.bytes for tensor in outline.saved & run.group.writes - run.group.private)
+        lines = [f"{run.number} {run.name}", *[f"saves {size_text(saved)}"] * bool(saved)]
+        picture.node(
+            run, lines, f"k{run.number}{' backward' * is_backward}{' saved' * bool(saved)}"
+        )
+        for tensor in run.launch.arguments:
+            if tensor in writers and not (is_backward and tensor in outline.saved):
+                picture.edge(writers[tensor], run)
+        writers |= dict.fromkeys(map(outline.result, run.group.stages), run)
+    return picture.svg()
+
+
+def _label(*lines: str) -> str:
+    """Graphviz gives a meaning to backslashes, to entities, and to a label in angle brackets."""
+    short = (line if len(line) <= _LONGEST_LABEL else f"{line[:_LONGEST_LABEL]}…" for line in lines)
+    escapes = str.maketrans({"\\": "&#92;&#92;", "&": "&amp;", "<": "&lt;"})
+    return "\\n".join(printable(line).translate(escapes) for line in short)

@@ -1,0 +1,115 @@
+"""The MLIR is lowered by MLIR's own tools, and must give the results of the JIT."""
+
+import ctypes
+import subprocess
+
+import numpy as np
+import pytest
+from library.samples import SAMPLES
+from library.samples.record import SMALL
+from library.test_samples import Call, as_tuple, assert_agree, is_differentiable
+from reference.agreement import with_gradients
+
+import gradloom as gl
+from benchmarks.harness.systems import with_gradients as row_function
+from benchmarks.sets import core
+
+LOWERING = [
+    "--convert-scf-to-cf",
+    "--convert-math-to-llvm",
+    "--convert-math-to-libm",
+    "--convert-vector-to-llvm",
+    "--finalize-memref-to-llvm",
+    "--convert-arith-to-llvm",
+    "--convert-func-to-llvm=use-bare-ptr-memref-call-conv",
+    "--convert-cf-to-llvm",
+    "--reconcile-unrealized-casts",
+]
+OPS = """
+gelu atan2 erf cumsum cumprod arg_max any prod transpose concat pad tile gather scatter_nd one_hot
+conv2d max_pool resize_bilinear matmul einsum layer_norm
+"""
+
+
+@pytest.fixture
+def run_mlir(tool, tmp_path):
+    steps = [
+        [tool("mlir-opt-19"), *LOWERING],
+        [tool("mlir-translate-19"), "--mlir-to-llvmir"],
+        [tool("llc-19"), "-O1", "--relocation-model=pic"],
+        [tool("gcc"), "-shared", "-x", "assembler", "-", "-lm", "-o", tmp_path / "code.so"],
+    ]
+
+    def run(text, arrays):
+        for command in steps:
+            process = subprocess.run(command, input=text, capture_output=True, text=True)
+            assert process.returncode == 0, process.stderr
+            text = process.stdout
+        return ctypes.CDLL(tmp_path / "code.so").gradloom_entry(*(a.ctypes for a in arrays))
+
+    return run
+
+
+@pytest.fixture
+def both_ways(run_mlir):
+    """Takes a function that returns a tuple. Gives the results of its MLIR and of the JIT."""
+
+    def run(function, arrays, target="host"):
+        jitted = gl.jit(function)
+        expected = jitted(*arrays)
+        results = [np.full_like(result, 77) for result in expected]
+        text = jitted.lower(*arrays).text("mlir", target=target)
+        assert run_mlir(text, [*arrays, *results]) == 0
+        return results, expected
+
+    return run
+
+
+@pytest.mark.parametrize("row", core.ROWS, ids=lambda row: row.name)
+def test_core_rows(both_ways, row):
+    function = row_function(next(iter(row.gradloom().values())), gl.vjp)
+    arrays = row.inputs(np.random.default_rng(0))
+    assert_agree(*both_ways(lambda *xs: as_tuple(function(*xs)), arrays))
+
+
+@pytest.mark.parametrize("op", OPS.split())
+def test_op_families(both_ways, op):
+    sample = next(sample for sample in SAMPLES if sample.op == op)
+    function = call = Call(sample, SMALL, np.float32)
+    arrays = call.arrays
+    if is_differentiable(sample):
+        random = np.random.default_rng(0)
+        function = with_gradients(call, len(arrays))
+        arrays = [*arrays, *(random.random(y.shape, y.dtype) for y in call(*arrays))]
+    assert_agree(*both_ways(function, arrays))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+def test_arithmetic_at_its_edges(both_ways, dtype):
+    numbers = [0, 1, -1, 7, -7, 2, -3, 31, 64]
+    if dtype.startswith("int"):
+        numbers += [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    else:
+        numbers += [np.nan, np.inf, -np.inf, 2.5, -1e30]
+    x, y = (grid.ravel() for grid in np.meshgrid(*[np.array(numbers, dtype)] * 2))
+
+    def function(x, y):
+        casts = (gl.ops.cast(x, type) for type in ("bool", "i32", "i64", "f32", "f64"))
+        return x // y, x % y, -x, abs(x), x < y, gl.ops.maximum(x, y), *casts
+
+    np.testing.assert_equal(*both_ways(function, [x, y]))
+
+
+def test_constants_are_included_and_another_target_schedules_it(both_ways):
+    weights, keep = np.linspace(-1, 1, 37, dtype=np.float32), np.arange(37) % 3 == 0
+
+    def function(x):
+        return (gl.ops.where(keep, x * weights, x),)
+
+    assert_agree(*both_ways(function, [np.ones((5, 37), np.float32)], target="aarch64"))
+
+
+def test_a_failed_check_is_returned(run_mlir):
+    x, indices = np.ones(4, np.float32), np.array([1, 9], np.int32)
+    text = gl.ops.gather.lower(x, indices).text("mlir")
+    assert run_mlir(text, [x, indices, np.empty(2, np.float32)]) == 1
