@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.diagnostics import Error
 
 
-class AdaptedFunction:
+class AdaptedFunction(ABC):
     """A function of trees of a framework's arrays."""
 
     def __init__(self, transform: str, fn: Function, static_argnums: int | Sequence[int]) -> None:
@@ -32,9 +33,12 @@ class AdaptedFunction:
         self._transform, self._jitted = transform, jit(fn, static_argnums)
         self._programs = Variants[tuple[Program, Structure]](self.__name__)
 
+    @abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    @abstractmethod
     def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
         """The array that stands for a leaf, and whether it is a number, which widens nothing."""
-        raise NotImplementedError
 
     def _program(self, call: Call, kinds: Hashable) -> tuple[Program, Structure]:
         """With the tree that its results fill. Leaves of equal `kinds` have equal descriptions."""

@@ -24,7 +24,7 @@ from gradloom.dsl.diagnostics import Error
 # A derivative stands for its pushforward. Reverse mode only transposes that, and never builds it.
 Work = Program | Derivative
 
-_call = Primitive("gradloom")
+_call: Any = Primitive("gradloom")
 _call.multiple_results = True
 
 
@@ -93,7 +93,8 @@ def _lower(*arrays: Any, work: Work) -> Any:
 
 @functools.cache
 def _register(name: str, address: int) -> None:
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
+    capsule = jax.ffi.pycapsule(address)  # type: ignore[no-untyped-call, unused-ignore]
+    jax.ffi.register_ffi_target(name, capsule, platform="cpu")
 
 
 def _refuse_device(*arrays: Any, work: Work) -> Any:
@@ -135,7 +136,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, work: Work) -> list[Any]
     if not given:
         return [None] * len(arrays)
     gradients = _call.bind(*kept, *given.values(), work=work.backward(tuple(given)))
-    linear = [g if ad.is_undefined_primal(t) else None for g, t in zip(gradients, tangents)]
+    linear = [g if type(t) is ad.UndefinedPrimal else None for g, t in zip(gradients, tangents)]
     return [None] * len(kept) + linear
 
 

@@ -12,8 +12,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradloom._adapters.function import AdaptedFunction
@@ -23,6 +25,8 @@ from gradloom._arrays import Spec, as_argument
 from gradloom._jit import Call
 from gradloom._parameters import Function
 from gradloom._trees import tree_map, unflatten
+from gradloom.compiler.ir.dtypes import I32
+from gradloom.dsl.diagnostics import Error
 
 _PLAIN_TENSORS = frozenset([Tensor, torch.nn.Parameter])
 _NUMBER_TYPES: dict[type, torch.dtype] = {
@@ -54,18 +58,14 @@ class TorchFunction(AdaptedFunction):
         return self._call(Call(self._jitted, args, kwargs))
 
     def _call(self, call: Call) -> Any:
-        tensors, kinds = [], list[object]()
-        for leaf in call.leaves:
-            if type(leaf) in _PLAIN_TENSORS:
-                kinds.append((leaf.shape, leaf.dtype, leaf.is_cpu))
-            elif isinstance(leaf, Tensor):  # `int` has torch.compile specialise a symbolic size
-                kinds.append((tuple(map(int, leaf.shape)), leaf.dtype, leaf.is_cpu))
-            else:
-                kinds.append(type(leaf))
-                if dtype := _NUMBER_TYPES.get(type(leaf)):
-                    leaf = torch.full((), leaf, dtype=dtype, device="cpu")
-            tensors.append(leaf)
-        program, structure = self._program(call, tuple(kinds))
+        call.leaves = list(map(_settled, call.leaves))
+        program, structure = self._program(call, tuple(map(_kind_of, call.leaves)))
+        tensors = [leaf if isinstance(leaf, Tensor) else _scalar(leaf) for leaf in call.leaves]
+        if torch._C._are_functorch_transforms_active() or any(map(_has_tangent, tensors)):
+            raise Error(
+                f"{self.__name__}: `torch.func` and forward mode cannot pass through `to_torch`\n"
+                "Use `torch.autograd.grad` or `torch.autograd.functional`."
+            )
         return unflatten(structure, _apply(program, tensors))
 
     def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
@@ -76,6 +76,32 @@ class TorchFunction(AdaptedFunction):
         if not leaf.is_cpu:
             self._refuse(name, f"is on the device {leaf.device}. Move it with `.cpu()`.")
         return self._spec(name, leaf.shape, _type_name(leaf.dtype)), False
+
+
+def _settled(leaf: Any) -> Any:
+    """As in a plain call, a NumPy scalar or an integer beyond 32 bits has a type of its own."""
+    if isinstance(leaf, np.generic) or (
+        type(leaf) is int and not I32.lowest <= leaf <= I32.highest
+    ):
+        return torch.from_numpy(as_argument("number", leaf))
+    return leaf
+
+
+def _kind_of(leaf: Any) -> object:
+    if isinstance(leaf, Tensor):  # `int` makes torch.compile specialise a symbolic size
+        return *map(int, leaf.shape), leaf.dtype, leaf.is_cpu
+    return type(leaf)
+
+
+def _scalar(number: Any) -> Tensor:
+    return torch.full((), number, dtype=_NUMBER_TYPES[type(number)], device="cpu")
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    if forward_ad._current_level < 0:  # the usual case, and much the quicker test
+        return False
+    dual = forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call, unused-ignore]
+    return dual.tangent is not None
 
 
 def _type_name(dtype: torch.dtype) -> str:
@@ -103,7 +129,7 @@ def _apply(program: Program, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or _is_recording():
         results = torch.ops.gradloom.call(tensors, _handle_of(program))
     elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        results = _Eager.apply(program, *tensors)  # type: ignore[no-untyped-call]
+        results = _Eager.apply(program, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
     else:
         results = _run(program, tensors)
     return results
@@ -145,7 +171,7 @@ def _pull_back(ctx: Any, cotangents: Sequence[Tensor | None]) -> list[Tensor | N
     return [gradients.get(place) for place in range(len(program.graph.inputs))]
 
 
-class _Eager(torch.autograd.Function):
+class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, program: Program, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = _run(program, inputs)

@@ -9,6 +9,9 @@ import pytest
 
 import gradloom as gl
 
+# PyTorch's own modules raise this one when they are imported.
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+
 
 def draw(torch, shapes):
     return [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
@@ -173,6 +176,22 @@ def test_misuse(torch):
     ]:
         with pytest.raises(gl.Error, match=message):
             exp(argument)
+
+
+def test_numbers_are_typed_as_in_a_plain_call(torch):
+    add, x = gl.to_torch(gl.ops.add), torch.ones(1, dtype=torch.int32)
+    for number in [2, 0.5, 1 << 40, np.float64(0.1)]:
+        np.testing.assert_array_equal(add(x, number), gl.ops.add(x, number), strict=True)
+    with pytest.raises(gl.Error, match="more than 64 bits"):
+        add(x, 1 << 70)
+
+
+def test_transforms_that_would_lose_a_derivative_are_refused(torch):
+    exp, x, forward_ad = gl.to_torch(gl.ops.exp), torch.ones(2), torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(gl.Error, match="forward mode"):
+        exp(forward_ad.make_dual(x, x))
+    with pytest.raises(gl.Error, match=r"`torch\.func`"):
+        torch.vmap(exp)(x)
 
 
 def test_a_module_with_an_op_copies_and_pickles(torch, mine):
