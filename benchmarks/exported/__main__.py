@@ -18,9 +18,10 @@ import numpy as np
 import gradloom as gl
 from benchmarks.row import Array, Row
 from benchmarks.sets import core
+from gradloom._trees import flatten
 from gradloom.runtime.host import thread_count
 
-ROUNDS, ROUND_SECONDS = 15, 0.02
+ROUNDS, ROUND_SECONDS = 40, 0.01
 
 
 def function_of(row: Row) -> Any:
@@ -41,12 +42,11 @@ def aligned(size: int, offset: int = 0) -> Array:
     return block[start : start + size]
 
 
-def c_call(stem: Path, inputs: list[Array], offset: int) -> Callable[[], object]:
-    """The C function in the shared library, on outputs that start `offset` past a cache line."""
+def c_call(stem: Path, inputs: list[Array], outputs: list[Array]) -> Callable[[], object]:
+    """The C function in the shared library."""
     (function,) = json.loads(stem.with_suffix(".json").read_text())["functions"]
     library = ctypes.CDLL(str(stem.with_name(f"lib{stem.name}.so")))
     library[f"{stem.name}_set_threads"](thread_count())
-    outputs = [aligned(4 * int(np.prod(y["shape"])), offset) for y in function["outputs"]]
     buffers = [*inputs, *outputs, aligned(function["workspace_bytes"])]
     pointers = [buffer.ctypes.data_as(ctypes.c_void_p) for buffer in buffers]
     call = library[stem.name]
@@ -70,9 +70,11 @@ def best_milliseconds(*calls: Callable[[], object]) -> list[float]:
 def against_jit(row: Row, stem: Path) -> list[str]:
     function, inputs = function_of(row), row.inputs(np.random.default_rng(0))
     function.lower(*inputs).export(stem, shared=True)
-    function(*inputs)
+    # Memory from the JIT's allocator, so that both write to pages of the same size.
+    outputs = flatten(function(*inputs))[0]
+    shifted = [aligned(output.nbytes, offset=16) for output in outputs]
     jit, exported, unaligned = best_milliseconds(
-        lambda: function(*inputs), c_call(stem, inputs, 0), c_call(stem, inputs, 16)
+        lambda: function(*inputs), c_call(stem, inputs, outputs), c_call(stem, inputs, shifted)
     )
     return [f"{jit:.3f}", f"{exported:.3f}", f"{exported / jit:.2f}", f"{unaligned / jit:.2f}"]
 

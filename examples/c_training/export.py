@@ -18,11 +18,13 @@ def main() -> None:
     parser.add_argument("--target", default="host")
     options = parser.parse_args()
 
-    # The same split and the same first parameters as in Python.
+    # The same split, first parameters and batches as in Python, so the result is the same too.
     data, random = digits.load_digits(), np.random.default_rng(0)
     order = random.permutation(len(data.images))
     images, labels = (data.images[order] / 16).astype("<f4"), data.target[order].astype("<i4")
     parameters = digits.initial_parameters(random)
+    training = np.arange(digits.HELD_OUT, len(images), dtype="<i4")
+    epochs = [random.permutation(training) for _ in range(digits.EPOCHS)]
 
     batch = gl.Spec((digits.BATCH, 8, 8, 1)), gl.Spec((digits.BATCH,), "int32")
     step = digits.step.lower(parameters, parameters, *batch, digits.LEARNING_RATE)
@@ -30,7 +32,7 @@ def main() -> None:
     predict = digits.probabilities.lower(parameters, gl.Spec((digits.HELD_OUT, 8, 8, 1)))
     predict.export(options.folder / "digits_predict", target=options.target)
 
-    arrays = [images, labels, *parameters.values()]
+    arrays = [images, labels, *epochs, *parameters.values()]
     (options.folder / "digits.bin").write_bytes(b"".join(array.tobytes() for array in arrays))
 
 

@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     float images[IMAGES][PIXELS];
     int32_t labels[IMAGES];
+    int32_t order[EPOCHS][TRAINING]; /* of the training images, shuffled for each epoch */
     Parameters initial;
 } Data;
 
@@ -52,18 +53,8 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
-static void shuffle(int *items, int count) {
-    static uint64_t seed = 1;
-    for (int i = count - 1; i > 0; i--) {
-        seed = seed * 6364136223846793005u + 1442695040888963407u;
-        int j = (int)((seed >> 33) % (uint64_t)(i + 1)), item = items[i];
-        items[i] = items[j];
-        items[j] = item;
-    }
-}
-
 /* Returns the loss before the step. */
-static float train_on_batch(State *state, const Data *data, const int *picks, double rate,
+static float train_on_batch(State *state, const Data *data, const int32_t *picks, double rate,
                             void *workspace) {
     float images[BATCH][PIXELS], loss;
     int32_t labels[BATCH];
@@ -83,14 +74,10 @@ static float train_on_batch(State *state, const Data *data, const int *picks, do
 static Parameters train(const Data *data, int epochs) {
     void *workspace = allocate(DIGITS_STEP_WORKSPACE_BYTES);
     State state = {.parameters = data->initial};
-    int order[TRAINING];
-    for (int i = 0; i < TRAINING; i++) order[i] = HELD_OUT + i;
-
     for (int epoch = 0; epoch < epochs; epoch++) {
         double rate = LEARNING_RATE * (1 - (double)epoch / epochs), total = 0;
-        shuffle(order, TRAINING);
         for (int start = 0; start + BATCH <= TRAINING; start += BATCH)
-            total += train_on_batch(&state, data, order + start, rate, workspace);
+            total += train_on_batch(&state, data, data->order[epoch] + start, rate, workspace);
         printf("epoch %2d: loss %.4f\n", epoch + 1, total / (TRAINING / BATCH));
     }
     free(workspace);
@@ -116,7 +103,8 @@ static double accuracy(const Parameters *parameters, const Data *data) {
 
 int main(int argc, char **argv) {
     int epochs = argc == 3 ? atoi(argv[2]) : EPOCHS;
-    require((argc == 2 || argc == 3) && epochs > 0, "usage: train digits.bin [epochs]");
+    require((argc == 2 || argc == 3) && 0 < epochs && epochs <= EPOCHS,
+            "usage: train digits.bin [epochs, from 1 to 30]");
     Data *data = allocate(sizeof *data);
     FILE *file = fopen(argv[1], "rb");
     require(file && fread(data, sizeof *data, 1, file) == 1, "cannot read the data");

@@ -42,10 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    first, *others = (
-        Invocation.parse(options.target, _changed(options.arguments, changes)).lower(options.grad)
-        for changes in [[], *options.also]
-    )
+    calls = [options.arguments, *(_changed(options.arguments, also) for also in options.also)]
+    first, *others = (Invocation.parse(options.target, call).lower(options.grad) for call in calls)
     written = first.export(
         options.output,
         *others,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -63,6 +64,23 @@ def test_arguments_are_converted_or_refused(original):
         loaded(inputs | {"tokens": np.int32([512])}, 3.0)
 
 
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda: np.float32([1, 2]), ()),
+        (lambda x: (x, x, [], {}), (np.float32([1, 2]),)),
+        (lambda x: (gl.ops.sum(x), x + np.zeros((0, 3), "f")), (np.zeros((0, 3), "f"),)),
+        (lambda x, n, flag: gl.ops.where(flag, x + n, x), (np.int64([1, 2]), 3, True)),
+    ],
+    ids=["no arguments", "nothing to compute", "empty tensors", "numbers"],
+)
+def test_degenerate_functions(function, arguments, tmp_path):
+    jitted = gl.jit(function)
+    jitted.lower(*arguments).export(tmp_path / "model")
+    loaded = gl.load_compiled(tmp_path / "model")
+    gl.tree_map(np.testing.assert_array_equal, jitted(*arguments), loaded(*arguments))
+
+
 def test_loading_imports_no_compiler(original):
     script = f"import sys, gradloom; gradloom.load_compiled({str(original)!r}); print(*sys.modules)"
     modules = tools.run(sys.executable, "-c", script).decode().split()
@@ -119,6 +137,10 @@ def test_format_1_still_runs(tmp_path):
     old, new = (tools.function_of(folder / "scores") for folder in (FORMAT_1, tmp_path))
     assert old.keys() <= new.keys()
     assert all(old[key] == new[key] for key in ("symbol", "entry", "inputs", "outputs"))
+    old, new = ((folder / "scores.h").read_text() for folder in (FORMAT_1, tmp_path))
+    interface = r"#define \w+_(?:OK|CPU|WORKSPACE|RANGE|FIT) \d+|\w+ scores\w*\([^;]*;"
+    assert len(re.findall(interface, old)) == 7
+    assert re.findall(interface, old) == re.findall(interface, new)
 
 
 @pytest.mark.parametrize("target", ["host", *NAMED_TARGETS])
