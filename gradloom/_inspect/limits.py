@@ -28,9 +28,9 @@ from gradloom.compiler.loops.ir import (
 from gradloom.compiler.pipeline import Compilation
 from gradloom.runtime.host import thread_count
 
-_SECONDS = 0.03
+_SECONDS = 0.1
 _ACCUMULATORS = 12  # enough to hide the latency of a multiply-add, and few enough for 16 registers
-_STEPS = 20_000
+_STEPS = 5_000
 _SMALLEST_COPY, _LARGEST_COPY = 1 << 14, 1 << 28
 
 

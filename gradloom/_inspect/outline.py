@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradloom.compiler.ir.expr import Load, Tensor
+from gradloom._inspect.attribution import Attribution
+from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable
-from gradloom.compiler.ir.traversal import producers, reachable, readers
+from gradloom.compiler.ir.traversal import reachable, readers
 from gradloom.compiler.loops.ir import Block, Kernel, Launch
 from gradloom.compiler.loops.printing import walk
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.schedule.group import Group
-from gradloom.dsl.diagnostics import Error, Span, suggest
+from gradloom.dsl.diagnostics import Error, suggest
 from gradloom.dsl.lazy import lazy
 
 
@@ -52,9 +52,7 @@ class Outline:
             self.runs_of[run.number].append(run)
         self.kernels = [runs[0] for runs in self.runs_of]
         self.stages = [stage for run in self.runs for stage in run.group.stages]
-        self._traced = producers(compilation.source.stages)
-        self._namesakes = {(s.tensor.name, s.span): s for s in self._traced.values()}
-        self._kept = {(stage.tensor.name, stage.span) for stage in self.stages}
+        self.spans = Attribution(compilation.source.stages, self.stages).spans
 
     def find(self, kernel: int | str) -> Run:
         """By number, or the first of that name."""
@@ -71,26 +69,10 @@ class Outline:
         """What it writes: its tensor, or parts of that for the next kernel to combine."""
         return self.compilation.schedule.partials.get(stage, stage.tensor)
 
-    def spans(self, stage: Stage) -> list[Span]:
-        """The statement of a stage, and then those that were inlined into it."""
-
-        def inlined(reader: Stage) -> Iterator[Stage]:
-            for tensor in reader.reads:
-                source = self._traced.get(tensor)
-                if source and (tensor.name, source.span) not in self._kept:
-                    yield source
-
-        # Some passes give a stage a new tensor.
-        namesake = self._namesakes.get((stage.tensor.name, stage.span), stage)
-        traced = reachable([self._traced.get(stage.tensor, namesake)], inlined)
-        sources = [stage, *(source for source in traced if not _is_copy(source))]
-        spans = list(dict.fromkeys(source.span for source in sources if source.span))
-        return [span for span in spans if not _is_in_header(span)] or spans[:1]
-
     @lazy
     def backward(self) -> set[Tensor]:
         """The gradients, which are known by their names, and all that is computed from them."""
-        stages = [*self._traced.values(), *self.stages]
+        stages = [*self.compilation.source.stages, *self.stages]
         reader = readers(stages)
         tensors = [*self.compilation.source.inputs, *(stage.tensor for stage in stages)]
         gradients = [tensor for tensor in tensors if "grad" in tensor.name.split(".")[1:]]
@@ -103,16 +85,3 @@ class Outline:
         forward = {stage.tensor for stage in self.stages} - self.backward
         late = (stage for stage in self.stages if stage.tensor in self.backward)
         return {tensor for stage in late for tensor in stage.reads if tensor in forward}
-
-
-def _is_copy(stage: Stage) -> bool:
-    return (
-        isinstance(stage.body, Load)
-        and stage.body.subscripts == stage.subscripts
-        and not stage.over
-    )
-
-
-def _is_in_header(span: Span) -> bool:
-    """The copies at the border of an op or a rule point there, and say nothing about the work."""
-    return span.source.text.startswith(("op ", "grad "), span.start - span.column + 1)

@@ -71,8 +71,10 @@ def stage_picture(outline: Outline, runs: Sequence[Run]) -> str:
 
 
 def _kernel_picture(outline: Outline) -> str:
-    """A node for each launch. Saved tensors are noted but not drawn: they span the whole graph."""
-    picture = _Picture(ranksep=0.2, splines="line", nslimit=1, mclimit=0.1)
+    """A node for each launch. Saved tensors get no edge: it would span the graph."""
+    picture = _Picture(
+        ranksep=0.2, splines="line", nslimit=1, mclimit=0.1, outputorder="edgesfirst"
+    )
     writers: dict[Tensor, Run] = {}
     for run in outline.runs:
         is_backward = not outline.backward.isdisjoint(run.group.writes)

@@ -40,6 +40,12 @@ def test_a_kernel_is_headed_by_its_source_and_schedule(lowered, stage):
     assert re.search(r"^ *(#|;|//) y: .*:3:\d+\)$", text, re.MULTILINE), "the code is marked"
 
 
+def test_a_line_that_only_calls_an_op_heads_its_code():
+    source = "op root(x: T[B, N]) -> y:\n    s[b] = sum(x[b, n] for n)\n    y[b] = sqrt(s[b])\n"
+    text = gl.loads(source).root.lower(gl.Spec((8, 64))).text("loops")
+    assert text.count(":3  y[b] = sqrt(s[b])") == 1
+
+
 @pytest.mark.parametrize("stage", STAGES)
 def test_one_kernel(lowered, stage):
     text = lowered.text(stage, kernel=1)
