@@ -51,7 +51,7 @@ def _type_of(leaf: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _jitted(work: Work) -> Function:
+def _jitted(work: Work) -> Any:
     """Only `jax.jit` has a fast way to call machine code."""
 
     def gradloom(*arrays: Any) -> Any:

@@ -136,7 +136,7 @@ def _apply(program: Program, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _is_recording() -> bool:
-    return is_in_torch_dispatch_mode() or torch._C._is_tracing()
+    return bool(is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
 def _run(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:

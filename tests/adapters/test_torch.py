@@ -10,7 +10,7 @@ import pytest
 import gradloom as gl
 
 # PyTorch's own modules raise this one when they are imported.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script.*` is deprecated")
 
 
 def draw(torch, shapes):
