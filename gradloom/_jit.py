@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from gradloom._arrays import Argument, as_argument, frozen, kind_of
+from gradloom._folding import fold_constants
 from gradloom._lowered import NO_CODE, Code, Lowered, Signature, are_numbers, compile_graph
 from gradloom._parameters import (
     Function,
@@ -156,7 +157,7 @@ class Call:
             tracers = list(map(trace.input, self.names(), arguments))
             leaves, structure = flatten(self.apply(tracers))
             outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
-        return trace.builder.finish(outputs), structure
+        return fold_constants(trace.builder.finish(outputs)), structure
 
     def inline(self, trace: Trace) -> Any:
         """Within another trace, the function sees and returns what it would in its own."""

@@ -103,7 +103,7 @@ class Signature:
             )
         if number_of(changes) is not False:
             message = f"{self.scope.owner}: `{name}` must be {dtype}, which cannot hold its value "
-            self.scope.builder.check(changes, value, axes, (message, ""))
+            self.scope.builder.check(changes, value, axes, (message, ""), is_subscript=False)
 
     def view(self, name: str, array: Array, declared: syntax.TensorType) -> Array:
         """The array as the body sees it: with each `@` axis where the shape writes it."""

@@ -49,12 +49,19 @@ class GraphBuilder:
         return self.compute("zeros", axes_for(tensor.shape), const(0, tensor.dtype))
 
     def check(
-        self, fails: Term, culprit: Term, over: Sequence[Var], message: tuple[str, str]
+        self,
+        fails: Term,
+        culprit: Term,
+        over: Sequence[Var],
+        message: tuple[str, str],
+        is_subscript: bool,
     ) -> None:
         """Has the program fail if `fails` holds anywhere, and report an integer `culprit`."""
         culprit = apply("max", convert(culprit, I64), literal(ALL_IS_WELL + 1))
         body = select(fails, culprit, literal(ALL_IS_WELL))
-        self.checks.append(Check(self.compute("fault", (), body, "max", over), message))
+        self.checks.append(
+            Check(self.compute("fault", (), body, "max", over), message, is_subscript)
+        )
 
     def splice(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Adds a copy of a graph of stages, and returns its outputs."""

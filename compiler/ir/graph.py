@@ -171,6 +171,7 @@ class Check:
 
     tensor: Tensor
     message: tuple[str, str]  # before and after the value
+    is_subscript: bool  # else it is a value that its type cannot hold
 
 
 @dataclass(frozen=True)

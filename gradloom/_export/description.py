@@ -71,6 +71,6 @@ def _function(symbol: str, lowered: Lowered, program: Program, max_threads: int)
 
 def _check(check: graph.Check) -> Check:
     before, after = check.message
-    status = Status.INDEX_OUT_OF_RANGE if before.endswith("index ") else Status.VALUE_DOES_NOT_FIT
+    status = Status.INDEX_OUT_OF_RANGE if check.is_subscript else Status.VALUE_DOES_NOT_FIT
     # The lines that follow quote the source, under its path on this machine.
     return Check(status.value, [before, after.partition("\n")[0]])

@@ -187,3 +187,12 @@ def test_a_result_overwrites_an_operand_only_if_each_element_is_done_with():
     for _ in range(4):
         expected = np.sin(np.exp(expected - expected[::-1] - expected.mean()))
     np.testing.assert_allclose(gl.jit(shifted)(x), expected.sum(), rtol=1e-12)
+
+
+def test_work_on_closed_over_arrays_is_done_once():
+    variance, ids = np.arange(1.0, 9.0), np.array([2, 8])
+    scaled = gl.jit(lambda x: x * gl.ops.rsqrt(variance) + gl.ops.sum(variance))
+    assert "sqrt(" not in scaled.lower(variance).text("graph")
+    np.testing.assert_allclose(scaled(variance), np.sqrt(variance) + 36, rtol=1e-14)
+    with pytest.raises(gl.Error, match="index 8"):
+        gl.jit(lambda x: x + gl.ops.exp(gl.ops.gather(variance, ids)))(np.ones(2))

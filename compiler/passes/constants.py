@@ -1,0 +1,31 @@
+"""Finds the work that depends on constants alone, so that it can be done once.
+
+s[c] = gain[c] * rsqrt(variance[c])       s is a constant, if gain and variance are
+y[b, c] = x[b, c] * s[c]
+"""
+
+from __future__ import annotations
+
+from gradloom.compiler.ir.cost import arithmetic_cost
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Graph
+
+
+def foldable_tensors(graph: Graph) -> list[Tensor]:
+    """Those that the rest of a pruned graph reads. None is larger than what it is made from."""
+    budgets = {tensor: tensor.size for tensor in graph.constants}
+    worked: set[Tensor] = set()  # unlike a view, these take something to compute
+    wanted = dict.fromkeys(graph.outputs)
+    for stage in graph.stages:
+        is_known = all(tensor in budgets for tensor in stage.reads)
+        budget = max((budgets.get(tensor, 0) for tensor in stage.reads), default=1)
+        if is_known and stage.tensor.size <= budget:
+            budgets[stage.tensor] = budget
+            has_work = (
+                stage.reducer or arithmetic_cost(stage.body) or worked.intersection(stage.reads)
+            )
+            if has_work and budget > 1:
+                worked.add(stage.tensor)
+        else:
+            wanted |= dict.fromkeys(stage.reads)
+    return [tensor for tensor in wanted if tensor in worked]
