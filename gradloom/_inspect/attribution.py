@@ -8,16 +8,19 @@ from collections.abc import Iterator, Sequence
 from gradloom.compiler.ir.expr import Load
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.traversal import producers, reachable
+from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Span
 
 Key = tuple[str, Span | None]  # tells a stage across the passes, some of which give it a new tensor
 
 
 class Attribution:
-    def __init__(self, traced: Sequence[Stage], scheduled: Sequence[Stage]) -> None:
+    def __init__(self, compilation: Compilation, scheduled: Sequence[Stage]) -> None:
+        traced = compilation.source.stages
+        self._outputs = dict(zip(compilation.graph.outputs, compilation.source.outputs))
         self._producers = producers(traced)
         self._namesakes = {_key(stage): stage for stage in traced}
-        self._kept = set(map(_key, scheduled))
+        self._kept = {_key(self._as_traced(stage)) for stage in scheduled}
         # `y = f(x)` only copies the result of `f`. That line belongs to `f`, not to y's readers.
         self._calls: defaultdict[Stage, list[Stage]] = defaultdict(list)
         for stage in traced:
@@ -27,13 +30,17 @@ class Attribution:
 
     def spans(self, stage: Stage) -> list[Span]:
         """Its own statement, those that call for it, and those that were inlined into it."""
-        traced = self._producers.get(stage.tensor) or self._namesakes.get(_key(stage), stage)
-        # An output takes the place of the stage that it was a copy of.
-        copies = reachable([traced], lambda copy: filter(None, [self._copied(copy)]))
-        traced = next((copy for copy in copies if _key(copy) == _key(stage)), traced)
+        traced = self._as_traced(stage)
         sources = [stage, *self._calls.get(traced, ()), *reachable([traced], self._inlined)]
         spans = list(dict.fromkeys(source.span for source in sources if source.span))
         return [span for span in spans if not _is_in_header(span)] or spans[:1]
+
+    def _as_traced(self, stage: Stage) -> Stage:
+        tensor = self._outputs.get(stage.tensor, stage.tensor)
+        traced = self._producers.get(tensor) or self._namesakes.get(_key(stage), stage)
+        # An output takes the place of the stage that it was a copy of.
+        copies = reachable([traced], lambda copy: filter(None, [self._copied(copy)]))
+        return next((copy for copy in copies if copy.span == stage.span), traced)
 
     def _inlined(self, reader: Stage) -> Iterator[Stage]:
         for source in filter(None, map(self._producers.get, reader.reads)):

@@ -52,7 +52,7 @@ class Outline:
             self.runs_of[run.number].append(run)
         self.kernels = [runs[0] for runs in self.runs_of]
         self.stages = [stage for run in self.runs for stage in run.group.stages]
-        self.spans = Attribution(compilation.source.stages, self.stages).spans
+        self.spans = Attribution(compilation, self.stages).spans
 
     def find(self, kernel: int | str) -> Run:
         """By number, or the first of that name."""

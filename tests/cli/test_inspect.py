@@ -41,3 +41,9 @@ def test_a_missing_extra_is_named(refusal, monkeypatch):
     assert 'pip install ".[explore]"' in refusal("explore neg f32:8")
     assert not Path("neg.html").exists()
     assert "graph(x: f32[8])" in gl.ops.neg.lower(gl.Spec([8]))._repr_html_()
+
+
+def test_an_output_that_its_gradient_reads_is_headed_by_the_users_line(gradloom):
+    Path("ops.loom").write_text("op root(x: T[N]) -> y:\n    y[n] = exp(x[n])\n")
+    text = gradloom("emit ops.loom:root f32:64 --grad --stage loops").out
+    assert "ops.loom:2  y[n] = exp(x[n])" in text.partition("#   y: ")[2].partition("#   x.grad")[0]
