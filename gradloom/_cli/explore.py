@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from gradloom._cli.invocation import Invocation, add_grad_option
-from gradloom._cli.output_files import replacing, vet_destinations
 from gradloom._cli.terminal import note
+from gradloom._output_files import replacing, vet_destinations
 
 SUMMARY = "write a page with the graph, the code of each kernel, and its profile"
 EXAMPLES = """\

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gradloom._cli.output_files import replacing, vet_destinations
 from gradloom._export import linking
 from gradloom._export.description import describe
 from gradloom._export.header import header_text
@@ -16,6 +15,7 @@ from gradloom._export.names import require_symbol
 from gradloom._export.object_file import export_target, object_file
 from gradloom._lowered import Lowered
 from gradloom._machine_code import scheduled
+from gradloom._output_files import replacing, vet_destinations
 from gradloom._progress import compiling
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
