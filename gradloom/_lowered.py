@@ -17,7 +17,7 @@ from gradloom._inspect.extra import require_extra
 from gradloom._inspect.listings import listing
 from gradloom._inspect.outline import Outline
 from gradloom._inspect.profile import Profile, measure
-from gradloom._machine_code import find_target, machine_code, scheduled
+from gradloom._machine_code import find_target, host_target, machine_code, scheduled
 from gradloom._progress import compiling
 from gradloom._trees import Structure, flatten, leaf_names
 from gradloom.compiler.frontend.values import is_number
@@ -25,10 +25,8 @@ from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.pipeline import Compilation
-from gradloom.compiler.target import Target
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.executable import Executable, Slot
-from gradloom.runtime.host import host
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
 NativeCall = Callable[..., Any]
@@ -41,11 +39,6 @@ def no_code(*arguments: Any) -> None:
 
 NO_CODE: Code = no_code, None
 _UNNAMED = "the function"
-
-
-def host_target() -> Target:
-    cpu = host()
-    return Target(cpu.triple, cpu.cpu, cpu.features, cpu.l1_bytes, cpu.l2_bytes, cpu.cores)
 
 
 @dataclass(frozen=True)

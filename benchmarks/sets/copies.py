@@ -70,7 +70,7 @@ def copied_source(rules: bool) -> str:
     ops = "|".join(d.name for d in definitions if d.keyword == "op")
     # A `def` runs on plain numbers, where `abs` is the built-in and not the op.
     return "\n".join(
-        d.text if d.keyword == "def" else re.sub(rf"\b({ops})\b", rf"{PREFIX}\1", d.text)
+        d.text if d.keyword == "def" else re.sub(rf"(?<![\w.])({ops})\b", rf"{PREFIX}\1", d.text)
         for d in definitions
     )
 

@@ -16,6 +16,7 @@ from gradloom.compiler.ir.expr import (
     convert,
     masked,
     negation,
+    select,
     total,
 )
 from gradloom.compiler.ir.graph import Stage
@@ -95,6 +96,9 @@ def _operand_gradients(
             return [(a, [], convert(gradient, a.dtype))]
         case "select":
             return [(term.children[1], [a], gradient), (b, [negation(a)], gradient)]
+        case "abs":
+            is_positive = apply("lt", const(0, a.dtype), a)
+            return [(a, [], select(is_positive, gradient, apply("neg", gradient)))]
         case "min" | "max":
             is_first = apply("le", a, b) if term.op == "min" else apply("le", b, a)
             return [(a, [is_first], gradient), (b, [negation(is_first)], gradient)]

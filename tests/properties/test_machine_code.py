@@ -12,7 +12,7 @@ from reference.machine import cpus, object_code
 from reference.workloads import OPS, workloads
 
 import gradloom as gl
-from gradloom._lowered import host_target
+from gradloom._machine_code import host_target
 from gradloom.compiler.pipeline import Compilation
 from gradloom.runtime.symbols import undefined_symbols
 

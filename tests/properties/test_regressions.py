@@ -5,7 +5,7 @@ import pytest
 from reference.agreement import check_gradients, check_second_gradients, graph_of, with_gradients
 
 import gradloom as gl
-from gradloom._lowered import host_target
+from gradloom._machine_code import host_target
 
 
 def op(*statements):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradloom import Error
-from gradloom._lowered import host_target
+from gradloom._machine_code import host_target
 from gradloom.compiler.ir.verify import verify_graph
 from gradloom.compiler.loops.verify import verify_program
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
