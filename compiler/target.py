@@ -42,7 +42,7 @@ class Target:
     @property
     def streaming_bytes(self) -> float:
         """An output this large is written around the caches, on CPUs where that is known to pay."""
-        return 10 * self.l2_bytes if self.triple.startswith("x86_64") else math.inf
+        return 6 * self.l2_bytes if self.triple.startswith("x86_64") else math.inf
 
 
 _V2 = frozenset({"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"})

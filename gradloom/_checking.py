@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gradloom._arrays import Spec, as_argument
 from gradloom._gradients import Arguments, is_float, vjp
-from gradloom._lowered import NativeCall, are_numbers, compile_graph
+from gradloom._native import NativeCall, are_numbers, compile_graph
 from gradloom._parameters import Function, require_function
 from gradloom._tracing import Trace
 from gradloom._trees import flatten

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import Argument, Spec, as_argument
-from gradloom._lowered import ready_to_run, run_graph
+from gradloom._native import ready_to_run, run_graph
 from gradloom._parameters import (
     Function,
     as_positions,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradloom._arrays import Argument, as_argument, frozen, kind_of
 from gradloom._folding import fold_constants
-from gradloom._lowered import NO_CODE, Code, Lowered, Signature, are_numbers, compile_graph
+from gradloom._native import NO_CODE, Code, are_numbers, compile_graph
 from gradloom._parameters import (
     Function,
     as_positions,
@@ -25,6 +25,9 @@ from gradloom._trees import Structure, flatten, leaf_names, unflatten
 from gradloom._variants import Variants
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
+
+if TYPE_CHECKING:
+    from gradloom._lowered import Lowered
 
 
 def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
@@ -90,6 +93,8 @@ class Jitted:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
+        from gradloom._lowered import Lowered, Signature  # a plain call need not wait for these
+
         call, name = Call(self, args, kwargs), function_name(self._fn)
         with compiling(name):
             arguments = call.arguments()

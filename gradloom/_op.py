@@ -5,22 +5,13 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
 import gradloom
 from gradloom._arrays import Argument, as_argument, as_attribute, frozen, kind_of
-from gradloom._lowered import (
-    NO_CODE,
-    Code,
-    Lowered,
-    NativeCall,
-    Signature,
-    are_numbers,
-    compile_graph,
-    no_code,
-)
+from gradloom._native import NO_CODE, Code, NativeCall, are_numbers, compile_graph, no_code
 from gradloom._progress import compiling
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, unflatten
@@ -32,6 +23,9 @@ from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import Definition
+
+if TYPE_CHECKING:
+    from gradloom._lowered import Lowered
 
 
 class Op:
@@ -101,6 +95,8 @@ class Op:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
+        from gradloom._lowered import Lowered, Signature  # a plain call need not wait for these
+
         with compiling(self.__name__):
             given = self._bind(args, kwargs)
             graph, structure = self._trace(given)

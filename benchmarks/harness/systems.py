@@ -53,6 +53,8 @@ class Gradloom(System):
         import gradloom
 
         self.gl = gradloom
+        # These import the compiler. As for the peers, a first call is timed from after imports.
+        _ = gradloom.jit, gradloom.vjp, gradloom.ops
 
     def spellings(self, row: Row) -> Spellings:
         return row.gradloom()

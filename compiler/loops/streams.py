@@ -20,7 +20,9 @@ def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
     """A large result that is written once, in whole cache lines, need not be fetched first."""
     tensor = stage.tensor
     lanes = next((loop for loop in frame.group.nests[stage].loops if loop.lanes > 1), None)
-    if lanes is None or tensor.bytes < frame.schedule.target.streaming_bytes:
+    # The hardware fetches ahead of a stage that writes in order, so that must be larger to gain.
+    least = frame.schedule.target.streaming_bytes * (1 if _is_strided(frame, stage) else 2)
+    if lanes is None or tensor.bytes < least:
         return False
     if stage.is_scatter or frame.summed_tiles(stage) or stage in frame.schedule.partials:
         return False
@@ -34,7 +36,7 @@ def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, l
     group = frame.group
     streams: dict[Tensor, Stream] = {}
     for stage in group.stages if frame.windows else ():
-        if any(loop.unroll > 1 and loop.lanes == 1 for loop in group.nests[stage].loops):
+        if _is_strided(frame, stage):
             for stream in _streams_of(frame, stage, with_result=stage not in uncached):
                 streams.setdefault(stream.buffer, stream)
 
@@ -45,6 +47,11 @@ def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, l
         stage: [stream.part(begin, end) for stream in streams.values()]
         for stage, (begin, end) in zip(longer, pairwise(marks))
     }
+
+
+def _is_strided(frame: Frame, stage: Stage) -> bool:
+    """Whether its register tile covers several rows, which it then walks side by side."""
+    return any(loop.unroll > 1 and loop.lanes == 1 for loop in frame.group.nests[stage].loops)
 
 
 def _streams_of(frame: Frame, stage: Stage, with_result: bool) -> Iterator[Stream]:

@@ -23,6 +23,7 @@ from gradloom.compiler.target import Target
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
+_EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
 _CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
 
 Unrolls = tuple[tuple[Var, int], ...]
@@ -58,7 +59,7 @@ class StageFacts:
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
         has_edges = any(inside(r.subscripts, r.tensor.shape) is not TRUE for r in stage.loads)
-        self.variants = 3 if has_edges or not stage.over else 1  # copies that its tile will have
+        self.variants = _EDGE_VARIANTS if has_edges else 1 if stage.over else 3
 
     def most_lanes(self, var: Var) -> int:
         """As many as a register holds of the widest type that varies with `var`."""

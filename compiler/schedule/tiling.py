@@ -235,14 +235,15 @@ class Tiler:
             return Tiling(tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH)
 
         most = min(_MOST_TASKS, cycles / _SMALLEST_TASK)
+        # Unless partial results could matter, the outermost axis is as good as any.
+        tried = (
+            len(tiles) if sum(a.tensor.bytes for a, _ in self.results) * most > cycles / 10 else 1
+        )
         best = current = tiling(counts)
         while 2 * current.tasks <= most:
             runs = current.runs
-            options = [
-                tiling([*runs[:k], ceil(r / 2), *runs[k + 1 :]])
-                for k, r in enumerate(runs)
-                if r > 1
-            ]
+            axes = [k for k, run in enumerate(runs) if run > 1]
+            options = [tiling([*runs[:k], ceil(runs[k] / 2), *runs[k + 1 :]]) for k in axes[:tried]]
             if not options:
                 break
             cheapest = min(option.cycles for option in options)

@@ -18,8 +18,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._lowered import NativeCall, host_target
-from gradloom._machine_code import MachineCode, machine_code
+from gradloom._machine_code import MachineCode, host_target, machine_code
+from gradloom._native import NativeCall
 from gradloom._progress import compiling
 from gradloom.compiler.autodiff.reverse import differentiate
 from gradloom.compiler.ir.builder import GraphBuilder

@@ -14,7 +14,7 @@ from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import split_target
 from gradloom._cli.terminal import announce_filling, report
 from gradloom._cli.trials import Untried, try_op
-from gradloom._lowered import run_graph
+from gradloom._native import run_graph
 from gradloom._random_data import filled
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error

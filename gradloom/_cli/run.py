@@ -15,7 +15,7 @@ from gradloom._cli.array_files import write_archive, write_array
 from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import as_tensor
 from gradloom._cli.terminal import announce_filling
-from gradloom._lowered import run_graph
+from gradloom._native import run_graph
 from gradloom._output_files import replacing, vet_destinations
 from gradloom._random_data import filled
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES

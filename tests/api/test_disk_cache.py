@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradloom as gl
-from gradloom import _lowered, _machine_code
+from gradloom import _machine_code, _native
 from gradloom._sources import sources_digest
 
 X = np.array([1, 2, 3], np.float32)
@@ -78,13 +78,13 @@ def test_checks_keep_their_own_messages(compiles):
 
 
 def test_the_key_covers_the_compiler_and_the_target(compiles, monkeypatch):
-    target = _lowered.host_target()
+    target = _native.host_target()
     assert double() and double() and len(compiles) == 1
     changes = [
         (_machine_code, "own_digest", lambda: "edited"),
         (_machine_code.llvm, "version", lambda: "newer"),
-        (_lowered, "host_target", lambda: replace(target, cores=target.cores + 1)),
-        (_lowered, "host_target", lambda: replace(target, features=target.features | {"new"})),
+        (_native, "host_target", lambda: replace(target, cores=target.cores + 1)),
+        (_native, "host_target", lambda: replace(target, features=target.features | {"new"})),
         (_machine_code, "own_digest", lambda: None),
         (_machine_code, "own_digest", lambda: None),
     ]

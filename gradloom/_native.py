@@ -1,0 +1,85 @@
+"""A traced graph as a native call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gradloom._arrays import Argument, Spec
+from gradloom._machine_code import host_target, machine_code
+from gradloom._progress import compiling
+from gradloom._trees import Structure
+from gradloom.compiler.ir.fingerprint import graph_fingerprint
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.passes.prune import prune
+from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.executable import Executable, Slot
+
+# Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
+NativeCall = Callable[..., Any]
+Code = tuple[NativeCall, Structure]  # with the tree that its results fill
+
+
+def no_code(*arguments: Any) -> None:
+    """Declines every call, as compiled code does for arguments of another kind."""
+
+
+NO_CODE: Code = no_code, None
+_UNNAMED = "the function"
+
+
+def compile_graph(
+    graph: Graph, are_numbers: Sequence[bool], returns_tuple: bool = True, name: str = _UNNAMED
+) -> NativeCall:
+    with compiling(name):
+        code = machine_code(graph, host_target())
+    constants, messages = list(graph.constants.values()), code.messages
+    return Executable(
+        code.object_file,
+        inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
+        constants=[constants[place] for place in code.constants],
+        outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
+        arena_bytes=code.arena_bytes,
+        scratch_bytes=code.scratch_bytes,
+        returns_tuple=returns_tuple,
+        on_failure=lambda check, value: Error(str(value).join(messages[check - 1])),
+        name=name,
+    ).call
+
+
+def are_numbers(arguments: Sequence[Argument]) -> tuple[bool, ...]:
+    if any(isinstance(argument, Spec) for argument in arguments):
+        raise Error("a Spec has no values to compute with. Pass it to `lower`, or pass an array.")
+    return tuple(not isinstance(argument, np.ndarray) for argument in arguments)
+
+
+def run_graph(graph: Graph, arguments: Sequence[Argument], name: str = _UNNAMED) -> tuple[Any, ...]:
+    return ready_to_run(graph, arguments, name)()
+
+
+def ready_to_run(
+    graph: Graph, arguments: Sequence[Argument], name: str
+) -> Callable[[], tuple[Any, ...]]:
+    """Compiles a graph that is traced anew for each call. Equal graphs share their machine code."""
+    graph = prune(graph)
+    arguments = [*arguments, *graph.constants.values()]
+    graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
+    call = _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), name, graph))
+    return functools.partial(call, *arguments)
+
+
+@dataclass(frozen=True)
+class _Request:
+    fingerprint: Hashable
+    are_numbers: tuple[bool, ...]
+    name: str
+    graph: Graph = field(compare=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_code(request: _Request) -> NativeCall:
+    return compile_graph(request.graph, request.are_numbers, name=request.name)
