@@ -106,8 +106,26 @@ class Lowered:
     def __repr__(self) -> str:
         return f"<lowered {self._name}({', '.join(self._signature.arguments)})>"
 
-    def export(self, path: str | os.PathLike[str], *others: Lowered, **options: Any) -> Any:
-        """Compiles ahead of time, together with any `others`."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *others: Lowered,
+        target: str = "host",
+        max_threads: int | None = None,
+        static: bool = False,
+        shared: bool = False,
+    ) -> list[Path]:
+        """Writes an object file, a C header and a manifest, and returns their paths.
+
+        `others` are the same function at other shapes. `static` and `shared` add libraries.
+        """
         from gradloom._export.export import export  # it imports this module
 
-        return export([self, *others], path, **options)
+        return export(
+            [self, *others],
+            path,
+            target=target,
+            max_threads=max_threads,
+            static=static,
+            shared=shared,
+        )
