@@ -14,12 +14,14 @@ from gradloom.compiler.ir.terms import Term, rewrite
 _MOST_FACTORS = 16
 
 
-def contribution(result: Tensor, stage: Stage, read: Load, gradient: Term) -> list[Stage]:
-    """The last stage defines `result`."""
+def contribution(
+    result: Tensor, stage: Stage, read: Load, gradient: Term, is_recurrent: bool
+) -> list[Stage]:
+    """The last stage defines `result`. In a recurrence it keeps the loops, and so the time axis."""
     gradient = _reusing_result(stage, gradient)
     used = [var for var in stage.variables if var in read.variables]
     unused = [var for var in stage.variables if var not in used]
-    if not unused or 2 * prod(var.extent for var in used) > result.size:
+    if is_recurrent or not unused or 2 * prod(var.extent for var in used) > result.size:
         return _factored(scatter(result, read.subscripts, gradient, stage.variables, stage.span))
     # As for `x[i, i]` or `x[0, i]`: most elements get nothing, and need not run the sum.
     summed = replace(result, shape=tuple(var.extent for var in used))

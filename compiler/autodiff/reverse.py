@@ -35,7 +35,7 @@ from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, f
 from gradloom.compiler.ir.index import flatten, unflatten
 from gradloom.compiler.ir.reductions import first_extreme, position_in
 from gradloom.compiler.ir.terms import Term, substitute
-from gradloom.compiler.ir.traversal import reachable
+from gradloom.compiler.ir.traversal import in_cycles, reachable
 
 
 def differentiate(
@@ -69,8 +69,9 @@ def differentiate(
     sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]))
     for tensor, gradient in seeds:
         sweep.contributions[tensor].append(gradient)
+    recurrent = in_cycles(nodes)
     for node in reversed(path):
-        sweep.pull_back(node)
+        sweep.pull_back(node, node in recurrent)
         sweep.unread.subtract(feeds[node])
     sweep.close_cycles()
     return [sweep.gradient_of(source) for source in sources]
@@ -113,7 +114,7 @@ class _Sweep:
         parts = [load(part, axes) for part in self.contributions[tensor]]
         self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
 
-    def pull_back(self, node: Node) -> None:
+    def pull_back(self, node: Node, is_recurrent: bool) -> None:
         """A gradient that is known to be zero goes no further, so it cannot become 0 * inf."""
         reached = [
             t
@@ -130,7 +131,7 @@ class _Sweep:
         elif reached and isinstance(node, Stage):
             for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
                 part = _gradient_like(read.tensor)
-                self.builder.nodes += contribution(part, node, read, value)
+                self.builder.nodes += contribution(part, node, read, value, is_recurrent)
                 self.contributions[read.tensor].append(part)
 
     def _body_gradient(self, stage: Stage) -> tuple[Term, Term]:

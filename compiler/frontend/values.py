@@ -151,7 +151,14 @@ def map_arrays(value: Value, function: Callable[[Array], Array]) -> Value:
 
 def as_size(value: Value) -> int:
     if not is_int(value) or value < 0:
-        raise Misuse(f"a size must be a compile-time integer, 0 or more; got {describe(value)}")
+        hint = (
+            "To stop at an index, filter: `for j in N if j < i`."
+            if isinstance(value, Array)
+            else None
+        )
+        raise Misuse(
+            f"a size must be a compile-time integer, 0 or more; got {describe(value)}", hint
+        )
     return int(value)
 
 

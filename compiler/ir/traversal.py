@@ -86,3 +86,10 @@ def read_early(nodes: Iterable[Node]) -> set[Tensor]:
         read.update(node.reads)
         early.update(read.intersection(node.writes))
     return early
+
+
+def in_cycles(nodes: Sequence[N]) -> set[N]:
+    if not read_early(nodes):
+        return set()
+    groups = (g for g in dependency_order(nodes) if read_early(g))
+    return {node for group in groups for node in group}

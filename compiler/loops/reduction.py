@@ -43,7 +43,7 @@ from gradloom.compiler.loops.ir import (
 from gradloom.compiler.loops.nest import Copies, NestLowering
 from gradloom.compiler.loops.transposes import read_in_blocks
 
-_SHORTEST_BLOCK = 32  # of a sum that is added up in blocks, to keep its rounding errors small
+_SHORTEST_BLOCK = 16  # of a sum that is added up in blocks, to keep its rounding errors small
 
 Accumulators = Mapping[tuple[int, ...], Register]
 
@@ -127,8 +127,11 @@ class ReductionLowering(NestLowering):
                 self.steps(p).size * (p.unroll if p.lanes == 1 else 1) for p in self.inner[start:]
             )
 
-        # With many accumulators the second set lives in memory, so it is visited less often.
-        block = max(_SHORTEST_BLOCK * ceil(accumulators / 8) ** 2, isqrt(length(0)))
+        # A plain sum waits for memory anyway. A contraction pays for each visit to the second set
+        # of accumulators, the more so once those no longer fit the registers.
+        is_plain = len(self.stage.loads) == 1
+        shortest = _SHORTEST_BLOCK * (1 if is_plain else 2 * ceil(accumulators / 8) ** 2)
+        block = max(shortest, isqrt(length(0)))
         if length(depth + 1) > 2 * block or length(depth) <= 2 * block:
             return None
         return max(1, block * self.steps(self.inner[depth]).size // length(depth))

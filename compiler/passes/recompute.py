@@ -16,7 +16,7 @@ from dataclasses import replace
 from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
-from gradloom.compiler.ir.traversal import dependency_order
+from gradloom.compiler.ir.traversal import in_cycles
 
 _SMALLEST_BYTES = 256 << 10
 _MOST_ARITHMETIC = 40  # about the price of writing a vector to memory and reading it back
@@ -26,12 +26,7 @@ _NEARBY = 12  # stages; readers this close together are likely to share a kernel
 def recompute_for_late_readers(graph: Graph) -> Graph:
     stages = graph.stages
     kept = {*graph.inputs, *graph.constants, *graph.roots}
-    in_cycles = {
-        s
-        for group in dependency_order(stages)
-        for s in group
-        if len(group) > 1 or s.tensor in s.reads
-    }
+    recurrent = in_cycles(stages)
     # A slot holds a stage, after the copies that were made for it.
     slots = [[stage] for stage in stages]
     read_in: defaultdict[Tensor, set[int]] = defaultdict(set)
@@ -43,7 +38,7 @@ def recompute_for_late_readers(graph: Graph) -> Graph:
     for stage in stages:
         if (
             stage.is_elementwise
-            and stage not in in_cycles
+            and stage not in recurrent
             and stage.tensor.bytes >= _SMALLEST_BYTES
         ):
             price, until = arithmetic_cost(stage.body), float("inf")
@@ -61,7 +56,7 @@ def recompute_for_late_readers(graph: Graph) -> Graph:
         instance, previous = stage.tensor, position
         for reader in sorted(read_in[stage.tensor]):
             is_far = reader - previous > _NEARBY and reader <= cheap[stage.tensor][1] + _NEARBY
-            if is_far and stages[reader] not in in_cycles:
+            if is_far and stages[reader] not in recurrent:
                 instance = replace(stage.tensor)
                 slots[reader].insert(0, replace(stage, tensor=instance))
                 for tensor in stage.reads:

@@ -29,6 +29,7 @@ _STAGE_ENTRY = 25
 _LAUNCH = 1500
 _SMALLEST_TASK = 10000
 _MOST_TASKS = 64
+_LONGEST_CHAIN = 32
 
 
 @dataclass(frozen=True)
@@ -231,6 +232,9 @@ class Tiler:
             cores = max(self.target.cores, 2)
             busiest = min(ceil(prod(chunks) / cores) * longest, 1 / cores + longest / 2)
             elapsed = (cycles + combine) * min(1, max(busiest, longest) + 0.1 * longest)
+            # Tiles add into a running result one by one, so a long run of them loses precision.
+            chain = max((prod(runs[k] for k in ks) for _, ks in self.results), default=1)
+            elapsed *= 1 + 0.05 * log2(max(chain / _LONGEST_CHAIN, 1))
             launches = 1 + bool(combine) + (prod(chunks) > 1)
             return Tiling(tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH)
 
