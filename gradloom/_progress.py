@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
+from gradloom._collector import collector_paused
+
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1
 _TRACING = "tracing"
@@ -22,6 +24,12 @@ _screen = threading.Lock()  # threads that compile at once take turns at the one
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
     """Reports on the work inside, which starts with tracing. A nested use joins the outer one."""
+    with collector_paused(), _reporting(name):
+        yield
+
+
+@contextmanager
+def _reporting(name: str) -> Iterator[None]:
     if _current.get() or (terminal := _terminal()) is None:
         yield
         return
