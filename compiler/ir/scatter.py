@@ -44,6 +44,10 @@ def scatter(
     """`tensor[subscripts] += body`, for all values of `over`."""
     if tensor.size == 0 or any(var.extent == 0 for var in over):
         return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype), span=span)
+    # Most often each axis has a variable to itself, which leaves nothing to solve.
+    axes = [s for s, n in zip(subscripts, tensor.shape) if isinstance(s, Var) and s.extent == n]
+    if len(set(axes)) == len(subscripts):
+        return compute(tensor, axes, body, "add", [var for var in over if var not in axes], span)
     order = sorted(range(len(subscripts)), key=lambda axis: _difficulty(subscripts, over, axis))
     stage = _solve(tensor, subscripts, body, over, span, order)
     if not _is_wasteful(stage, subscripts, over):
