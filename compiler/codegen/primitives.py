@@ -13,6 +13,14 @@ ELEMENTS = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
 _COMPARISONS = {"lt": ("olt", "slt", "ult"), "le": ("ole", "sle", "ule"), "eq": ("oeq", "eq", "eq")}
 
 
+def comparison_predicate(op: str, is_float: bool, is_bool: bool) -> str | None:
+    """None if the primitive does not compare. LLVM and MLIR spell these alike."""
+    if op not in _COMPARISONS:
+        return None
+    ordered, signed, unsigned = _COMPARISONS[op]
+    return ordered if is_float else unsigned if is_bool else signed
+
+
 class Primitives:
     def __init__(self, builder: Builder, target: Target) -> None:
         self.builder, self.target = builder, target
@@ -23,9 +31,8 @@ class Primitives:
         if op == "select":
             return b.select(*values)
         x, y, type = values[0], values[-1], values[0].type
-        if op in _COMPARISONS:
-            kind = 0 if type.is_float else 2 if type.element == "i1" else 1
-            return b.compare(_COMPARISONS[op][kind], x, y)
+        if predicate := comparison_predicate(op, type.is_float, type.element == "i1"):
+            return b.compare(predicate, x, y)
         if type.element == "i1":
             if op == "not":
                 return b.binary("xor", x, constant(type, True))

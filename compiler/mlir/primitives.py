@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import reduce
 
+from gradloom.compiler.codegen.primitives import comparison_predicate
 from gradloom.compiler.ir.dtypes import BOOL, DType
 from gradloom.compiler.mlir.writer import Type, Value, Writer, element_of
 
-_COMPARISONS = {"lt": ("olt", "slt", "ult"), "le": ("ole", "sle", "ule"), "eq": ("oeq", "eq", "eq")}
 # Any other built-in has the same name in the `math` dialect.
 _ON_FLOATS = {
     **{op: f"arith.{op}f" for op in ("add", "sub", "mul", "div", "neg")},
@@ -36,9 +36,8 @@ class Primitives:
         if op == "select":
             return w.select(*values)
         x, y, type = values[0], values[-1], values[0].type
-        if op in _COMPARISONS:
-            kind = 0 if type.is_float else 2 if type.element == "i1" else 1
-            return w.compare(_COMPARISONS[op][kind], x, y)
+        if predicate := comparison_predicate(op, type.is_float, type.element == "i1"):
+            return w.compare(predicate, x, y)
         if op == "not":
             return w.operate("arith.xori", x, w.constant(type, True))
         if type.element == "i1":
