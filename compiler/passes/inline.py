@@ -58,7 +58,7 @@ def _cost(stage: Stage) -> float:
 
 
 def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
-    in_cycles, roots = read_early(graph.nodes), set(graph.roots)
+    early, roots = read_early(graph.nodes), set(graph.roots)
     definitions: dict[Tensor, Stage] = {}
 
     def expand(read: Load) -> Term:
@@ -71,7 +71,7 @@ def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
     for stage in graph.stages:
         if not definitions.keys().isdisjoint(stage.reads):
             stage = stage.with_loads(expand)
-        if stage.is_elementwise and stage.tensor not in in_cycles and should_inline(stage):
+        if stage.is_elementwise and stage.tensor not in early and should_inline(stage):
             definitions[stage.tensor] = stage
         if stage.tensor not in definitions or stage.tensor in roots:
             kept.append(stage)

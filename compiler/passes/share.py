@@ -17,14 +17,14 @@ from gradloom.compiler.ir.traversal import read_early
 
 
 def share_equal_stages(graph: Graph) -> Graph:
-    in_cycles = read_early(graph.nodes)
+    early = read_early(graph.nodes)
     first: dict[Hashable, Tensor] = {}
     twins: dict[Tensor, Tensor] = {}
     kept = []
     for stage in graph.stages:
         stage = stage.reading(twins)
         original = first.setdefault(_fingerprint(stage), stage.tensor)
-        if original is stage.tensor or stage.tensor in in_cycles:
+        if original is stage.tensor or stage.tensor in early:
             kept.append(stage)
         else:
             twins[stage.tensor] = original
