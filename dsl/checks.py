@@ -7,12 +7,14 @@ whether a statement may read a later one, is left to the compiler.
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from gradloom.dsl import syntax
 from gradloom.dsl.builtin_names import CONSTANTS, ELEMENT_TYPES, FUNCTIONS, REDUCERS
 from gradloom.dsl.diagnostics import SourceError, suggest
+from gradloom.dsl.limits import DEEPEST_TREE
 from gradloom.dsl.targets import free_names, scatter_binders, target_binders, variable_name
 
 Function = syntax.Op | syntax.Def | syntax.Grad
@@ -34,11 +36,18 @@ _OWN_SPELLINGS = {
 }
 
 
-def check_definition(
-    function: syntax.Op | syntax.Def, rule: syntax.Grad | None, definitions: Iterable[str]
+def check_definitions(
+    definitions: Iterable[tuple[syntax.Op | syntax.Def, syntax.Grad | None]], visible: Iterable[str]
 ) -> None:
-    """Raises a SourceError for the first mistake. `definitions` are the ops and defs in scope."""
-    outer = {*definitions, *FUNCTIONS, *CONSTANTS}
+    """Raises a SourceError for the first mistake. `visible` are the ops and defs in scope."""
+    outer = {*visible, *FUNCTIONS, *CONSTANTS}
+    for function, rule in definitions:
+        _check_definition(function, rule, outer)
+
+
+def _check_definition(
+    function: syntax.Op | syntax.Def, rule: syntax.Grad | None, outer: set[str]
+) -> None:
     values = {parameter.name for parameter in function.parameters} | _assigned(function)
     variables = values | _bound_by_types(function)
     _check_element_types(function, values)
@@ -52,10 +61,11 @@ def check_definition(
 def _check_body(
     function: Function, variables: set[str], outer: set[str], given: Mapping[str, str]
 ) -> None:
+    _check_depth(function)
     _check_placement(function)
     _check_reducers(function)
     _check_names(function, variables, outer)
-    _check_assigned_once(function.body, given, {})
+    _check_assigned_once(function.body, given, ChainMap())
 
 
 def _check_rule(rule: syntax.Grad, op: syntax.Op, forward: set[str], outer: set[str]) -> None:
@@ -123,6 +133,21 @@ def _check_element_types(function: Function, values: Collection[str]) -> None:
             raise SourceError(type.element.span, f"`{name}` is not an element type", hint)
 
 
+def _check_depth(function: Function) -> None:
+    """The compiler recurses once for each level, but runs along the left side of an operator."""
+    pending: list[tuple[syntax.Node, int]] = [(function, -1)]
+    while pending:
+        node, depth = pending.pop()
+        for child in node.children():
+            if depth > DEEPEST_TREE:
+                message = f"this is nested more than {DEEPEST_TREE} levels deep"
+                hint = "Give the inner parts names, in statements of their own."
+                raise SourceError(node.span, message, hint)
+            is_left = isinstance(node, syntax.Binary) and child is node.left
+            is_link = is_left and isinstance(child, syntax.Binary)
+            pending.append((child, depth if is_link else depth + 1))
+
+
 def _check_placement(function: Function) -> None:
     for node in function.walk():
         if isinstance(node, syntax.Return) and not isinstance(function, syntax.Def):
@@ -149,8 +174,7 @@ def _check_reducers(function: Function) -> None:
 
 def _check_names(function: Function, variables: set[str], outer: set[str]) -> None:
     """A variable counts wherever it is assigned, as a recurrence reads later statements."""
-    header = [] if isinstance(function, syntax.Grad) else function.children()
-    parameters = [node for node in header if isinstance(node, syntax.Parameter)]
+    parameters = [node for node in function.children() if isinstance(node, syntax.Parameter)]
     for part in (*parameters, *_flattened(function.body)):
         for root, indices in _expressions(part, variables):
             for node, parent in free_names(root):
@@ -162,10 +186,11 @@ def _check_names(function: Function, variables: set[str], outer: set[str]) -> No
 
 def _flattened(statements: Sequence[syntax.Statement]) -> Iterator[syntax.Node]:
     """The simple statements, and the condition of each `if`."""
-    for statement in statements:
-        if isinstance(statement, syntax.If):
+    pending = list(reversed(statements))
+    while pending:
+        if isinstance(statement := pending.pop(), syntax.If):
             yield statement.condition
-            yield from _flattened(statement.then + statement.otherwise)
+            pending += reversed(statement.then + statement.otherwise)
         else:
             yield statement
 
@@ -179,7 +204,7 @@ def _expressions(part: syntax.Node, variables: set[str]) -> list[tuple[syntax.No
         case syntax.Assign(_, _, value):
             binders, roots = [], [value]
         case syntax.Accumulate(_, _, value, condition):
-            target, binders = scatter_binders(part, (variables | CONSTANTS).__contains__)
+            target, binders = scatter_binders(part, lambda n: n in variables or n in CONSTANTS)
             roots = [*target.items, value, condition]
         case _:
             binders, roots = [], [part]
@@ -215,27 +240,28 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _check_assigned_once(
-    block: Sequence[syntax.Statement], given: Mapping[str, str], before: Mapping[str, Assignment]
+    block: Sequence[syntax.Statement], given: Mapping[str, str], before: ChainMap[str, Assignment]
 ) -> dict[str, Assignment] | None:
     """Returns what every path through the block has assigned, or None if all of them return.
 
     Two separate `if`s may each assign a name, as their conditions may exclude each other.
     """
-    always = dict(before)
+    always: dict[str, Assignment] = {}
+    so_far = before.new_child(always)
     sometimes: dict[str, Assignment] = {}
     for statement in block:
         if isinstance(statement, syntax.Return):
             return None
         if isinstance(statement, syntax.If):
-            branches = statement.then, statement.otherwise
-            ends = [_check_assigned_once(branch, given, always) for branch in branches]
-            if not (paths := [end for end in ends if end is not None]):
+            then = _check_assigned_once(statement.then, given, so_far)
+            otherwise = _check_assigned_once(statement.otherwise, given, so_far)
+            if not (paths := [end for end in (then, otherwise) if end is not None]):
                 return None
             sometimes |= paths[0] | paths[-1]
-            always = {name: first for name, first in paths[0].items() if name in paths[-1]}
+            always |= {name: first for name, first in paths[0].items() if name in paths[-1]}
         elif isinstance(statement, Assignment):
             for name, node in _targets(statement.target):
-                first = always.get(name) or sometimes.get(name)
+                first = so_far.get(name) or sometimes.get(name)
                 adds_again = all(isinstance(s, syntax.Accumulate) for s in (first, statement))
                 if name in given or (first and not adds_again):
                     reason = f"from line {first.span.line}" if first else f"as it {given[name]}"

@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+from gradloom.dsl.lazy import lazy
+
+_WIDEST_EXCERPT = 200
 
 
 class Error(Exception):
@@ -25,6 +31,10 @@ class Source:
         text = self.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         object.__setattr__(self, "text", text)
 
+    @lazy
+    def line_starts(self) -> list[int]:
+        return [0, *(newline.end() for newline in re.finditer("\n", self.text))]
+
 
 @dataclass(frozen=True)
 class Span:
@@ -40,20 +50,21 @@ class Span:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return bisect_right(self.source.line_starts, self.start)
 
     @property
     def column(self) -> int:
-        return self.start - self.source.text.rfind("\n", 0, self.start)
+        return self.start - self.source.line_starts[self.line - 1] + 1
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
-        """The first source line, with carets under the span."""
-        line = self.source.text.split("\n")[self.line - 1]
-        before = line[: self.column - 1].expandtabs(4)
-        width = max(1, min(self.end - self.start, len(line) - self.column + 1))
+        """The first source line, or what is near of a very long one, with carets under the span."""
+        lead = min(self.column - 1, _WIDEST_EXCERPT)
+        line = self.source.text[self.start - lead : self.start + _WIDEST_EXCERPT].partition("\n")[0]
+        before = line[:lead].expandtabs(4)
+        width = max(1, min(self.end - self.start, len(line) - lead))
         return f"    {line.expandtabs(4)}\n    {' ' * len(before)}{'^' * width}"
 
 

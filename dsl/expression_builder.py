@@ -159,7 +159,7 @@ class ExpressionBuilder:
             return _reduction(span, function, contents)
         keywords = only(syntax.Keyword, contents.nodes)
         refuse_repeats(keywords, "Pass each argument once.")
-        arguments = tuple(_element(node) for node in contents.nodes if node not in keywords)
+        arguments = tuple(_element(n) for n in contents.nodes if not isinstance(n, syntax.Keyword))
         for argument in arguments:
             if keywords and argument.span.start > keywords[0].span.start:
                 message = "an argument without a name follows one with a name"
@@ -215,11 +215,11 @@ def _comprehension(span: Span, generator: _Generator) -> Expression:
     clause, *others = generator.clauses
     if others:
         raise SourceError(others[0].keyword.span, "a list takes only one `for`", hint)
-    *leading, last = clause.binders
+    last = clause.binders[-1]
     if last.domain is None:
         raise SourceError(last.span, f"expected `in` after `{last.name}`", hint)
     for binder in clause.binders:
-        if binder.is_pack or (binder.domain and binder in leading):
+        if binder.is_pack or (binder.domain and binder is not last):
             raise SourceError(binder.span, "expected a plain name", hint)
     refuse_repeats(clause.binders, "Give each item a name of its own.")
     names = tuple(

@@ -11,10 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gradloom.dsl.diagnostics import SourceError, Span
+from gradloom.dsl.limits import DEEPEST_NESTING, LONGEST_NAME
 from gradloom.dsl.syntax_errors import stray_text
 from gradloom.dsl.tokens import CLOSERS, CONSTANTS, KEYWORDS, Token
-
-MAX_NESTING = 100  # of brackets, and of blocks: later stages recurse over both
 
 _TOKEN = re.compile(
     r"""
@@ -23,8 +22,8 @@ _TOKEN = re.compile(
     | (?P<COMPARE>  [<>=!]= | <(?![<>]) | >(?!>) | (?:not[^\S\n]+in | is[^\S\n]+not | is)\b )
     | (?P<CONSTANT> 0[xX]\w* | (?:\d[\d_]*\.?|\.\d)[\d_]* (?:[eE][-+]\d)? \w* )
     | (?P<word>     \w+ )
-    | (?P<STRING>   "{3}(?:[^\\]|\\[\s\S])*?"{3} | "(?!"")(?:[^"\\\n]|\\[\s\S])*"
-                  | '{3}(?:[^\\]|\\[\s\S])*?'{3} | '(?!'')(?:[^'\\\n]|\\[\s\S])*' )
+    | (?P<STRING>   "{3}(?:[^"\\]+|\\[\s\S]|"(?!""))*+"{3} | "(?!"")(?:[^"\\\n]+|\\[\s\S])*+"
+                  | '{3}(?:[^'\\]+|\\[\s\S]|'(?!''))*+'{3} | '(?!'')(?:[^'\\\n]+|\\[\s\S])*+' )
     | (?P<stray>    (?:\*\*|//|[-*/%@:])= | && | \|\| | << | >> | <> | => | "{3} | '{3} )
     | (?P<symbol>   -> | \+= | \*\* | \?\? | \.\.\. | =(?!>) | [*()\[\],:.] )
     | (?P<SIGN>     [-+] )
@@ -108,6 +107,8 @@ def _word_kind(span: Span, line: list[Token]) -> str:
     )
     if is_keyword:
         return word
+    if len(word) > LONGEST_NAME:
+        raise SourceError(span, f"this name has more than {LONGEST_NAME} characters", "Shorten it.")
     if not word.isidentifier():  # `\w` also matches the likes of the ² in x²
         offset = next(n for n in range(len(word)) if not word[: n + 1].isidentifier())
         raise stray_text(Span(span.source, span.start + offset, span.start + offset + 1))
@@ -115,10 +116,10 @@ def _word_kind(span: Span, line: list[Token]) -> str:
 
 
 def _open(opener: Token, line: list[Token], brackets: list[_Bracket]) -> None:
-    if len(brackets) == MAX_NESTING:
+    if len(brackets) == DEEPEST_NESTING:
         raise SourceError(
             opener.span,
-            f"brackets are nested more than {MAX_NESTING} deep",
+            f"brackets are nested more than {DEEPEST_NESTING} deep",
             "Give the inner parts names, in statements of their own.",
         )
     before = [token.kind for token in line[-3:]]
@@ -176,8 +177,8 @@ class _Indentation:
             return self._close_to(levels.index(indent), first)
         if not indent.startswith(levels[-1]):
             raise self._misaligned(indent, first)
-        if len(levels) > MAX_NESTING:
-            message = f"blocks are nested more than {MAX_NESTING} deep"
+        if len(levels) > DEEPEST_NESTING:
+            message = f"blocks are nested more than {DEEPEST_NESTING} deep"
             raise SourceError(first, message, "Join the conditions with `and`, or use `elif`.")
         levels.append(indent)
         return [Token("INDENT", first)]

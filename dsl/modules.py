@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradloom.dsl.checks import check_definition
+from gradloom.dsl.checks import check_definitions
 from gradloom.dsl.diagnostics import Error, Source, SourceError, Span, suggest
 from gradloom.dsl.library_index import LibraryIndex
-from gradloom.dsl.source_files import UnreadableFile, read_source
+from gradloom.dsl.limits import DEEPEST_NESTING, within_resources
+from gradloom.dsl.source_files import UnreadableFile, check_source_size, read_import, read_source
 from gradloom.dsl.syntax import Def, File, Grad, Import, Op
-
-MAX_IMPORT_DEPTH = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +59,17 @@ def load_file(path: str | os.PathLike[str]) -> Module:
         raise Error(f"expected the path of a `.loom` file, got {type(path).__name__}")
     if "\n" in str(path):
         raise Error("expected the path of a `.loom` file, got lines of text\nPass text to `loads`.")
-    return _Loader().load_file(read_source(Path(path)))
+    with within_resources(f"load {path}"):
+        return _Loader().load_file(read_source(Path(path)))
 
 
 def load_text(text: str, name: str = "<string>") -> Module:
     """Its imports are found from the working directory."""
     if not isinstance(text, str):
         raise Error(f"expected Loom source as a str, got {type(text).__name__}")
-    return _Loader().load(Source(name, text), folder=Path())
+    check_source_size(name, len(text))
+    with within_resources(f"load {name}"):
+        return _Loader().load(Source(name, text), folder=Path())
 
 
 def library_lookup(name: str) -> Definition | None:
@@ -122,9 +124,8 @@ class _Loader:
                     bind(name.name, name.span, _exported(imported, name.name, name.span))
             elif isinstance(node, Op | Def):
                 bind(node.name, node.span, Definition(node, rules.get(node.name), module))
-        visible = module.visible_names()
-        for definition in module.definitions():
-            check_definition(definition.syntax, definition.rule, visible)
+        written = [(definition.syntax, definition.rule) for definition in module.definitions()]
+        check_definitions(written, module.visible_names())
         return module
 
     def _import(self, node: Import, folder: Path) -> Module:
@@ -137,11 +138,11 @@ class _Loader:
             cycle = chain[list(self._loading).index(key) :]
             message = f"these files import each other: {' -> '.join([*cycle, cycle[0]])}"
             raise SourceError(node.span, message, "Move what they share into a file of its own.")
-        if len(self._loading) >= MAX_IMPORT_DEPTH:
-            message = f"imports are nested more than {MAX_IMPORT_DEPTH} deep"
+        if len(self._loading) >= DEEPEST_NESTING:
+            message = f"imports are nested more than {DEEPEST_NESTING} deep"
             raise SourceError(node.span, message, "Import each name from the file that defines it.")
         try:
-            source = read_source(path)
+            source = read_import(path)
         except UnreadableFile as error:
             hint = error.hint
             if node.path[-1] == "loom":

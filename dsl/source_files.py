@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import os
 from pathlib import Path
 
 from gradloom.dsl.diagnostics import Error, Source, suggest
+from gradloom.dsl.limits import LONGEST_SOURCE
 
 # UTF-32 comes first, as its little-endian mark starts with UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -27,17 +29,33 @@ class UnreadableFile(Error):
 
 
 def read_source(path: Path) -> Source:
-    text = _decode(_read_bytes(path))
+    data = _read_bytes(path)
+    text = _decode(data)
     if "\0" in text:
         raise UnreadableFile(f"{path} is not a text file", "Save Loom source as UTF-8 text.")
+    check_source_size(str(path), len(data))
     return Source(str(path), text)
+
+
+def read_import(path: Path) -> Source:
+    """A user may name a pipe, but a file may not: reading one can wait for ever."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UnreadableFile(f"{path} is not an ordinary file", "Import from a `.loom` file.")
+    return read_source(path)
+
+
+def check_source_size(name: str, size: int) -> None:
+    if size > LONGEST_SOURCE:
+        message = f"{name} is larger than {LONGEST_SOURCE >> 20} MiB"
+        raise UnreadableFile(message, "Split it into files, and pass data as tensors.")
 
 
 def _read_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
             raise UnreadableFile(f"{path} is a directory", "Name a `.loom` file inside it.")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(LONGEST_SOURCE + 1)  # enough to tell that it is too large
     except FileNotFoundError:
         neighbours = (neighbour.name for neighbour in path.parent.glob("*.loom"))
         hint = suggest(path.name, neighbours) or f"It was looked for in {path.absolute().parent}."

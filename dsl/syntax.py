@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from gradloom.dsl.diagnostics import Span
 
@@ -15,12 +15,15 @@ OPERATOR_OPS = {"@": "matmul", "**": "pow"}
 class Node:
     span: Span
 
-    def children(self) -> Iterator[Node]:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, Node):
-                    yield item
+    def children(self) -> list[Node]:
+        children = []
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            if isinstance(value, Node):
+                children.append(value)
+            elif isinstance(value, tuple):
+                children += [item for item in value if isinstance(item, Node)]
+        return children
 
     def walk(self) -> Iterator[Node]:
         """This node and all below it, in source order."""
@@ -28,7 +31,7 @@ class Node:
         while pending:
             node = pending.pop()
             yield node
-            pending.extend(reversed(list(node.children())))
+            pending += node.children()[::-1]
 
 
 class Expression(Node):

@@ -8,6 +8,8 @@ from dataclasses import replace
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 
+Mention = tuple[syntax.Expression, syntax.Node | None]
+
 
 def variable_name(node: syntax.Node) -> str | None:
     """`x` for x, and `x.grad` for x.grad, which a rule treats as one name."""
@@ -46,8 +48,20 @@ def target_binders(target: syntax.Subscript) -> list[syntax.Binder]:
     return binders
 
 
-def free_names(root: syntax.Node) -> Iterator[tuple[syntax.Expression, syntax.Node | None]]:
+def free_names(root: syntax.Node) -> list[Mention]:
     """Each variable that no loop inside `root` binds, with the node around it."""
+    # Kept on the node, as every call of an op asks about its statements again.
+    found: list[Mention] | None = vars(root).get("free_names")
+    if found is None:
+        found = vars(root)["free_names"] = list(_find_free_names(root))
+    return found
+
+
+def names_read(root: syntax.Node) -> list[str]:
+    return list(dict.fromkeys(str(variable_name(node)) for node, _ in free_names(root)))
+
+
+def _find_free_names(root: syntax.Node) -> Iterator[Mention]:
     pending: list[tuple[syntax.Node, syntax.Node | None, frozenset[str]]] = [
         (root, None, frozenset())
     ]

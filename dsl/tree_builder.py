@@ -21,7 +21,7 @@ _Block = tuple[Statement, ...]
 _Parameters = tuple[Parameter, ...]
 _Names = tuple[syntax.Name, ...]
 
-_MESSAGE_PIECE = re.compile(r"(?P<text>(?:[^{}]|\{\{|\}\})+)|\{(?P<code>[^{}]*)\}|.")
+_MESSAGE_PIECE = re.compile(r"(?P<text>(?:[^{}]+|\{\{|\}\})++)|\{(?P<code>[^{}]*)\}|.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ class Module:
         for name in module.names():
             definition = module.own(name)
             if definition and isinstance(definition.syntax, syntax.Op):
-                setattr(self, name, Op(definition))
+                vars(self)[name] = Op(definition)  # `setattr` would obey a name like `__class__`
 
     def __getattr__(self, name: str) -> Op:
         raise no_such_op(vars(self).get("_Module__source", "the module"), name, dir(self))

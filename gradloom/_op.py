@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
@@ -22,6 +24,7 @@ from gradloom.compiler.frontend.values import Array, Value
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import within_resources
 from gradloom.dsl.modules import Definition
 
 if TYPE_CHECKING:
@@ -85,7 +88,7 @@ class Op:
         key = tuple([self._key(name, value, arguments) for name, value in given.items()])
         if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)
-            with compiling(self.__name__):
+            with self._compiling():
                 graph, structure = self._trace(given)
                 code = compile_graph(graph, flags, structure is not None, self.__name__), structure
             if self._compiled.is_crowded:
@@ -97,12 +100,17 @@ class Op:
         """Takes what a call takes, with a Spec in place of any array."""
         from gradloom._lowered import Lowered, Signature  # a plain call need not wait for these
 
-        with compiling(self.__name__):
+        with self._compiling():
             given = self._bind(args, kwargs)
             graph, structure = self._trace(given)
         tensors = {name: value for name, value in given.items() if self._types[name]}
         results = self._result_names(structure)
         return Lowered(graph, Signature.of(self.__name__, tensors, results, structure))
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
+            yield
 
     def _result_names(self, structure: Structure) -> list[str]:
         names = [output.name for output in getattr(self._definition.syntax, "outputs", ())]
@@ -160,9 +168,12 @@ class Op:
     def __signature__(self) -> inspect.Signature:
         def parameter(node: syntax.Parameter) -> inspect.Parameter:
             absent = inspect.Parameter.empty
+            is_reserved = keyword.iskeyword(node.name)  # such as `lambda`
             return inspect.Parameter(
                 node.name,
-                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                inspect.Parameter.POSITIONAL_ONLY
+                if is_reserved
+                else inspect.Parameter.POSITIONAL_OR_KEYWORD,
                 default=default_value(self._definition, node.default) if node.default else absent,
                 annotation=node.type.span.text if node.type else absent,
             )

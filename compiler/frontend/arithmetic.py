@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.compiler.frontend.budget import check_length
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
@@ -24,8 +25,8 @@ from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, widest
 from gradloom.compiler.ir.expr import all_of, any_of, apply, const, convert, negation, select
 from gradloom.compiler.ir.index import Index
 from gradloom.compiler.ir.terms import Term
+from gradloom.dsl.limits import LONGEST_LIST as LONGEST_LIST
 
-LONGEST_LIST = 1 << 20
 _PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod"}
 _ON_FLOATS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -105,11 +106,6 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
         check_length(len(left) * right if isinstance(left, list) else left * len(right))
         return left * right
     raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}")
-
-
-def check_length(length: int) -> None:
-    if length > LONGEST_LIST:
-        raise Misuse(f"a compile-time list may hold {LONGEST_LIST} items, not {length}")
 
 
 def _paired(left: Value, right: Value) -> list[tuple[Value, Value]]:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from gradloom.compiler.frontend import arithmetic, views
+from gradloom.compiler.frontend.budget import check_length
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
+    Pack,
     Value,
     arrays_in,
     as_array,
@@ -36,7 +38,7 @@ def _int(value: Value) -> Value:
 
 
 def _range(*bounds: int) -> list[int]:
-    arithmetic.check_length(len(range(*bounds)))
+    check_length(len(range(*bounds)))
     return list(range(*bounds))
 
 
@@ -48,6 +50,10 @@ def _extreme(op: str, *values: Value) -> Value:
 
 
 def _fold(symbol: str, empty: int, items: list[Value]) -> Value:
+    if symbol == "+" and items and all(type(item) is list for item in items):
+        return [entry for item in items for entry in item]  # pair by pair would be quadratic
+    if any(type(item) is list for item in items) and not isinstance(items[0], Pack):
+        raise TypeError
     return reduce(partial(arithmetic.binary, symbol), items) if items else empty
 
 
@@ -90,6 +96,9 @@ COMPILE_TIME: dict[str, Function] = {
     "sum": partial(_fold, "+", 0),
     "zip": lambda *lists: [list(row) for row in zip(*lists, strict=True)],
 }
+
+# These never look at the items of a list, so its length costs nothing.
+INSTANT = frozenset(COMPILE_TIME[name] for name in ("is_int", "is_list", "is_number", "len"))
 
 # Reached as `math.name`. The library wraps each in an op, which gives it a gradient rule.
 MATH: dict[str, Value] = {

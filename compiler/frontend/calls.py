@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from math import prod
 
-from gradloom.compiler.frontend import arithmetic, elements, views
-from gradloom.compiler.frontend.builtins import COMPILE_TIME, Function
+from gradloom.compiler.frontend import arithmetic, elements, powers, views
+from gradloom.compiler.frontend.builtins import COMPILE_TIME, INSTANT, Function
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ops import Instance, blaming, enter
 from gradloom.compiler.frontend.scope import Label, Scope
@@ -29,6 +30,7 @@ from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.index import Var, literal
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
+from gradloom.dsl.limits import within_resources
 from gradloom.dsl.modules import Definition, library_lookup
 
 Arguments = tuple[list[Value], dict[str, Value]]
@@ -46,15 +48,20 @@ class Elaborator(Evaluator):
         if not isinstance(function, Definition) or function.module.source.in_library:
             function = _overload(function, positional, named, node)
         if isinstance(function, Definition) and isinstance(function.syntax, syntax.Op):
-            return self._call_op(function, given, arguments, scope, node.span)
+            return self._call_op(function, given, arguments, scope, node)
         if isinstance(function, Definition):
             return self._call_def(function, given, scope, node.span)
         if not callable(function):
             raise SourceError(node.function.span, f"cannot call {describe(function)}")
+        if function not in INSTANT:
+            for value in (*positional, *named.values()):
+                self.budget.weigh(value, node.span)
         return _call_builtin(node.function.span.text, function, positional, named)
 
     def library_operator(self, node: syntax.Binary, left: Value, scope: Scope) -> Value:
         right = self.evaluate(node.right, scope)
+        if node.operator == "**":
+            right = powers.exponent(left, right, scope)
         op = operator_op(node.operator, left, right)
         if op is None:
             return arithmetic.binary(node.operator, left, right)
@@ -62,7 +69,7 @@ class Elaborator(Evaluator):
         def again(scope: Scope) -> Arguments:
             return self.sequence([node.left, node.right], scope), {}
 
-        return self._call_op(op, ([left, right], {}), again, scope, node.span)
+        return self._call_op(op, ([left, right], {}), again, scope, node)
 
     def _call_def(self, function: Definition, given: Arguments, scope: Scope, span: Span) -> Value:
         """A def sees its arguments alone. On elements, it runs under its caller's guard."""
@@ -87,8 +94,9 @@ class Elaborator(Evaluator):
         given: Arguments,
         evaluate_again: Callable[[Scope], Arguments],
         scope: Scope,
-        span: Span,
+        node: syntax.Expression,
     ) -> Value:
+        span, as_written = node.span, scope
         with blaming(op, scope):
             named = match_arguments(op.syntax, *given)
         types = _tensor_types(op.syntax, named)
@@ -116,6 +124,7 @@ class Elaborator(Evaluator):
                 _demand_elementwise(instance)
                 return result
             # The guard is about the result's positions, which here are not those of the arguments.
+            self.mixers.note(node, as_written, True)
             scope = scope.for_elements()
             named = match_arguments(op.syntax, *evaluate_again(scope))
         return self._call_guarded(Instance(self, op, scope, label), named)
@@ -125,15 +134,16 @@ class Elaborator(Evaluator):
         scope, builder = instance.caller, instance.caller.builder
         if scope.guard.term is TRUE:
             return instance.run(named)
-        anywhere = scope.for_elements().guard
+        # Only on demand: it is a reduction, with which the calling op is no longer elementwise.
+        anywhere = cache(lambda: scope.for_elements().guard)
         hidden = dict(named)
         for name, type in _tensor_types(instance.syntax, named).items():
-            guard = scope.guard if type.dimensions else anywhere
+            guard = scope.guard if type.dimensions else anywhere()
             hidden[name] = map_arrays(named[name], _masker(guard))
         first = len(builder.checks)
         result = instance.run(hidden)
         for position, check in enumerate(builder.checks[first:], first):
-            fault = select(anywhere.term, load(check.tensor, ()), literal(ALL_IS_WELL))
+            fault = select(anywhere().term, load(check.tensor, ()), literal(ALL_IS_WELL))
             builder.checks[position] = replace(check, tensor=builder.compute("fault", (), fault))
         return result
 
@@ -175,7 +185,8 @@ def call_op(
     """Adds an op to the graph. Returns its output, or a list of them."""
     name = op.syntax.name
     caller = Scope(builder, op.module, name, is_outside=True)
-    result = Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
+    with within_resources(f"compile `{name}`"):
+        result = Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
     if is_root and op.rule:  # the copies that carry a rule have lost the names of their indices
         return map_arrays(result, lambda array: array.copy(builder, array.stored.name))
     return result

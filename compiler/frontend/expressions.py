@@ -6,23 +6,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from gradloom.compiler.frontend import arithmetic, elements
+from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget, check_length
 from gradloom.compiler.frontend.builtins import attribute
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Misuse, Runaway, Value, describe, is_int
+from gradloom.compiler.frontend.situations import Findings
+from gradloom.compiler.frontend.values import Array, Misuse, Value, describe, is_int
 from gradloom.compiler.ir.dtypes import I64
-from gradloom.compiler.ir.expr import as_index, inside, load
+from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, suggest
 from gradloom.dsl.targets import variable_name
 
-MOST_STEPS = 1_000_000
-
 
 class Evaluator(ABC):
     def __init__(self) -> None:
-        self._steps = 0
+        self.budget = Budget()
+        self.previews = Findings()  # the values that a search for ranges has come across
+        self.mixers = Findings()  # whether a result's positions are not those of its operands
 
     @abstractmethod
     def call(self, node: syntax.Call, scope: Scope) -> Value: ...
@@ -31,10 +33,7 @@ class Evaluator(ABC):
     def library_operator(self, node: syntax.Binary, left: Value, scope: Scope) -> Value: ...
 
     def evaluate(self, node: syntax.Expression, scope: Scope) -> Value:
-        self._steps += 1
-        if self._steps > MOST_STEPS:
-            hint = "Look for a loop or a recursion that does too much at compile time."
-            raise Runaway(node.span, f"gave up after evaluating {MOST_STEPS} expressions", hint)
+        self.budget.spend(1, node.span)
         try:
             return self._evaluate(node, scope)
         except Misuse as misuse:
@@ -45,15 +44,17 @@ class Evaluator(ABC):
             case syntax.Name(_, name):
                 return scope.lookup(name)
             case syntax.Literal(_, value):
-                if isinstance(value, int) and value > -I64.lowest:
+                if isinstance(value, int) and value > I64.highest:
                     raise Misuse("this integer needs more than 64 bits", "Write it as a float.")
                 return value
             case syntax.List(_, items):
-                return self.sequence(items, scope)
+                return self.budget.weigh(self.sequence(items, scope), node.span)
+            case syntax.Unary(_, "-", syntax.Literal(_, int(value))) if -value == I64.lowest:
+                return -value
             case syntax.Unary(_, symbol, operand):
                 return arithmetic.unary(symbol, self.evaluate(operand, scope))
             case syntax.Binary():
-                return self._chain(node, scope)
+                return self._chain(node, self._for_operands(node, scope))
             case syntax.Comparison():
                 return self._comparison(node, scope)
             case syntax.Conditional():
@@ -67,21 +68,23 @@ class Evaluator(ABC):
                     return self._gradient(gradient, scope)
                 return attribute(self.evaluate(owner, scope.for_elements()), name)
             case syntax.Call():
-                return self.call(node, scope)
+                return self.budget.weigh(
+                    self.call(node, self._for_operands(node, scope)), node.span
+                )
             case syntax.Reduction():
                 return self._reduction(node, scope)
             case syntax.Comprehension():
-                return self._comprehension(node, scope)
+                return self.budget.weigh(self._comprehension(node, scope), node.span)
         raise Misuse("this belongs in a list, a call or a subscript")
 
     def sequence(self, nodes: Sequence[syntax.Expression], scope: Scope) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
             if isinstance(node, syntax.Starred):
-                values += self._list(node.value, scope)
+                values += self.budget.weigh(self._list(node.value, scope), node.span)
+                check_length(len(values))
             else:
                 values.append(self.evaluate(node, scope))
-        arithmetic.check_length(len(values))
         return values
 
     def compile_time_test(self, node: syntax.Expression, scope: Scope) -> bool:
@@ -115,11 +118,17 @@ class Evaluator(ABC):
             raise Misuse(f"`{name}` is not defined", suggest(name, scope.names) or hint)
         return scope.names[name]
 
+    def _for_operands(self, node: syntax.Expression, scope: Scope) -> Scope:
+        """A whole-tensor guard does not reach the operands of an op that mixes positions."""
+        return scope.for_tensors().for_elements() if self.mixers.recall(node, scope) else scope
+
     def _chain(self, node: syntax.Binary, scope: Scope) -> Value:
         """Iterates down the left side, which is as deep as a sum is long."""
         chain = [node]
-        while isinstance(chain[-1].left, syntax.Binary):
-            chain.append(chain[-1].left)
+        while isinstance(left := chain[-1].left, syntax.Binary):
+            if self.mixers.recall(left, scope):
+                break
+            chain.append(left)
         value = self.evaluate(chain[-1].left, scope)
         for link in reversed(chain):
             with located(link.span):
@@ -130,6 +139,7 @@ class Evaluator(ABC):
                 else:
                     right = self.evaluate(link.right, scope)
                     value = arithmetic.binary(link.operator, value, right)
+                    self.budget.weigh(value, link.span)
         return value
 
     def _logical(self, node: syntax.Binary, left: Value, scope: Scope) -> Value:
@@ -137,6 +147,7 @@ class Evaluator(ABC):
         if not isinstance(left, Array):
             return self.evaluate(node.right, scope) if bool(left) == is_and else left
         undecided = left if is_and else arithmetic.unary("not", left)
+        self.budget.spend(len(conjuncts(undecided.term)) * STEPS_PER_ITEM, node.span)
         right = self.evaluate(node.right, scope.where(undecided))
         return (arithmetic.both if is_and else arithmetic.either)(left, right)
 
@@ -145,6 +156,8 @@ class Evaluator(ABC):
         undecided: list[Array] = []
         for symbol, operand in zip(node.operators, node.operands[1:]):
             right = self.evaluate(operand, scope)
+            for side in (left, right):
+                self.budget.weigh(side, node.span)
             result = arithmetic.compare(symbol, left, right)
             if isinstance(result, Array):
                 undecided.append(result)
@@ -184,11 +197,13 @@ class Evaluator(ABC):
 
     def _subscripted(self, node: syntax.Subscript, scope: Scope) -> Value:
         """A list's items are guarded as the list is. A tensor's positions are its own."""
-        mark = scope.builder.mark()
-        value = self.evaluate(node.value, scope)
-        if isinstance(value, list) or not scope.guard.shape:
-            return value
-        scope.builder.rewind(mark)
+        if not self.mixers.recall(node, scope):
+            mark = scope.builder.mark()
+            value = self.evaluate(node.value, scope)
+            if isinstance(value, list) or not scope.guard.shape:
+                return value
+            scope.builder.rewind(mark)
+            self.mixers.note(node, scope, True)
         return self.evaluate(node.value, scope.for_elements())
 
     def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
@@ -206,7 +221,7 @@ class Evaluator(ABC):
             ]
             if not all(bound is None or is_int(bound) for bound in bounds) or bounds[2] == 0:
                 raise Misuse(f"cannot slice a list by {describe(bounds)}")
-            return type(items)(items[slice(*bounds)])
+            return self.budget.weigh(type(items)(items[slice(*bounds)]), node.span)
         position = self.evaluate(key, scope)
         if not is_int(position) or not -len(items) <= position < len(items):
             hint = "A list takes a compile-time integer." if isinstance(position, Array) else None
@@ -220,9 +235,7 @@ class Evaluator(ABC):
                 suggest(kind, elements.REDUCERS) or f"Use one of: {', '.join(elements.REDUCERS)}."
             )
             raise SourceError(node.reducer.span, f"`{kind}` is not a reduction", hint)
-        inner, groups = bind_indices(
-            node.binders, [node.element, node.condition], scope, self.evaluate
-        )
+        inner, groups = bind_indices(node.binders, [node.element, node.condition], scope, self)
         if node.condition:
             with located(node.condition.span):
                 inner = inner.where(elements.as_element(self.evaluate(node.condition, inner)))

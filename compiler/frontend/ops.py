@@ -17,6 +17,7 @@ from gradloom.compiler.frontend.values import (
     Value,
     arrays_in,
     as_array,
+    check_size,
     describe,
     is_number,
     map_arrays,
@@ -24,9 +25,8 @@ from gradloom.compiler.frontend.values import (
 from gradloom.compiler.ir.graph import Node
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
+from gradloom.dsl.limits import DEEPEST_CALL
 from gradloom.dsl.modules import Definition
-
-DEEPEST_CALL = 48
 
 
 def enter(function: Definition, caller: Scope) -> Scope:
@@ -127,6 +127,7 @@ class Instance:
                 value = arguments[name]
             else:
                 value = self.body.evaluate(parameter.default, self.scope)
+            self.body.evaluator.budget.weigh(value, parameter.span)
             if name not in declared:
                 names[name] = _as_attribute(name, value)
             elif value is None and parameter.default:
@@ -147,6 +148,7 @@ class Instance:
         if isinstance(value, list):
             pairs = [self._accept(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
             return [outer for outer, _ in pairs], [inner for _, inner in pairs]
+        check_size(value.shape)
         signature, builder = self.body.signature, self.scope.builder
         label = self._printed_name(name)
         outer = signature.converted(name, value, declared, is_input=True).store(builder, label)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from gradloom.compiler.frontend.budget import STEPS_PER_ITEM
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.values import (
     Array,
@@ -13,6 +15,7 @@ from gradloom.compiler.frontend.values import (
     Value,
     as_shape,
     as_size,
+    check_rank,
     check_size,
     unpack,
 )
@@ -20,7 +23,10 @@ from gradloom.compiler.ir.graph import fresh_var
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
-from gradloom.dsl.targets import free_names, variable_name
+from gradloom.dsl.targets import names_read, variable_name
+
+if TYPE_CHECKING:
+    from gradloom.compiler.frontend.expressions import Evaluator
 
 Evaluate = Callable[[syntax.Expression, Scope], Value]
 Extents = tuple[int, ...]  # one for an index, any number for a pack
@@ -43,10 +49,12 @@ def bind_indices(
     binders: Sequence[syntax.Binder],
     roots: Iterable[syntax.Node | None],
     scope: Scope,
-    evaluate: Evaluate,
+    evaluator: Evaluator,
     known_uses: Sequence[Use] = (),
 ) -> tuple[Scope, list[list[Var]]]:
     """A scope with the new indices, and the variables of each binder."""
+    check_rank(len(binders))
+    check_size([var.extent for var in scope.indices])  # the axes of what is made inside them
     scope = scope.for_elements()
     extents: dict[str, Extents] = {}
     for position, binder in enumerate(binders):
@@ -54,11 +62,11 @@ def bind_indices(
             hint = f"Use a second index, and a condition such as `{binder.name} == j`."
             raise SourceError(binder.span, f"the index `{binder.name}` is named twice", hint)
         if binder.domain:
-            value = evaluate(binder.domain, scope)
+            value = evaluator.evaluate(binder.domain, scope)
             with located(binder.domain.span):
                 extents[binder.name] = as_shape(value) if binder.is_pack else (as_size(value),)
     if len(extents) < len(binders):
-        search = _Search(frozenset(binder.name for binder in binders), evaluate)
+        search = _Search(frozenset(binder.name for binder in binders), evaluator)
         uses = [*known_uses, *(use for root in roots if root for use in search.uses(root, scope))]
         try:
             extents = _Inference(binders, extents, scope).run(uses)
@@ -90,25 +98,29 @@ def turns(node: syntax.Comprehension, items: list[Value], scope: Scope) -> Itera
 class _Search:
     """Finds the subscripted tensors whose shapes are known before the new indices are."""
 
-    def __init__(self, indices: frozenset[str], evaluate: Evaluate) -> None:
-        self.indices, self.evaluate = indices, evaluate
+    def __init__(self, indices: frozenset[str], evaluator: Evaluator) -> None:
+        self.indices, self.evaluator = indices, evaluator
         self.failure: SourceError | None = None  # it may be why an index has no range
 
     def uses(self, root: syntax.Node, scope: Scope) -> Iterator[Use]:
         pending: list[tuple[syntax.Node, frozenset[str], Scope]] = [(root, frozenset(), scope)]
         while pending:
             node, hidden, scope = pending.pop()
-            children, scopes = list(node.children()), [scope]
+            self.evaluator.budget.spend(STEPS_PER_ITEM, node.span)
+            children, scopes = node.children(), [scope]
             match node:
                 case syntax.Subscript(_, value):
                     if isinstance(array := self._known(value, hidden, scope), Array):
                         yield Use(node, array, hidden)
+                case syntax.Reduction() if self.indices.isdisjoint(names_read(node)):
+                    children = []
                 case syntax.Reduction(binders=binders):
                     hidden |= {binder.name for binder in binders}
                 case syntax.Comprehension(names=names, items=items):
                     own = {name.name for name in names}
                     values = self._known(items, hidden, scope)
                     if isinstance(values, list) and own.isdisjoint(self.indices):
+                        self.evaluator.budget.spend(len(values) * len(children), node.span)
                         scopes = [*turns(node, values, scope)]
                     else:
                         hidden |= own
@@ -123,15 +135,18 @@ class _Search:
         unknown = self.indices | hidden
         if (name := variable_name(node)) is not None:
             return ... if name in unknown else scope.names.get(name, ...)
-        if any(variable_name(part) in unknown for part, _ in free_names(node)):
+        if not unknown.isdisjoint(names := names_read(node)):
             return ...
+        previews = self.evaluator.previews
+        if (value := previews.recall(node, scope, ...)) is not ...:
+            return value
         mark = scope.builder.mark()
         try:
-            return self.evaluate(node, scope)
+            return previews.note(node, scope, self.evaluator.evaluate(node, scope))
         except Runaway:
             raise
         except SourceError as error:  # it comes up again if that code really runs
-            if all(scope.knows(str(variable_name(part))) for part, _ in free_names(node)):
+            if all(map(scope.knows, names)):
                 self.failure = self.failure or error
             return ...
         finally:

@@ -112,4 +112,4 @@ def located(span: Span) -> Iterator[None]:
         raise SourceError(span, misuse.message, misuse.hint) from None
     except RecursionError:
         hint = "Give some of its parts names, in statements of their own."
-        raise Runaway(span, "this nests too deeply", hint) from None
+        raise Runaway(span, "this nests too deeply for Python's stack", hint) from None

@@ -22,7 +22,7 @@ def match_arguments(
     function: syntax.Op | syntax.Def, positional: Sequence[Value], named: Mapping[str, Value]
 ) -> dict[str, Value]:
     """The arguments by name, as in Python. Those that take their defaults are left out."""
-    names = [parameter.name for parameter in function.parameters]
+    names = dict.fromkeys(parameter.name for parameter in function.parameters)
 
     def usage() -> str:
         parameters = ", ".join(parameter.span.text for parameter in function.parameters)

@@ -21,6 +21,8 @@ from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.targets import assigned_names, scatter_binders, target_binders, variable_name
 
+_MOST_IN_LABEL = 8  # of the names that a statement assigns
+
 
 @dataclass(frozen=True)
 class Returned:
@@ -52,12 +54,13 @@ class Body:
 
     def execute(self, statement: syntax.Statement) -> Returned | None:
         scope = self.scope
+        self.evaluator.budget.admit(statement)
         with located(statement.span):
             match statement:
                 case syntax.Assign(_, syntax.Subscript() as target, value):
                     self._assign_elements(target, value)
                 case syntax.Assign(_, target, value):
-                    inner = self._labelled("_".join(assigned_names(target)), value)
+                    inner = self._labelled("_".join(assigned_names(target)[:_MOST_IN_LABEL]), value)
                     self._assign(target, self.evaluate(value, inner))
                 case syntax.Accumulate():
                     self._accumulate(statement)
@@ -78,7 +81,8 @@ class Body:
         return replace(self.scope, label=Label(self.printed_name(name), value.span))
 
     def _refusal(self, statement: syntax.Require, parts: Sequence[syntax.Expression]) -> Refusal:
-        values = [self.evaluate(part, self.scope) for part in parts]
+        weigh = self.evaluator.budget.weigh
+        values = [weigh(self.evaluate(part, self.scope), part.span) for part in parts]
         text = "".join(value if isinstance(value, str) else describe(value) for value in values)
         return Refusal(statement.span, text or f"`{statement.condition.span.text}` does not hold")
 
@@ -122,7 +126,7 @@ class Body:
         (name,) = assigned_names(target)
         scope, expected = self._labelled(name, value).for_tensors(), self.expected(name)
         uses = [Use(target, expected)] if expected else []
-        return bind_indices(target_binders(target), [value], scope, self.evaluate, uses)
+        return bind_indices(target_binders(target), [value], scope, self.evaluator, uses)
 
     def _assign_elements(self, target: syntax.Subscript, value: syntax.Expression) -> None:
         inner, groups = self.indices_of(target, value)
@@ -183,7 +187,7 @@ class Body:
     ) -> tuple[Scope, list[list[Var]]]:
         """Any new name here is taken for an index, so one without a range may be a misspelling."""
         try:
-            return bind_indices(binders, roots, scope, self.evaluate, [use])
+            return bind_indices(binders, roots, scope, self.evaluator, [use])
         except NoRange as error:
             hint = scope.suggest(error.span.text) if len(error.span.text) > 2 else None
             raise NoRange(error.span, error.message, hint or error.hint) from None

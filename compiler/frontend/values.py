@@ -14,12 +14,13 @@ from gradloom.compiler.ir.graph import axes_for
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Error, SourceError, Span
+from gradloom.dsl.limits import HIGHEST_RANK, MOST_ELEMENTS
 
 # An Array, or known at compile time: a number, string, None, DType, list, Pack or Definition.
 Value = Any
 
-MOST_ELEMENTS = 1 << 47  # no address space holds more
 _MOST_ITEMS_SHOWN = 12
+_MOST_LEVELS_SHOWN = 3
 
 
 class Misuse(Error):
@@ -107,7 +108,13 @@ class Array:
         return self.like(builder.compute(name, axes, self.at(axes), span=span))
 
 
+def check_rank(rank: int) -> None:
+    if rank > HIGHEST_RANK:
+        raise Misuse(f"a tensor or a loop may have {HIGHEST_RANK} axes, not {rank}")
+
+
 def check_size(shape: Sequence[int]) -> None:
+    check_rank(len(shape))
     if prod(filter(None, shape)) > MOST_ELEMENTS:
         raise Misuse(f"the sizes {list(shape)} are too large: their product may be 2 ** 47 at most")
 
@@ -165,6 +172,7 @@ def as_size(value: Value) -> int:
 def as_shape(value: Value) -> tuple[int, ...]:
     if not isinstance(value, list):
         raise Misuse(f"expected a list of sizes, got {describe(value)}")
+    check_rank(len(value))
     return tuple(map(as_size, value))
 
 
@@ -174,7 +182,7 @@ def unpack(value: Value, count: int) -> list[Value]:
     return value
 
 
-def describe(value: Value) -> str:
+def describe(value: Value, levels: int = _MOST_LEVELS_SHOWN) -> str:
     """A value, as an error message shows it."""
     if isinstance(value, Array):
         if value.indices:
@@ -185,8 +193,8 @@ def describe(value: Value) -> str:
     if isinstance(value, Pack):
         return "a pack of indices"
     if isinstance(value, list):
-        more = ", ..." if len(value) > _MOST_ITEMS_SHOWN else ""
-        return f"[{', '.join(map(describe, value[:_MOST_ITEMS_SHOWN]))}{more}]"
+        shown = [describe(item, levels - 1) for item in value[: _MOST_ITEMS_SHOWN if levels else 0]]
+        return f"[{', '.join(shown if len(shown) == len(value) else [*shown, '...'])}]"
     if value is None or isinstance(value, bool | int | float | str):
         return repr(value)
     return str(value) if isinstance(value, DType) else "a function"

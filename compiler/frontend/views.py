@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from gradloom.compiler.frontend.values import Array, Misuse, Value, broadcast_axes, describe, is_int
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Value,
+    broadcast_axes,
+    check_size,
+    describe,
+    is_int,
+)
 from gradloom.compiler.ir.index import Index, flatten, literal, unflatten
 
 
@@ -25,6 +33,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    check_size(shape)
     if prod(shape) != prod(array.shape):
         counts = f"{prod(array.shape)} elements of {list(array.shape)}"
         raise Misuse(f"the {counts} do not fill the shape {list(shape)}")

@@ -6,7 +6,7 @@ import pytest
 
 from gradloom.compiler.frontend import builtins, elements
 from gradloom.dsl import builtin_names, modules
-from gradloom.dsl.checks import check_definition
+from gradloom.dsl.checks import check_definitions
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.modules import load_file, load_text
 
@@ -104,7 +104,7 @@ def test_correct_code_is_accepted(text):
 def test_the_library_passes():
     library = modules._library()
     for definition in map(library.lookup, library.index.definitions):
-        check_definition(definition.syntax, definition.rule, definition.module.visible_names())
+        check_definitions([(definition.syntax, definition.rule)], definition.module.visible_names())
 
 
 def test_the_examples_pass():

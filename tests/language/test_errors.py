@@ -7,7 +7,7 @@ import pytest
 from language.support import assert_same, f32, op, refusal, underlined
 
 import gradloom as gl
-from gradloom.compiler.frontend import expressions
+from gradloom.dsl import limits
 
 X, W = f32(1, 2, 3), f32(1, 2)
 
@@ -84,7 +84,7 @@ def test_endless_recursion(source):
 
 
 def test_compile_time_work_is_bounded(monkeypatch):
-    monkeypatch.setattr(expressions, "MOST_STEPS", 1000)
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
     source = """
         def g(n):
             return 1 if n == 0 else g(n - 1) + g(n - 1)

@@ -117,3 +117,30 @@ def test_argument_is_converted_where_nothing_is_lost():
     assert "cannot hold its value 16777217" in refusal(source, i32(1), i32(2**24 + 1))
     assert 'cast(k, "int32")' in refusal(source, f32(1), f32(1))
     assert 'cast(x, "float32")' in refusal(source, i32(1), np.array([0.1]))
+
+
+@pytest.mark.parametrize(
+    "power", ["2 ** -i", "2 ** (i - 2)", "(i + 1) ** -1", "(i + 1) ** -i", "(-2) ** (1 - i)"]
+)
+def test_a_negative_power_of_an_integer_is_a_fraction(power):
+    f = op(f"op f() -> y: f64[4]:\n  y[i] = {power}")
+    np.testing.assert_allclose(f(), [eval(power, {"i": i}) for i in range(4)], rtol=1e-15)
+
+
+def test_an_integer_tensor_to_a_negative_number():
+    assert_same(op("op f(x: T[N]) -> y:\n  y = x ** -1")(i32(1, 2, 4)), f32(1, 0.5, 0.25))
+
+
+@pytest.mark.parametrize("power", ["2 ** i", "2 ** (i * i)", "2 ** (i - 1) if i > 0 else 0"])
+def test_a_power_that_is_never_negative_stays_an_integer(power):
+    expected = i32(*(eval(power, {"i": i}) for i in range(4)))
+    assert_same(op(f"op f() -> y:\n  y[i in 4] = {power}")(), expected)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    ["y[i in 3] = 2 ** (-i * i)", "e[i in 3] = -2 * i\n  y = 2 ** e", "y = 2 ** n"],
+)
+def test_a_negative_power_that_shows_only_at_run_time_is_refused(lines):
+    message = refusal(f"op f(n: T[]) -> y:\n  {lines}", -4)
+    assert "an integer is raised to the negative power" in message and "2.0 ** n" in message
