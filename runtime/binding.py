@@ -1,24 +1,109 @@
-"""The one door to llvmlite: imported at first use, and safe under threads, fork and exit."""
+"""The one door to llvmlite: imported at first use, safe under threads, signals, fork and exit."""
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import functools
+import mmap
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import Any, ParamSpec, TypeVar
 
+from gradloom.dsl.diagnostics import Error
+
+P = ParamSpec("P")
 T = TypeVar("T")
+_Jobs = SimpleQueue[Callable[[], None]]
 
-_lock = threading.RLock()
+_STACK_BYTES = 8 << 20
+_HEADROOM_BYTES = 32 << 20  # the stack, and what LLVM needs for a module of usual size
+
+_lock: Any = threading.RLock()
 _llvm: Any = None
+_jobs: _Jobs | None = None
+
+
+class OutOfMemory(Error, MemoryError):
+    """A compile or a call cannot have the memory that it needs."""
+
+
+def sheltered(function: Callable[P, T]) -> Callable[P, T]:
+    """Runs a function that uses LLVM on a thread that is kept for that, while the caller waits.
+
+    Ctrl-C then ends the wait at once, and the work goes on to its end unheard. Raised inside
+    llvmlite, it would come seconds late, and could leave a lock held or an object freed twice.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        work = functools.partial(function, *args, **kwargs)
+        return work() if _lock._is_owned() or sys.is_finalizing() else _on_llvm_thread(work)
+
+    return call
+
+
+def _on_llvm_thread(work: Callable[[], T]) -> T:
+    results: list[T] = []
+    errors: list[BaseException] = []
+    unfinished = threading.Lock()
+
+    def job() -> None:
+        with _lock:
+            try:
+                results.append(work())
+            except BaseException as error:
+                errors.append(error)
+            unfinished.release()
+
+    _require_headroom()
+    if (jobs := _jobs or _start_llvm_thread()) is None:
+        with _lock:
+            return work()
+    unfinished.acquire()
+    jobs.put(job)
+    while not unfinished.acquire(timeout=0.1):
+        if jobs is not _jobs:  # a signal handler has forked, and the job stayed in the parent
+            return _on_llvm_thread(work)
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+def _start_llvm_thread() -> _Jobs | None:
+    """Returns its queue, or None if no thread is to be had."""
+    global _jobs
+
+    def serve(jobs: _Jobs) -> None:
+        while True:
+            jobs.get()()
+
+    with _lock, suppress(RuntimeError):
+        if _jobs is None:
+            usual_stack = threading.stack_size(_STACK_BYTES)
+            try:
+                _thread.start_new_thread(serve, (jobs := _Jobs(),))
+                _jobs = jobs
+            finally:
+                threading.stack_size(usual_stack)
+    return _jobs
+
+
+def _require_headroom() -> None:
+    """LLVM ends the process when an allocation fails."""
+    try:
+        mmap.mmap(-1, _HEADROOM_BYTES, mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise OutOfMemory("there is not enough memory to compile or load machine code") from None
 
 
 @contextmanager
 def locked_llvm() -> Iterator[Any]:
-    """`llvmlite.binding`, initialised, for this thread alone."""
+    """`llvmlite.binding`, initialised, for this thread alone. Use it in a `sheltered` function."""
     global _llvm
     with _lock:
         if _llvm is None:
@@ -27,21 +112,42 @@ def locked_llvm() -> Iterator[Any]:
             llvmlite.binding.initialize_native_target()
             llvmlite.binding.initialize_native_asmprinter()
             _llvm = llvmlite.binding
-            # Exit runs LLVM's static destructors: keep daemon threads out of it from then on.
-            atexit.register(_lock.acquire)
         yield _llvm
 
 
 def once(build: Callable[[], T]) -> Callable[[], T]:
-    """Like `functools.cache`, but threads that race still get the same value."""
-    cached = functools.cache(build)
+    """A `sheltered` function whose result is kept. Threads that race get the same one."""
+    built: list[T] = []
+
+    @sheltered
+    def build_unless_built() -> None:
+        if not built:
+            built.append(build())
 
     @functools.wraps(build)
     def get() -> T:
-        with _lock:
-            return cached()
+        if not built:
+            build_unless_built()
+        return built[0]
 
     return get
+
+
+class _LockAtExit:
+    """Exit runs LLVM's static destructors, so daemon threads must be out of it by then.
+
+    Another exit handler may wait for a thread that compiles. The lock is therefore taken only when
+    `atexit` drops its handlers, after it has called them all.
+    """
+
+    is_exiting = False
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:
+            _lock.acquire()
 
 
 # A child would inherit a held lock without the thread that releases it, so a fork waits for ours
@@ -58,4 +164,11 @@ def _after_fork() -> None:
     _lock.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _in_child() -> None:
+    global _jobs
+    _jobs = None
+    _after_fork()
+
+
+atexit.register(_LockAtExit())
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

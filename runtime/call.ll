@@ -4,7 +4,7 @@
 ; `call.py` mirrors these two.
 %Plan = type {
   ptr, ; 0 gradloom_entry
-  ptr, ; 1 pool
+  ptr, ; 1 dispatcher, or null if the code takes none
   i64, ; 2 number of inputs
   ptr, ; 3 their slots
   i64, ; 4 number of constants
@@ -15,7 +15,8 @@
   i64, ; 9 frame bytes: the workspace, the data pointers, and 8 bytes for each input
   i64, ; 10 whether to return a tuple
   ptr, ; 11 on_failure
-  ptr  ; 12 what to say when memory runs out
+  ptr, ; 12 what to say when memory runs out
+  ptr  ; 13 with a dispatcher: gradloom_run_watched, of signals.ll
 }
 %Slot = type {
   ptr, ; 0 the exact Python type: ndarray, float, int or bool
@@ -213,13 +214,13 @@ no:
 ; Returns the result, or null with an exception set.
 define internal ptr @run(ptr %plan, ptr %objects, i64 %inputs, ptr %frame) nounwind {
 entry:
-  %pool.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
+  %dispatcher.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
   %constants.at = getelementptr %Plan, ptr %plan, i64 0, i32 4
   %constant_data.at = getelementptr %Plan, ptr %plan, i64 0, i32 5
   %outputs.at = getelementptr %Plan, ptr %plan, i64 0, i32 6
   %workspace_bytes.at = getelementptr %Plan, ptr %plan, i64 0, i32 8
   %code = load ptr, ptr %plan
-  %pool = load ptr, ptr %pool.at
+  %dispatcher = load ptr, ptr %dispatcher.at
   %constants = load i64, ptr %constants.at
   %constant_data = load ptr, ptr %constant_data.at
   %outputs = load i64, ptr %outputs.at
@@ -238,15 +239,30 @@ execute:
   call void @llvm.memcpy.p0.p0.i64(ptr %constant_pointers, ptr %constant_data,
                                    i64 %constant_bytes, i1 false)
   %thread = call ptr @PyEval_SaveThread()
-  %check = call i32 %code(ptr %pointers, ptr %frame, ptr %pool)
+  %is_brief = icmp eq ptr %dispatcher, null
+  br i1 %is_brief, label %direct, label %watched
+direct:
+  %direct_check = call i32 %code(ptr %pointers, ptr %frame, ptr null)
+  br label %finish
+watched:
+  %run_watched.at = getelementptr %Plan, ptr %plan, i64 0, i32 13
+  %run_watched = load ptr, ptr %run_watched.at
+  %watched_check = call i32 %run_watched(ptr %code, ptr %pointers, ptr %frame, ptr %dispatcher,
+                                         ptr %thread)
+  br label %finish
+finish:
+  %check = phi i32 [%direct_check, %direct], [%watched_check, %watched]
   call void @PyEval_RestoreThread(ptr %thread)
   %passed = icmp eq i32 %check, 0
-  br i1 %passed, label %done, label %check_failed
+  br i1 %passed, label %done, label %discard
 done:
   ret ptr %result
 
-check_failed:
+discard:
   call void @Py_DecRef(ptr %result)
+  %was_interrupted = icmp slt i32 %check, 0
+  br i1 %was_interrupted, label %fail, label %check_failed
+check_failed:
   %on_failure.at = getelementptr %Plan, ptr %plan, i64 0, i32 11
   %on_failure = load ptr, ptr %on_failure.at
   %value = load i64, ptr %frame

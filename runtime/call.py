@@ -8,19 +8,14 @@ from collections.abc import Callable
 from ctypes import POINTER, PYFUNCTYPE, c_int64, c_void_p, py_object
 from typing import Any
 
-from gradloom.dsl.diagnostics import Error
 from gradloom.runtime import numpy_abi
-from gradloom.runtime.binding import once
+from gradloom.runtime.binding import OutOfMemory, once
 from gradloom.runtime.loader import load_runtime
 
 # The most memory that is kept for reuse, over all executables.
 MAX_IDLE_BYTES = 512 << 20
 
 Builtin = Callable[..., Any]
-
-
-class OutOfMemory(Error, MemoryError):
-    """A call cannot have the memory for its results or its workspace."""
 
 
 class SlotRecord(ctypes.Structure):
@@ -36,7 +31,7 @@ class SlotRecord(ctypes.Structure):
 class Plan(ctypes.Structure):
     _fields_ = (
         ("entry", c_void_p),
-        ("pool", c_void_p),
+        ("dispatcher", c_void_p),
         ("input_count", c_int64),
         ("inputs", POINTER(SlotRecord)),
         ("constant_count", c_int64),
@@ -48,6 +43,7 @@ class Plan(ctypes.Structure):
         ("returns_tuple", c_int64),
         ("on_failure", py_object),
         ("no_memory_message", py_object),
+        ("run_watched", c_void_p),
     )
 
 

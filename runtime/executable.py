@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from ctypes import Array, c_int64, c_void_p
+from ctypes import Array, addressof, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy import ndarray
 from gradloom.runtime.call import Builtin, Plan, SlotRecord, new_builtin
 from gradloom.runtime.host import thread_count
 from gradloom.runtime.loader import LoadedCode
-from gradloom.runtime.pool import PARALLEL, pool
+from gradloom.runtime.pool import PARALLEL, dispatcher, pool
 from gradloom.runtime.symbols import undefined_symbols
 
 ENTRY = "gradloom_entry"
@@ -46,7 +46,7 @@ class Slot:
 class Entry:
     code: LoadedCode
     symbol: str
-    pool: int | None  # the address that it takes last
+    dispatcher: int | None  # the address of what runs its tasks: see `dispatch.ll`
 
 
 class Executable:
@@ -59,7 +59,8 @@ class Executable:
     `call(*inputs)` returns the outputs, or raises `on_failure(check, value)`. It does nothing and
     returns None unless every input is exactly of its slot's kind: an `ndarray` (no subclass) of
     that shape and dtype, C-contiguous and aligned, or a Python number. It keeps the code alive.
-    When memory runs out, it raises an `OutOfMemory` that opens with `name`.
+    When memory runs out, it raises an `OutOfMemory` that opens with `name`. Between tasks it
+    runs Python's signal handlers, and raises what they raise.
 
     Code that is loaded already, or whose entry has another name, is given as an `Entry`.
     """
@@ -84,10 +85,10 @@ class Executable:
         workspace_bytes = max(64, arena_bytes + thread_count() * scratch_bytes)
         frame_bytes = workspace_bytes + 8 * (2 * len(inputs) + len(constants) + len(outputs))
 
-        entry = code if isinstance(code, Entry) else _load(code)
+        entry = code if isinstance(code, Entry) else load_entry(code)
         plan = Plan(
             entry=entry.code.address(entry.symbol),
-            pool=entry.pool,
+            dispatcher=entry.dispatcher,
             input_count=len(inputs),
             inputs=_records(inputs),
             constant_count=len(constants),
@@ -99,15 +100,18 @@ class Executable:
             returns_tuple=returns_tuple,
             on_failure=on_failure,
             no_memory_message=_no_memory_message(name, outputs, workspace_bytes),
+            run_watched=entry.dispatcher and pool().run_watched,
         )
         self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
 
 
-def _load(code: bytes) -> Entry:
+def load_entry(code: bytes, threads: Callable[[], Array[c_void_p]] = dispatcher) -> Entry:
+    """`threads` gives the dispatcher for the tasks of parallel kernels."""
     # Code without parallel loops need not wait for the pool to compile.
     if PARALLEL not in undefined_symbols(code):
         return Entry(LoadedCode(code, {}), ENTRY, None)
-    return Entry(LoadedCode(code, {PARALLEL: pool().parallel}), ENTRY, pool().state)
+    loaded = LoadedCode(code, {PARALLEL: pool().watched_parallel})
+    return Entry(loaded, ENTRY, addressof(threads()))
 
 
 def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.binding import locked_llvm
+from gradloom.runtime.binding import locked_llvm, once
 
 MAX_THREADS = 1024
 
@@ -27,7 +27,7 @@ class Host:
     cores: int  # all that it has, whatever this process may use
 
 
-@functools.cache
+@once
 def host() -> Host:
     caches = data_cache_bytes(Path("/sys/devices/system/cpu/cpu0"))
     with locked_llvm() as llvm:

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.binding import locked_llvm
+from gradloom.runtime.binding import locked_llvm, sheltered
 from gradloom.runtime.host import host
 from gradloom.runtime.llvm import host_machine, object_code
 from gradloom.runtime.symbols import undefined_symbols
 
+# The next load frees the engines of dead code. A finaliser would do it on any thread, where it
+# would wait for other compiles, and swallow a Ctrl-C.
+_engines: dict[weakref.ref[LoadedCode], Any] = {}
+_dead: list[weakref.ref[LoadedCode]] = []
+
 
 class LoadedCode:
-    """An object file, linked against `imports` and the process. Unmapped when this object dies."""
+    """An object file, linked against `imports` and the process. Mapped while this object lives."""
 
+    @sheltered
     def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
         needed = undefined_symbols(code)
         with locked_llvm() as llvm:
+            while _dead:
+                _engines.pop(_dead.pop()).close()
             # An engine frees its module and target machine, so it gets its own. llvmlite's memory
             # manager keeps the sections together, which their 32-bit offsets rely on.
             self._engine = llvm.create_mcjit_compiler(
@@ -27,13 +37,16 @@ class LoadedCode:
                 llvm.Target.from_triple(host().triple).create_target_machine(),
                 use_lmm=True,
             )
+            _engines[weakref.ref(self, _dead.append)] = self._engine
             for name, address in imports.items():
                 llvm.add_symbol(name, address)
             # The engine would end the process instead.
             if missing := sorted(name for name in needed if not llvm.address_of_symbol(name)):
                 raise Error(f"cannot load machine code: nothing defines {', '.join(missing)}")
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()  # now, as the next load may redefine the imports
 
+    @sheltered
     def address(self, function: str) -> int:
         with locked_llvm():
             address: int = self._engine.get_function_address(function)

@@ -1,12 +1,13 @@
-"""The process's one thread pool. `pool.ll` is its code."""
+"""The process's one thread pool. `pool.ll` and `signals.ll` are its code."""
 
 from __future__ import annotations
 
 import os
+import threading
 from ctypes import PYFUNCTYPE, Array, c_int64, c_void_p
 from dataclasses import dataclass
 
-from gradloom.runtime.binding import once
+from gradloom.runtime.binding import OutOfMemory, once
 from gradloom.runtime.host import host, thread_count
 from gradloom.runtime.loader import load_runtime
 
@@ -14,6 +15,9 @@ PARALLEL = "gradloom_parallel"
 
 # Long enough to bridge back-to-back calls from Python.
 SPIN_NANOSECONDS = 100_000
+
+# How often a long call runs signal handlers. Each time, it may wait 5 ms for the GIL.
+HANDLER_NANOSECONDS = 50_000_000
 
 _PAUSE = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
@@ -24,10 +28,12 @@ _PAUSE = {
 
 @dataclass(frozen=True)
 class Pool:
-    """The addresses of the pool's state and of `gradloom_parallel`. A fork changes neither."""
+    """The addresses of the pool's state and functions. A fork changes none of them."""
 
     state: int
     parallel: int
+    run_watched: int
+    watched_parallel: int
 
 
 def pool_constants(triple: str) -> dict[str, object]:
@@ -42,17 +48,22 @@ def pool_constants(triple: str) -> dict[str, object]:
 @once
 def pool() -> Pool:
     threads = thread_count()
-    code = load_runtime("pool.ll", imports={}, **pool_constants(host().triple))
+    constants = pool_constants(host().triple) | {"handler_nanoseconds": HANDLER_NANOSECONDS}
+    code = load_runtime("pool.ll", "signals.ll", imports={}, **constants)
     new = PYFUNCTYPE(c_void_p, c_int64)(code.address("gradloom_pool_new"))
     reset = PYFUNCTYPE(None, c_void_p, c_int64)(code.address("gradloom_pool_reset"))
+    set_main_thread = PYFUNCTYPE(None, c_void_p)(code.address("gradloom_set_main_thread"))
     state = new(threads)
     if not state:
-        raise MemoryError("cannot allocate the thread pool")
+        raise OutOfMemory("there is not enough memory for the thread pool")
+    set_main_thread(threading.main_thread().ident)
     os.register_at_fork(after_in_child=lambda: reset(state, threads))
-    return Pool(state, code.address(PARALLEL))
+    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
+    functions = PARALLEL, "gradloom_run_watched", "gradloom_watched_parallel"
+    return Pool(state, *map(code.address, functions))
 
 
 @once
 def dispatcher() -> Array[c_void_p]:
-    """The pool as exported code takes it: see `dispatch.ll`."""
+    """The pool as a call takes it: see `dispatch.ll`."""
     return (c_void_p * 2)(pool().parallel, pool().state)

@@ -110,7 +110,7 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-def run_script(script, threads=3):
+def run_script(script, threads=3, timeout=120):
     """Runs `script`, with this module's names in scope, and returns what it printed."""
     prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
     prelude += "from runtime_programs import *\n"
@@ -119,7 +119,7 @@ def run_script(script, threads=3):
         env=os.environ | {"GRADLOOM_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()

@@ -24,6 +24,9 @@ from gradloom.compiler.target import Target
 
 _PARALLEL = "declare void @gradloom_parallel(ptr, ptr, ptr, i64, ptr, i64)"
 
+# A call notices Ctrl-C only in the dispatcher, so that also gets lone tasks over so many elements.
+_LONG_TASK_ELEMENTS = 1 << 18
+
 
 @dataclass(frozen=True)
 class Linkage:
@@ -38,7 +41,7 @@ class Linkage:
 
 def emit_module(program: Program, target: Target) -> str:
     functions, declarations = emit_program(program, target, Linkage())
-    if program_is_parallel(program):
+    if any(map(_is_dispatched, program.kernels)):
         declarations["gradloom_parallel"] = _PARALLEL
     return module_text(target, [*functions, *declarations.values()])
 
@@ -54,6 +57,11 @@ def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> s
 
 def program_is_parallel(program: Program) -> bool:
     return any(kernel.task.extent > 1 for kernel in program.kernels)
+
+
+def _is_dispatched(kernel: Kernel) -> bool:
+    is_long = sum(tensor.size for tensor in kernel.parameters) >= _LONG_TASK_ELEMENTS
+    return kernel.task.extent > 1 or is_long
 
 
 def emit_program(
@@ -97,7 +105,7 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) ->
         for position, tensor in enumerate(launch.arguments):
             b.do(f"store {pointer(tensor)}, {b.offset(buffers, 'ptr', position)}")
         symbol, tasks = symbols[launch.kernel], launch.kernel.task.extent
-        if tasks == 1:
+        if not _is_dispatched(launch.kernel):
             b.call(symbol, VOID, buffers, scratch, constant(I64, 0))
         else:
             work = Value(PTR, f"@{symbol}"), buffers, constant(I64, tasks)

@@ -7,24 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from gradloom.runtime.binding import locked_llvm
-from gradloom.runtime.executable import ENTRY, Entry
 from gradloom.runtime.llvm import host_machine, object_code
 from gradloom.runtime.loader import LoadedCode
-from gradloom.runtime.pool import PARALLEL, pool
-
-
-def load_entry(object_file: bytes, parallel: int) -> Entry:
-    """A program whose parallel loops go to the function at this address."""
-    # LLVM has one table of symbols, which it reads at the first look-up. Other code may be waiting
-    # for its own, so the usual address must be back before the lock is released.
-    with locked_llvm() as llvm:
-        try:
-            code = LoadedCode(object_file, {PARALLEL: parallel})
-            code.address(ENTRY)
-        finally:
-            llvm.add_symbol(PARALLEL, pool().parallel)
-    return Entry(code, ENTRY, pool().state)
 
 
 def load_template(file: str, imports: Mapping[str, int], **constants: object) -> LoadedCode:

@@ -10,14 +10,14 @@ import ctypes
 
 import torch
 
-from gradloom._adapters.loading import load_entry, load_template
+from gradloom._adapters.loading import load_template
 from gradloom._adapters.program import Program
 from gradloom._native import NativeCall
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.binding import once
-from gradloom.runtime.executable import Executable, Slot
+from gradloom.runtime.executable import Executable, Slot, load_entry
 from gradloom.runtime.host import thread_count
-from gradloom.runtime.pool import pool
+from gradloom.runtime.pool import dispatcher
 
 _FUNCTIONS = ("GOMP_parallel", "omp_get_num_threads", "omp_get_thread_num")
 
@@ -25,7 +25,7 @@ _FUNCTIONS = ("GOMP_parallel", "omp_get_num_threads", "omp_get_thread_num")
 def native_call(program: Program) -> NativeCall:
     graph, (code, constants) = program.graph, program.machine_code()
     return Executable(
-        load_entry(code.object_file, _parallel()),
+        load_entry(code.object_file, _dispatcher),
         inputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.inputs],
         constants=constants,
         outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
@@ -38,11 +38,11 @@ def native_call(program: Program) -> NativeCall:
 
 
 @once
-def _parallel() -> int:
-    """The pool's own `gradloom_parallel`, if this PyTorch has no OpenMP runtime to share."""
+def _dispatcher() -> ctypes.Array[ctypes.c_void_p]:
+    """The pool's own, if this PyTorch has no OpenMP runtime to share."""
     library = ctypes.CDLL(torch._C.__file__)  # a look-up searches its dependencies too
     if thread_count() == 1 or not all(hasattr(library, name) for name in _FUNCTIONS):
-        return pool().parallel
+        return dispatcher()
     imports = {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS}
     code = load_template("openmp.ll", imports, most_threads=thread_count())
-    return code.address("gradloom_openmp_parallel")
+    return (ctypes.c_void_p * 2)(code.address("gradloom_openmp_parallel"), None)

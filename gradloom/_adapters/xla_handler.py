@@ -8,11 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._adapters.loading import load_entry, load_template
+from gradloom._adapters.loading import load_template
 from gradloom._adapters.program import Program
 from gradloom._machine_code import MachineCode
+from gradloom.runtime.executable import ENTRY
 from gradloom.runtime.host import thread_count
-from gradloom.runtime.pool import pool
+from gradloom.runtime.loader import LoadedCode
+from gradloom.runtime.pool import PARALLEL, pool
 
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
 
@@ -36,13 +38,13 @@ class Handler:
         halves = [half.encode() for message in code.messages for half in message]
         self._messages = (ctypes.c_char_p * len(halves))(*halves)
 
-        self._entry = entry = load_entry(code.object_file, pool().parallel)
-        entry.code.keep_forever()
+        self._program = LoadedCode(code.object_file, {PARALLEL: pool().parallel})
+        self._program.keep_forever()
         self._code = load_template(
             "xla_handler.ll",
             imports={},
-            entry=entry.code.address(entry.symbol),
-            pool=entry.pool,
+            entry=self._program.address(ENTRY),
+            pool=pool().state,
             # Even an empty workspace has room for the value of a failed check.
             workspace_bytes=max(64, code.arena_bytes + thread_count() * code.scratch_bytes),
             constant_count=len(constants),

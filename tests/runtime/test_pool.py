@@ -33,9 +33,10 @@ def test_workers_start_late_and_sleep_when_idle():
         import time
 
         def workers():
-            threads = Path("/proc/self/task").iterdir()
-            return [path for path in threads if int(path.name) != os.getpid()]
+            return set(Path("/proc/self/task").iterdir()) - others
 
+        nothing()
+        others = set(Path("/proc/self/task").iterdir())
         several = parallel(8)
         check_parallel(parallel(1))
         assert not workers()
