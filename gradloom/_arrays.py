@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gradloom._foreign_arrays import SUPPORTED_TYPES, read_array, unsupported_type
+from gradloom._quoting import quoted
 from gradloom._trees import flatten
 from gradloom.compiler.frontend.arithmetic import LONGEST_LIST
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
@@ -40,14 +41,15 @@ class Spec:
         try:
             sizes = tuple(map(operator.index, shape))
         except TypeError:
-            raise Error(f"Spec: `shape` must be a sequence of integers, got {shape!r}") from None
+            problem = f"must be a sequence of integers, got {quoted(shape)}"
+            raise Error(f"Spec: `shape` {problem}") from None
         if any(size < 0 for size in sizes):
-            raise Error(f"Spec: `shape` cannot have a negative size, got {sizes}")
+            raise Error(f"Spec: `shape` cannot have a negative size, got {quoted(sizes)}")
         if math.prod(size or 1 for size in sizes) > _MOST_ELEMENTS:
-            raise Error(f"Spec: no array can be as large as {sizes}")
+            raise Error(f"Spec: no array can be as large as {quoted(sizes)}")
         name = _dtype_name(dtype) or dtype
         if not isinstance(name, str) or name not in DTYPE_NAMES:
-            raise Error(f"Spec: `dtype` must be one of {SUPPORTED_TYPES}; got {dtype!r}")
+            raise Error(f"Spec: `dtype` must be one of {SUPPORTED_TYPES}; got {quoted(dtype)}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", DTYPE_NAMES[name].numpy)
 
@@ -71,19 +73,21 @@ def as_argument(name: str, value: Any) -> Argument:
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
-    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
-        raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
     array = read_array(name, value)
+    is_list = isinstance(value, list | tuple)
+    items = flatten(value)[0] if is_list else [value]
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") and np.ma.is_masked(x) for x in items):
+        raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
+    if array.dtype.kind == "f" and items and all(isinstance(x, int) for x in items):
+        raise Error(f"`{name}` holds an integer that int64 cannot. Pass it as a float.")
     if array.dtype.name not in _LOSSLESS:
         if not (hasattr(value, "dtype") or array.dtype.kind == "c"):
-            raise Error(f"`{name}` must be an array or a number, got {value!r:.60}")
+            raise Error(f"`{name}` must be an array or a number, got {quoted(value)}")
         raise Error(f"`{name}` {unsupported_type(array.dtype)}")
     if array.dtype.name == "uint64" and array.size and array.max() > I64.highest:
         raise Error(f"`{name}` is uint64, and int64 cannot hold its value {array.max()}")
     array = np.require(array, _LOSSLESS[array.dtype.name], ["C", "A", "E"])
-    if isinstance(value, list | tuple) and all(
-        type(x) in (bool, int, float) for x in flatten(value)[0]
-    ):
+    if is_list and all(type(x) in (bool, int, float) for x in items):
         return _narrowed(array)
     return array
 
@@ -126,7 +130,7 @@ def as_attribute(name: str, value: Any) -> Any:
     if dtype := _dtype_name(value):
         return dtype
     raise Error(
-        f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {value!r:.60}"
+        f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {quoted(value)}"
     )
 
 

@@ -8,25 +8,20 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
+
+from gradloom._scopes import Undo
 
 _pauses: set[object] = set()
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
+def pause_collector(undo: Undo) -> None:
     """A collector that is off already, by the user or by another compile, is left alone."""
-    if not gc.isenabled():
-        yield
-        return
-    _pauses.add(pause := object())
-    try:
+    if gc.isenabled():
+        pause = object()
+        undo += [gc.enable, partial(_pauses.discard, pause)]
+        _pauses.add(pause)
         gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pauses.discard(pause)
 
 
 def _resume_in_child() -> None:

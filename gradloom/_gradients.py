@@ -25,8 +25,10 @@ from gradloom._parameters import (
 )
 from gradloom._pickling import picklable
 from gradloom._progress import compiling, enter_phase
+from gradloom._quoting import quoted
 from gradloom._tracing import Trace, Tracer, active_trace
 from gradloom._trees import Structure, flatten, leaf_names, leaves_like, unflatten
+from gradloom._variants import recompilations_of
 from gradloom.compiler.autodiff.partition import partition
 from gradloom.compiler.autodiff.reverse import differentiate
 from gradloom.compiler.frontend.values import Array, as_array
@@ -142,7 +144,7 @@ def vjp(fn: Function, *args: Any) -> tuple[Any, Pullback]:
         seeds = zip(outputs, leaves_like(structure, cotangent, "the cotangent"))
         return tuple(arguments.gradients(recording.pull(list(seeds))))
 
-    return recording.result, pull
+    return recording.result, _pullback(pull)
 
 
 def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
@@ -161,7 +163,7 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
         enter_phase("simplifying")
         graph = run_passes(trace.builder.finish([*outputs, *gradients]), SIMPLIFYING_PASSES)
         forward, backward = partition(graph, len(outputs), len(seeds))
-        run_forward = ready_to_run(forward, feed, name)
+        run_forward = ready_to_run(forward, feed, name, recompilations_of(fn))
     results = run_forward()
     saved = results[len(outputs) :]
 
@@ -174,7 +176,19 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
         ]
         return tuple(arguments.gradients(_run_backward(backward, saved, cotangents, name)))
 
-    return unflatten(structure, results), pull
+    return unflatten(structure, results), _pullback(pull)
+
+
+def _pullback(pull: Pullback) -> Pullback:
+    def pullback(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if len(args) + len(kwargs) != 1 or kwargs.keys() - {"cotangent"}:
+            raise Error(
+                "a pullback takes one argument, `cotangent`, with the structure of the result\n"
+                "For several results, pass a tuple: `pull((da, db))`."
+            )
+        return pull(*args, **kwargs)
+
+    return pullback
 
 
 def _run_backward(
@@ -248,7 +262,8 @@ class _Differentiated:
             feed = arguments.as_inputs(trace)
             leaves, structure = flatten(in_trace(trace))
             traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]
-            run = ready_to_run(trace.builder.finish(traced), feed, name)
+            graph = trace.builder.finish(traced)
+            run = ready_to_run(graph, feed, name, recompilations_of(self._fn))
         return _with_results(leaves, structure, run())
 
     def _arranged(self, value: Any, gradients: list[Any]) -> Any:
@@ -299,5 +314,6 @@ def _scalar(result: Any, has_aux: bool) -> Any:
     if not is_float(value) or getattr(value, "shape", ()) != ():
         hint = "Sum it, or use `gl.vjp`." if is_float(value) else "Return a float, such as a loss."
         hint = "Pass `has_aux=True`." if is_sequence and not has_aux else hint
-        raise Error(f"`grad` needs a float scalar, but the function returns {value!r:.80}\n{hint}")
+        problem = f"the function returns {quoted(value)}"
+        raise Error(f"`grad` needs a float scalar, but {problem}\n{hint}")
     return value

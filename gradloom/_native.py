@@ -13,6 +13,7 @@ from gradloom._arrays import Argument, Spec
 from gradloom._machine_code import host_target, machine_code
 from gradloom._progress import compiling
 from gradloom._trees import Structure
+from gradloom._variants import Recompilations
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
@@ -62,14 +63,18 @@ def run_graph(graph: Graph, arguments: Sequence[Argument], name: str = _UNNAMED)
 
 
 def ready_to_run(
-    graph: Graph, arguments: Sequence[Argument], name: str
+    graph: Graph,
+    arguments: Sequence[Argument],
+    name: str,
+    recompilations: Recompilations | None = None,
 ) -> Callable[[], tuple[Any, ...]]:
     """Compiles a graph that is traced anew for each call. Equal graphs share their machine code."""
     graph = prune(graph)
     arguments = [*arguments, *graph.constants.values()]
     graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
-    call = _shared_code(_Request(graph_fingerprint(graph), are_numbers(arguments), name, graph))
-    return functools.partial(call, *arguments)
+    flags = are_numbers(arguments)
+    request = _Request(graph_fingerprint(graph), flags, name, graph, recompilations)
+    return functools.partial(_shared_code(request), *arguments)
 
 
 @dataclass(frozen=True)
@@ -78,8 +83,11 @@ class _Request:
     are_numbers: tuple[bool, ...]
     name: str
     graph: Graph = field(compare=False)
+    recompilations: Recompilations | None = field(compare=False)
 
 
 @functools.lru_cache(maxsize=256)
 def _shared_code(request: _Request) -> NativeCall:
+    if request.recompilations:
+        request.recompilations.count(request.name)
     return compile_graph(request.graph, request.are_numbers, name=request.name)

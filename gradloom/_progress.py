@@ -6,11 +6,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 
-from gradloom._collector import collector_paused
+from gradloom._collector import pause_collector
+from gradloom._scopes import Scope, Undo
 
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1
@@ -21,27 +22,19 @@ _current: ContextVar[_Line | None] = ContextVar("progress", default=None)
 _screen = threading.Lock()  # threads that compile at once take turns at the one line
 
 
-@contextmanager
-def compiling(name: str) -> Iterator[None]:
+def compiling(name: str) -> Scope[None]:
     """Reports on the work inside, which starts with tracing. A nested use joins the outer one."""
-    with collector_paused(), _reporting(name):
-        yield
 
+    def enter(undo: Undo) -> None:
+        pause_collector(undo)
+        if not _current.get() and (terminal := _terminal()) is not None:
+            line = _Line(name, terminal)
+            undo += [partial(_current.set, None), line.working.release, line.wait_until_erased]
+            _current.set(line)
+            with suppress(RuntimeError):  # no thread is to be had, and the compile needs none
+                line.start()
 
-@contextmanager
-def _reporting(name: str) -> Iterator[None]:
-    if _current.get() or (terminal := _terminal()) is None:
-        yield
-        return
-    line = _Line(name, terminal)
-    token = _current.set(line)
-    try:
-        with suppress(RuntimeError):  # no thread is to be had, and the compile needs none
-            line.start()
-        yield
-    finally:
-        _current.reset(token)
-        line.finish()
+    return Scope(enter)
 
 
 def enter_phase(phase: str) -> None:
@@ -64,16 +57,16 @@ class _Line(threading.Thread):
         super().__init__(name="gradloom-progress", daemon=True)
         self.phase = _TRACING
         self._function, self._terminal = function, terminal
-        self._began, self._finished = time.monotonic(), threading.Event()
+        self._began, self.working = time.monotonic(), threading.Lock()
+        self.working.acquire()
 
-    def finish(self) -> None:
-        self._finished.set()
+    def wait_until_erased(self) -> None:
         if self.is_alive():
             self.join()
 
     def run(self) -> None:
         delay = QUIET_SECONDS
-        while not self._finished.wait(delay):
+        while not self.working.acquire(timeout=delay):
             delay = _REDRAW_SECONDS
             # Tracing runs the user's code, which may be waiting at a debugger's prompt.
             may_be_debugging = self.phase == _TRACING and "pdb" in sys.modules
@@ -86,7 +79,7 @@ class _Line(threading.Thread):
     def _show_until_finished(self) -> None:
         while True:
             self._replace(self._text())
-            if self._finished.wait(_REDRAW_SECONDS):
+            if self.working.acquire(timeout=_REDRAW_SECONDS):
                 return self._replace("")
 
     def _text(self) -> str:

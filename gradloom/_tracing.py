@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradloom._arrays import Argument, Spec, as_argument
+from gradloom._quoting import quoted
+from gradloom._scopes import Scope, Undo
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, operator_op
 from gradloom.compiler.frontend.signatures import match_arguments
@@ -29,13 +31,13 @@ class Trace:
     def __init__(self) -> None:
         self.builder = GraphBuilder()
 
-    @contextmanager
-    def active(self) -> Iterator[Trace]:
-        token = active_trace.set(self)
-        try:
-            yield self
-        finally:
-            active_trace.reset(token)
+    def active(self) -> Scope[Trace]:
+        def enter(undo: Undo) -> Trace:
+            undo.append(partial(active_trace.set, active_trace.get()))
+            active_trace.set(self)
+            return self
+
+        return Scope(enter)
 
     def require_active(self) -> None:
         if active_trace.get() is not self:
@@ -207,9 +209,11 @@ class Tracer:
             is_basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
             if not is_basic or isinstance(item, bool):
                 raise Error(
-                    f"a traced array takes integers, slices, None and `...`; got {item!r:.60}\n"
+                    f"a traced array takes integers, slices, None and `...`; got {quoted(item)}\n"
                     "To look up positions from an array, write an op: `y[i] = x[ids[i]]`."
                 )
+            if isinstance(item, int) and item.bit_length() > 64:
+                raise Error("an index of more than 64 bits is out of range for any array")
         return self._derived(views.sliced(self._array, items))
 
     def __len__(self) -> int:

@@ -9,7 +9,11 @@ from typing import Any
 
 from numpy import ndarray
 
+from gradloom._quoting import quoted
 from gradloom.dsl.diagnostics import Error
+
+# Trees are walked by recursion, and so are their structures when Python compares them.
+MAX_DEPTH = 100
 
 # None for a leaf, else the container's type, its keys if it is a dict, and its children.
 Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
@@ -17,19 +21,18 @@ Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    try:
-        return leaves, _flatten(tree, leaves)
-    except RecursionError:
-        raise Error("a list, tuple or dict contains itself, or is nested too deeply") from None
+    return leaves, _flatten(tree, leaves, 1)
 
 
-def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+def _flatten(tree: Any, leaves: list[Any], depth: int) -> Structure:
     kind = type(tree)
     if kind is not ndarray:  # the common leaf skips the slower tests
+        if depth > MAX_DEPTH and isinstance(tree, (list, tuple, dict)):
+            raise Error(f"a list, tuple or dict contains itself, or is over {MAX_DEPTH} deep")
         if isinstance(tree, (list, tuple)):
-            return kind, (), tuple([_flatten(child, leaves) for child in tree])
+            return kind, (), tuple([_flatten(child, leaves, depth + 1) for child in tree])
         if isinstance(tree, dict):
-            parts = tuple([_flatten(child, leaves) for child in tree.values()])
+            parts = tuple([_flatten(child, leaves, depth + 1) for child in tree.values()])
             return kind if kind is OrderedDict else dict, tuple(tree), parts
         if tree is None:
             return NoneType, (), ()
@@ -50,7 +53,12 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         return kind(zip(keys, children))
     if kind is NoneType:
         return None
-    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+    try:
+        return kind(*children) if hasattr(kind, "_fields") else kind(children)
+    except TypeError as error:
+        raise Error(
+            f"cannot build a {kind.__name__} from its items: {error}\nUse a plain list or tuple."
+        ) from None
 
 
 def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
@@ -98,7 +106,7 @@ def _describe(structure: Structure) -> str:
 def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Applies `fn` to the leaves of one or more trees of the same structure."""
     if not callable(fn):
-        raise Error(f"tree_map: the first argument must be a function, got {fn!r:.60}")
+        raise Error(f"tree_map: the first argument must be a function, got {quoted(fn)}")
     leaves, structure = flatten(tree)
     columns = [
         leaves_like(structure, other, f"tree {k}") for k, other in enumerate(others, start=2)

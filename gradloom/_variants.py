@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 Code = TypeVar("Code")
 
@@ -27,7 +28,7 @@ class Variants(Generic[Code]):
     def __init__(self, name: str) -> None:
         self._name = name
         self._variants: dict[Hashable, _Variant[Code]] = {}
-        self._clock, self._compilations = itertools.count(), itertools.count(1)
+        self._clock, self._recompilations = itertools.count(), Recompilations()
 
     def __len__(self) -> int:
         return len(self._variants)
@@ -51,14 +52,35 @@ class Variants(Generic[Code]):
         by_age = sorted(self._variants.copy().items(), key=lambda item: item[1].last_use)
         for oldest, _ in by_age[:-MOST_VARIANTS]:
             self._variants.pop(oldest, None)
-        if next(self._compilations) == WARN_AT_COMPILATION:
+        self._recompilations.count(self._name)
+
+
+class Recompilations:
+    """Warns, once, about a function that is compiled again and again."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+
+    def count(self, name: str) -> None:
+        if next(self._numbers) == WARN_AT_COMPILATION:
             warnings.warn(
-                f"{self._name} keeps recompiling: {WARN_AT_COMPILATION} times so far, once for "
-                "each new shape, type or compile-time value. Pad arrays to a few sizes, and pass "
-                "numbers that change as run-time arguments.",
+                f"{name} keeps recompiling: {WARN_AT_COMPILATION} times so far, once for each new "
+                "shape, type or compile-time value. Pad arrays to a few sizes, and pass numbers "
+                "that change as run-time arguments.",
                 RuntimeWarning,
                 stacklevel=_depth_of_user_code(),
             )
+
+
+_by_function: WeakKeyDictionary[object, Recompilations] = WeakKeyDictionary()
+
+
+def recompilations_of(fn: object) -> Recompilations | None:
+    """For gradients outside `jit`, which are often of a new closure over the same code."""
+    try:
+        return _by_function.setdefault(getattr(fn, "__code__", fn), Recompilations())
+    except TypeError:  # it cannot be a weak key
+        return None
 
 
 def _depth_of_user_code() -> int:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary
 
 from gradloom.compiler.ir.dtypes import DType
 
-_interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
+
+class _Reference(weakref.ref["Term"]):
+    __slots__ = ("identity",)
+
+    identity: tuple[Any, ...]
+
+
+# Not a WeakValueDictionary, whose callback is Python code, where a Ctrl-C would be swallowed.
+_interned: dict[tuple[Any, ...], _Reference] = {}
+_dead: list[_Reference] = []
 _locks = [threading.RLock()]
 T = TypeVar("T", bound="Term")
 
@@ -30,16 +39,15 @@ class Term:
     @classmethod
     def _intern(cls: type[T], *fields: Any, key: Any = None) -> T:
         identity = (cls, *fields) if key is None else (cls, key)
-        term = _interned.get(identity)
-        if term is None:
+        reference = _interned.get(identity)
+        if reference is None or (term := reference()) is None:
             term = object.__new__(cls)
             vars(term).update(zip(cls.__match_args__, fields))
             term._derive()
             for child in term.children:
                 if not child.variables <= term.variables:
                     term.variables |= child.variables
-            with _locks[0]:  # of two threads that make the same term, both get the first
-                term = _interned.setdefault(identity, term)
+            term = _register(identity, term)
         return term  # type: ignore[return-value]
 
     def _derive(self) -> None:
@@ -48,6 +56,21 @@ class Term:
     def rebuild(self, children: Sequence[Term]) -> Term:
         """This term with other children, simplified."""
         return self
+
+
+def _register(identity: tuple[Any, ...], term: Term) -> Term:
+    """Of two threads that make the same term, both get the first."""
+    new = _Reference(term, _dead.append)
+    new.identity = identity
+    with _locks[0]:
+        while _dead:
+            dead = _dead.pop()
+            if _interned.get(dead.identity) is dead:
+                del _interned[dead.identity]
+        if (first := _interned.setdefault(identity, new)()) is not None:
+            return first
+        _interned[identity] = new
+        return term
 
 
 def postorder(

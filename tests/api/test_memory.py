@@ -25,3 +25,13 @@ def test_code_is_bounded_and_recompiling_warns_once(compilations, monkeypatch, i
     assert [warning.filename for warning in caught] == [__file__]
     assert len(compilations) == 9 and len(fn._compiled) == 3
     assert fn(np.ones(2)).sum() == 4 and len(compilations) == 10
+
+
+@pytest.mark.parametrize("transform", [lambda fn, x: gl.grad(fn)(x), gl.vjp])
+def test_a_gradient_outside_jit_warns_once_too(compilations, monkeypatch, transform):
+    monkeypatch.setattr(_variants, "WARN_AT_COMPILATION", 2)
+    monkeypatch.setattr(_variants, "_by_function", {})
+    with pytest.warns(RuntimeWarning, match="keeps recompiling") as caught:
+        for size in range(1, 5):
+            transform(lambda x: gl.ops.sum(x), np.ones(size))
+    assert [warning.filename for warning in caught] == [__file__]
