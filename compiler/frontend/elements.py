@@ -79,9 +79,8 @@ def demand_inside(
         fails = all_of([guard, negation(in_range(index, extent))])
         source = "" if node.span.source.in_library else f"\n{node.span}\n{node.span.excerpt()}"
         message = f"{scope.owner}: index ", f" is out of range for {place}{source}"
-        scope.builder.check(
-            fails, subscript, scope.ordered(fails.variables), message, is_subscript=True
-        )
+        over = scope.ordered(fails.variables | subscript.variables)
+        scope.builder.check(fails, subscript, over, message, is_subscript=True)
 
 
 def reduce(

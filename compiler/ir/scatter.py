@@ -50,7 +50,7 @@ def scatter(
         return compute(tensor, axes, body, "add", [var for var in over if var not in axes], span)
     order = sorted(range(len(subscripts)), key=lambda axis: _difficulty(subscripts, over, axis))
     stage = _solve(tensor, subscripts, body, over, span, order)
-    if not _is_wasteful(stage, subscripts, over):
+    if not _is_wasteful(stage, over):
         return stage
     covered = [axis for axis in order if _covers(subscripts[axis], tensor.shape[axis])]
     plain = _solve(tensor, subscripts, body, over, span, covered)
@@ -73,13 +73,11 @@ def _covers(subscript: Index, extent: int) -> bool:
     return _is_shifted(subscript) and extent <= _MOST_WASTE_IN_SCATTER * reach
 
 
-def _is_wasteful(stage: Stage, subscripts: Sequence[Index], over: Sequence[Var]) -> bool:
+def _is_wasteful(stage: Stage, over: Sequence[Var]) -> bool:
     steps = prod(var.extent for var in over)
     if stage.is_scatter:
         return stage.iterations > _MOST_WASTE_IN_SCATTER * steps
-    # A loop that no subscript uses is a plain sum, which only a gather keeps in registers.
-    repeats = prod(var.extent for var in over if all(var not in s.variables for s in subscripts))
-    return stage.iterations > _MOST_WASTE_IN_GATHER * (steps + repeats * stage.tensor.size)
+    return stage.iterations > _MOST_WASTE_IN_GATHER * (steps + stage.tensor.size)
 
 
 def _solve(
@@ -108,7 +106,9 @@ def _solve(
     targets: list[Index] = list(axes)
     for axis in scattered:
         targets[axis] = substitute(system.resolve(subscripts[axis]), summed)
-    is_gather = all(target.variables.isdisjoint(summed.values()) for target in targets)
+    # A gather would run the whole sum for each position along an axis that was left out on purpose.
+    may_gather = len(order) == len(axes) or not summed
+    is_gather = may_gather and all(t.variables.isdisjoint(summed.values()) for t in targets)
     for axis in scattered:
         if is_gather or targets[axis] in axes:
             body = masked(apply("eq", axes[axis], targets[axis]), body)

@@ -1,9 +1,12 @@
-"""Inputs that have broken other compilers' code generators, at each width of vector."""
+"""Inputs that have broken other compilers' code generators, at each width of vector.
+
+Strided arguments, stale caches and forks concern the runtime, and are tested under `api/`.
+"""
 
 import numpy as np
 import pytest
 from reference.agreement import graph_of, with_gradients
-from reference.machine import compile_for, cpus, guarded
+from reference.machine import Compiled, cpus
 
 import gradloom as gl
 
@@ -13,7 +16,7 @@ op scaled_softmax(x: T[N]) -> y:
 
 op exp_and_sigmoid(x: T[N]) -> e, s:
     e = exp(x)
-    s = 1 / (1 + exp(-x))
+    s = sigmoid(x)
 
 op extremes(x: T[M, N]) -> row_max, row_min, column_max, column_min, position:
     row_max[m] = max(x[m, n] for n)
@@ -43,6 +46,9 @@ op identities(x: T[M, N]) -> total, product, top:
 op safe_root(x: T[N]) -> y:
     y[i] = sqrt(x[i]) if x[i] > 0 else 0
 
+op diagonal(x: T[N, N]) -> y:
+    y[i] = x[i, i]
+
 op lookup(table: T[V], ids: i32[N]) -> y:
     y[n] = table[ids[n]]
 """)
@@ -54,12 +60,83 @@ def cpu(request):
 
 
 def run(target, function, *arguments):
-    call = compile_for(graph_of(function, arguments), target)
-    return call(*(guarded(array, "end") for array in arguments))
+    return Compiled(graph_of(function, arguments), target).run(arguments, threads=2)
 
 
 def f32(values):
     return np.array(values, np.float32)
+
+
+def assert_with_gradients(target, function, arguments, expected):
+    """The value and then each gradient, flat, for a `dy` of ones."""
+    (y,) = graph_of(function, arguments).outputs
+    ones = np.ones(y.shape, np.float32)
+    results = run(target, with_gradients(function, len(arguments)), *arguments, ones)
+    for result, values in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result.ravel(), f32(values), rtol=1e-6, strict=True)
+
+
+def along(axis, count):
+    return [count if axis == k else 1 for k in range(2)]
+
+
+def image(axis, values):
+    return f32(values).reshape(1, *along(axis, -1), 1)
+
+
+def taps(axis, values):
+    return f32(values).reshape(*along(axis, -1), 1, 1)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_dilation(cpu, axis):
+    assert_with_gradients(
+        cpu,
+        lambda x, w: gl.ops.depthwise_conv2d(x, w, 1, "valid", dilations=along(axis, 2)),
+        [image(axis, [1, 2, 3, 4, 5]), taps(axis, [1, 10])],
+        [[31, 42, 53], [1, 1, 11, 10, 10], [6, 12]],
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_uneven_padding(cpu, axis):
+    assert_with_gradients(
+        cpu,
+        lambda x, w: gl.ops.depthwise_conv2d(x, w, along(axis, 2), "same"),
+        [image(axis, [1, 2, 3, 4]), taps(axis, [1, 10, 100])],
+        [[321, 43], [1, 10, 101, 10], [4, 6, 3]],
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_pool_borders(cpu, axis):
+    assert_with_gradients(
+        cpu,
+        lambda x: gl.ops.avg_pool(x, along(axis, 3), 1, "same"),
+        [image(axis, [3, 6, 9])],
+        [[4.5, 6, 7.5], [5 / 6, 4 / 3, 5 / 6]],
+    )
+
+
+def test_log_sum_exp_takes_no_infinity_from_another(cpu):
+    (y,) = run(cpu, lambda x: gl.ops.log_sum_exp(x, axis=1), f32([[-np.inf, -np.inf], [0, 0]]))
+    np.testing.assert_allclose(y, [-np.inf, 0.693147], rtol=1e-6)
+
+
+def test_a_rule_where_its_formula_is_singular(cpu):
+    expected = [[0, 0, 4], [0, 1, 4], [0, 0, 2.772589]]
+    assert_with_gradients(cpu, gl.ops.pow, [f32([0, 0, 2]), f32([2, 1, 2])], expected)
+
+
+def test_repeated_indices_add_up(cpu):
+    arguments = f32([10, 20, 30]), np.int32([2, 0, 2, 2]), f32([1, 2, 4, 8])
+    _, dx = run(cpu, with_gradients(gl.ops.gather, 2), *arguments)
+    assert dx.tolist() == [2, 0, 13]
+
+
+def test_repeated_subscripts(cpu):
+    x = f32([[1, 2], [3, 4]])
+    assert_with_gradients(cpu, OPS.diagonal, [x], [[1, 4], [1, 0, 0, 1]])
 
 
 def test_a_value_rounds_alike_wherever_fusion_recomputes_it(cpu):
@@ -69,6 +146,7 @@ def test_a_value_rounds_alike_wherever_fusion_recomputes_it(cpu):
 def test_softmax_at_the_ends_of_the_range(cpu):
     (y,) = run(cpu, gl.ops.softmax, f32([[0, -1e9, -1e9], [-np.inf, 0, 0], [1000, 1000, 0]]))
     assert y.tolist() == [[1, 0, 0], [0, 0.5, 0.5], [0.5, 0.5, 0]]
+    assert run(cpu, gl.ops.softmax, f32([1000, 1000]))[0].tolist() == [0.5, 0.5]
 
 
 def test_tails_compute_what_whole_vectors_do(cpu):
@@ -76,9 +154,9 @@ def test_tails_compute_what_whole_vectors_do(cpu):
         return tuple(result for x in arrays for result in OPS.exp_and_sigmoid(x))
 
     nans = [np.full(n, np.nan, np.float32) for n in range(1, 34)]
-    call = compile_for(graph_of(of_each, nans), cpu)
-    assert np.isnan(np.concatenate(call(*nans))).all()
-    results = call(*(np.full_like(x, 0.7) for x in nans))
+    compiled = Compiled(graph_of(of_each, nans), cpu)
+    assert np.isnan(np.concatenate(compiled.run(nans, "start"))).all()  # whose poison is no NaN
+    results = compiled.run([np.full_like(x, 0.7) for x in nans])
     assert len(set(np.concatenate(results[::2]))) == len(set(np.concatenate(results[1::2]))) == 1
 
 
@@ -86,7 +164,7 @@ def test_tails_compute_what_whole_vectors_do(cpu):
 def test_a_nan_at_any_place_is_the_extreme(cpu, size):
     x = np.random.default_rng(0).standard_normal((size, size), np.float32)
     np.fill_diagonal(x, np.nan)
-    *extremes, position = run(cpu, OPS.extremes, x)
+    *extremes, position = Compiled(graph_of(OPS.extremes, [x]), cpu).run([x], "start")
     assert np.isnan(extremes).all()
     assert position.tolist() == list(range(size))
 
@@ -111,7 +189,7 @@ def test_offsets_beyond_32_bits(cpu):
     size = 46341
     x, at = np.zeros((size, size), bool), np.array([0, size - 1] * 10, np.int32)
     x[-1, -1] = True  # the other pages are never given memory
-    last, column, looked_up = compile_for(graph_of(OPS.far_corner, [x, at]), cpu)(x, at)
+    last, column, looked_up = Compiled(graph_of(OPS.far_corner, [x, at]), cpu).run_in_place([x, at])
     assert last
     assert np.flatnonzero(column).tolist() == [size - 1]
     assert looked_up.tolist() == [False, True] * 10

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reference.agreement import graph_of
-from reference.machine import cpus, object_code
+from reference.agreement import check_bits, graph_of
+from reference.machine import Compiled, cpus, object_code
 from reference.workloads import OPS, workloads
 
 import gradloom as gl
-from gradloom._machine_code import host_target
 from gradloom.compiler.pipeline import Compilation
 from gradloom.runtime.symbols import undefined_symbols
 
@@ -25,10 +24,15 @@ def digests(threads):
     ).split()
 
 
-def test_results_are_bit_identical_for_any_number_of_threads():
+@pytest.mark.parametrize("cpu", cpus(), ids=lambda target: f"{target.vector_bytes}-byte")
+def test_results_are_bit_identical_however_the_tasks_are_run(cpu):
     for function, arguments in workloads():
-        program = Compilation(graph_of(function, arguments), host_target()).program
-        assert any(kernel.task.extent > 1 for kernel in program.kernels)
+        compiled = Compiled(graph_of(function, arguments), cpu)
+        assert any(kernel.task.extent > 1 for kernel in compiled.compilation.program.kernels)
+        check_bits(compiled, arguments)
+
+
+def test_processes_with_any_number_of_threads_give_the_same_bits():
     alone = digests(1)
     assert alone
     assert digests(2) == alone
@@ -39,7 +43,7 @@ def test_results_are_bit_identical_for_any_number_of_threads():
 def test_object_code_needs_only_the_pool_and_memory_functions(cpu):
     math = [(OPS.every_function, [np.ones(3, dtype)] * 2) for dtype in (np.float32, np.float64)]
     for function, arguments in [*workloads(), *math]:
-        code = object_code(Compilation(graph_of(function, arguments), cpu))
+        code = object_code(Compilation(graph_of(function, arguments), cpu).llvm, cpu)
         assert undefined_symbols(code) <= {"gradloom_parallel", "memcpy", "memmove", "memset"}
 
 

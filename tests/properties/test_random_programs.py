@@ -1,28 +1,21 @@
-"""Machine code against the interpreter, on random programs.
+"""Machine code against the interpreter, on random programs. `reference/fuzz.py` runs more."""
 
-`GRADLOOM_TEST_SEEDS=1000:3000` runs other programs, or more of them.
-"""
-
-import os
-from random import Random
+from collections import Counter
 
 import pytest
-from reference.agreement import check_forward, check_gradients, check_second_gradients
-from reference.machine import targets
-from reference.programs import random_program
+from reference.fuzz import outcomes, report
+from reference.machine import cpus
+from reference.worker import Failure
 
-import gradloom as gl
-
-SEEDS = range(*map(int, os.environ.get("GRADLOOM_TEST_SEEDS", "0:250").split(":")))
+SEEDS = range(250)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_machine_code_agrees_with_the_interpreter(seed):
-    program = random_program(seed)
-    forward_target, gradient_target = Random(seed).choices(targets(), k=2)
-    print(program.text)
-    op = gl.loads(program.text).f
-    check_forward(op, program.arguments, forward_target)
-    check_gradients(op, program.arguments, gradient_target)
-    if seed % 5 == 0:
-        check_second_gradients(op, program.arguments, forward_target)
+def test_machine_code_agrees_with_the_interpreter_on_every_path():
+    reached = Counter()
+    for seed, outcome in outcomes(SEEDS, jobs=1):
+        if isinstance(outcome, Failure):
+            pytest.fail(report(seed, outcome, most_trials=300), pytrace=False)
+        reached.update(outcome)
+    missed = [name for name, count in reached.items() if not count]
+    # Another family of CPUs has other schedules, and no streaming stores.
+    assert missed == [] or len(cpus()) == 1

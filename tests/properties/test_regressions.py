@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference.agreement import check_gradients, check_second_gradients, graph_of, with_gradients
+from reference.agreement import check, graph_of, with_gradients
 
 import gradloom as gl
 from gradloom._machine_code import host_target
@@ -22,6 +22,13 @@ def test_a_large_offset_brings_a_large_subscript_into_range():
     assert y.tolist() == [0, 2, 9]
 
 
+@pytest.mark.parametrize("read", ["y[i in 1] = x[w + i]", "y[i in 2] = x[w + i - i]"])
+def test_a_checked_subscript_with_an_index_that_does_not_move_it(read):
+    check(op(read), [np.arange(3.0), np.array(2)], host_target())
+    with pytest.raises(gl.Error, match="index 3 is out of range"):
+        op(read)(np.arange(3.0), np.array(3))
+
+
 def test_a_subscript_wraps_like_any_integer():
     y = op("y[i] = x[w[i] + 2147483647 + 2] ?? 9")(np.arange(3.0), np.int32([2**31 - 1, 0]))
     assert y.tolist() == [0, 9]
@@ -30,7 +37,7 @@ def test_a_subscript_wraps_like_any_integer():
 @pytest.mark.parametrize("other", ["(2 * t - 1) % 5", "t", "4 - t"])
 def test_the_adjoint_of_a_recurrence_whose_time_subscripts_another_axis(other):
     recurrence = op(f"y[i in 5, t in 5] = x[i, t] + w[i, t] * (y[{other}, t - 1] ?? 0)")
-    check_gradients(recurrence, [numbers(5, 5), numbers(5, 5)], host_target())
+    check(recurrence, [numbers(5, 5), numbers(5, 5)], host_target())
 
 
 @pytest.mark.parametrize("place", ["t, (k + 2) // 4, (k + 2) % 4", "t + 1, k // 4, k % 4"])
@@ -39,18 +46,34 @@ def test_the_adjoint_of_a_recurrence_that_reads_through_a_reshape(place):
         "g[t in 7, a in 3, b in 4] = x[t, a + b] * (y[t - 2, a] ?? 1)",
         f"y[t in 5, k in 8] = w[t, k] + g[{place}]",
     )
-    check_second_gradients(recurrence, [numbers(8, 8), numbers(8, 8)], host_target())
+    check(recurrence, [numbers(8, 8), numbers(8, 8)], host_target(), order=2)
 
 
 def test_a_scatter_into_one_slice_does_not_loop_over_the_others():
     lookup, arguments = op("y[n, d] = x[3, w[n], d]"), [numbers(50, 4, 6), np.arange(300) % 4]
     graph = graph_of(with_gradients(lookup, 2), [*arguments, numbers(300, 6)])
     assert max(stage.iterations for stage in graph.stages) == 300 * 6
-    check_gradients(lookup, arguments, host_target())
+    check(lookup, arguments, host_target())
 
 
 def test_a_gather_that_would_search_a_long_loop_stays_a_scatter():
     wrapped, arguments = op("y[n] = x[(3 * n) % 1000] * w[n]"), [numbers(1000), numbers(1000)]
     graph = graph_of(with_gradients(wrapped, 2), [*arguments, numbers(1000)])
     assert max(stage.iterations for stage in graph.stages) == 1000
-    check_gradients(wrapped, arguments, host_target())
+    check(wrapped, arguments, host_target())
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["y: T[300, 300]", "y[0, 1] += x[i, j] * w[i, j]"],
+        ["y: T[300, 600]", "y[i, 2 * i] += x[i, j] * w[i, j]"],
+        ["y[t, j] = x[t, j] + w[t, j] * (y[t - 1, 0] ?? 0) / 4"],
+    ],
+)
+def test_a_sum_into_a_few_elements_is_not_repeated_for_all_the_others(statements):
+    sparse, arguments = op(*statements), [numbers(300, 300), numbers(300, 300)]
+    (y,) = graph_of(sparse, arguments).outputs
+    graph = graph_of(with_gradients(sparse, 2), [*arguments, numbers(*y.shape)])
+    assert max(stage.iterations for stage in graph.stages) <= 300 * 600
+    check(sparse, arguments, host_target())

@@ -5,7 +5,7 @@ import numpy as np
 import gradloom as gl
 from gradloom._tracing import Trace
 from reference.interpreter import interpret, push_forward
-from reference.machine import compile_for, guarded
+from reference.machine import Compiled
 
 # Relative to the largest element: sums may be reordered, and math functions round their own way.
 _TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
@@ -29,24 +29,37 @@ def with_gradients(op, count):
     return function
 
 
-def check_forward(op, arguments, target):
-    """Returns the outputs."""
+def check(op, arguments, target, order=1):
+    """Checks an op along with its gradients up to this order. Returns the compilation."""
+    inner = None
     graph = graph_of(op, arguments)
-    expected, call = interpret(graph, arguments), compile_for(graph, target)
-    tolerance = _tolerance(graph)
-    for side in ("end", "start"):
-        outputs = call(*(guarded(array, side) for array in arguments))
-        for number, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
-            _assert_close(actual, wanted, tolerance, f"output {number}")
-    return outputs
+    for _ in range(order):
+        inner, op = graph, with_gradients(op, len(arguments))
+        arguments = [*arguments, *_cotangents(inner)]
+        graph = graph_of(op, arguments)
+    compiled = Compiled(graph, target)
+    results = _check_values(graph, compiled, arguments)
+    if inner and not isinstance(results, str):
+        _check_adjoint(inner, arguments, results)
+    _check_values(graph, compiled, _with_nans(arguments))
+    check_bits(compiled, _with_fractions(arguments))
+    return compiled.compilation
 
 
-def check_gradients(op, arguments, target):
-    """Also checks `<dy, J v> = <J^T dy, v>`, with `J v` from dual numbers."""
-    rng, graph = np.random.default_rng(0), graph_of(op, arguments)
-    cotangents = _cotangents(graph)
-    results = check_forward(with_gradients(op, len(arguments)), [*arguments, *cotangents], target)
+def _check_values(graph, compiled, arguments):
+    expected, results = _outcome(interpret, graph, arguments), _outcome(compiled.run, arguments)
+    if isinstance(expected, str) or isinstance(results, str):
+        assert results == expected, f"the errors differ: {results}, not {expected}"
+    else:
+        for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
+            _assert_close(actual, wanted, _tolerance(graph), f"output {number}")
+    return results
 
+
+def _check_adjoint(graph, arguments, results):
+    """`<dy, J v> = <J^T dy, v>`, where `J v` comes from dual numbers, not from the compiler."""
+    rng, count = np.random.default_rng(0), len(graph.inputs)
+    arguments, cotangents = arguments[:count], arguments[count:]
     directions = [rng.standard_normal(x.shape) for x in arguments]
     tangents = push_forward(graph, arguments, directions)
     moved = [v for v, x in zip(directions, arguments) if x.dtype.kind == "f"]
@@ -54,12 +67,49 @@ def check_gradients(op, arguments, target):
     pulled = [dx * v for dx, v in zip(results[len(cotangents) :], moved, strict=True)]
     difference = sum(map(np.sum, pushed)) - sum(map(np.sum, pulled))
     scale = 1 + np.sqrt(sum(np.sum(terms**2) for terms in (*pushed, *pulled)))
-    assert abs(difference) <= _tolerance(graph) * scale, "the gradient is not the adjoint"
+    assert abs(difference) <= _tolerance(graph) * scale, (
+        f"the gradient is not the adjoint: off by {difference / scale:.2g}"
+    )
 
 
-def check_second_gradients(op, arguments, target):
-    cotangents = _cotangents(graph_of(op, arguments))
-    check_gradients(with_gradients(op, len(arguments)), [*arguments, *cotangents], target)
+def check_bits(compiled, arguments):
+    """No bit of a result depends on the threads, the order of tasks, or what memory held before."""
+
+    def bits(run, *settings):
+        results = _outcome(run, arguments, *settings)
+        return results if isinstance(results, str) else [result.tobytes() for result in results]
+
+    alone = bits(compiled.run, "end", 1)
+    for side, threads in [("start", 2), ("end", 3), ("start", 7)]:
+        assert bits(compiled.run, side, threads) == alone, f"bits differ on {threads} threads"
+    for side in ("start", "end"):
+        assert bits(compiled.run_apart, side) == alone, "bits differ when tasks run apart"
+
+
+def _outcome(function, *arguments):
+    """The results, or the message of a failed check."""
+    try:
+        return function(*arguments)
+    except gl.Error as error:
+        return str(error)
+
+
+def _with_nans(arguments):
+    """About one in every other float argument."""
+    rng = np.random.default_rng(2)
+    return [
+        np.where(rng.random(x.shape) * x.size < 0.5, np.nan, x) if x.dtype.kind == "f" else x
+        for x in arguments
+    ]
+
+
+def _with_fractions(arguments):
+    """Sums of whole numbers would come out the same in any order."""
+    rng = np.random.default_rng(3)
+    return [
+        np.asarray(x * (0.5 + rng.random(x.shape, x.dtype))) if x.dtype.kind == "f" else x
+        for x in arguments
+    ]
 
 
 def _cotangents(graph):

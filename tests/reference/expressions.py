@@ -4,6 +4,7 @@ Inputs hold small whole numbers, so most arithmetic is exact in any order. Only 
 an operation that jumps or has a kink, so rounding never decides which way one goes.
 """
 
+import functools
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -14,6 +15,8 @@ from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 _LARGEST_EXACT = 1 << 24
 _LARGEST_PRODUCT = 1 << 14
 _LARGEST_INPUT = 3
+_BOUNDED_FUNCTIONS = ["tanh", "sigmoid", "sin", "cos", "atan", "erf"]
+_OVERFLOWING_FACTOR = 1103515245
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,53 @@ class Tensor:
     shape: tuple[int, ...]
     element: Expression  # its text is the tensor's name
 
+    def __format__(self, spec):
+        return self.element.text
+
+
+@dataclass(frozen=True)
+class Input:
+    """Whole numbers from `low` to `high`."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    low: int
+    high: int
+    seed: int
+
+    def array(self):
+        values = np.random.default_rng(self.seed).integers(self.low, self.high + 1, self.shape)
+        return np.array(values, DTYPE_NAMES[self.dtype].numpy)
+
 
 @dataclass(frozen=True)
 class Subscript:
     text: str
     low: int
     high: int
+    is_data: bool = False
+
+    def is_within(self, extent):
+        return self.low >= 0 and self.high < extent
+
+
+def part(label):
+    """Makes a method's decisions one part, which shrinking can drop or swap for one inside it."""
+
+    def decorate(method):
+        @functools.wraps(method)
+        def in_part(self, *arguments, **named):
+            with self.choices.part(label):
+                return method(self, *arguments, **named)
+
+        return in_part
+
+    return decorate
+
+
+def volume(extents):
+    """An empty axis counts as 1: a sum or a gradient may bring the others back without it."""
+    return prod(max(extent, 1) for extent in extents)
 
 
 def binders(indices):
@@ -51,64 +95,63 @@ def binders(indices):
 class Expressions:
     """`indices` map the name of each index in scope to its extent."""
 
-    def __init__(self, random, sizes, floats, budget):
-        self.random, self.sizes, self.floats = random, sizes, floats
+    def __init__(self, choices, sizes, floats, budget):
+        self.choices, self.sizes, self.floats = choices, sizes, floats
+        self.chance, self.pick = choices.chance, choices.pick
         self.budget = budget  # of iterations for one statement
         self.inputs = {}
         self.tensors = []
-        self._data = np.random.default_rng(random.getrandbits(32))
         self._index_count = 0
 
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *options):
-        return self.random.choice(options)
-
+    @part("indices")
     def new_indices(self, count, around=None, extents=()):
         """With the given extents first, as far as the budget goes."""
-        indices, room = {}, self.budget // prod(max(n, 1) for n in (around or {}).values())
+        indices, room = {}, self.budget // volume((around or {}).values())
         for position in range(count):
             extent = extents[position] if position < len(extents) else self.pick(*self.sizes)
-            extent = extent if extent <= room else self.random.randint(1, max(min(room, 5), 1))
+            extent = extent if extent <= room else self.choices.between(1, max(min(room, 5), 1))
             room //= max(extent, 1)
             self._index_count += 1
             indices[f"i{self._index_count}"] = extent
         return indices
 
+    @part("input")
     def new_input(self, shape, kind, low=-_LARGEST_INPUT, high=_LARGEST_INPUT):
-        dtype = self._dtype(kind)
+        dtype = self.dtype(kind)
         low, high = (0, 1) if kind == "bool" else (low, high)
         name = f"x{len(self.inputs)}"
-        values = self._data.integers(low, high + 1, shape)
-        self.inputs[name] = np.array(values, DTYPE_NAMES[dtype].numpy)
+        self.inputs[name] = Input(dtype, tuple(shape), low, high, self.choices.between(0, 999))
         self.tensors.append(Tensor(tuple(shape), Expression(name, kind, max(-low, high))))
         return self.tensors[-1]
 
-    def _dtype(self, kind):
+    def dtype(self, kind):
         return self.pick(*{"bool": ["bool"], "int": ["i32", "i64"], "float": self.floats}[kind])
 
+    @part("value")
     def value(self, kind, indices, depth):
         if kind == "bool":
             return self.condition(indices, depth)
-        if depth <= 0:
-            return self.read(kind, indices)
         forms = [self._sum, self._sum, self._product, self._product, self._kink, self._division]
         forms += [self._conditional, self._conversion, self.reduction, self.reduction]
-        forms += [self._smooth, self._smooth] if kind == "float" else [self._position]
-        return self.pick(*forms)(kind, indices, depth - self.pick(1, 1, 2))
+        forms += [self._position, *[self._smooth if kind == "float" else self._bits] * 2]
+        # The depth only steers what is drawn, so a part means the same wherever it is replayed.
+        form = self.choices.number(range(1, len(forms) + 1) if depth > 0 else [0], len(forms) + 1)
+        if form == 0:
+            return self.read(kind, indices)
+        return forms[form - 1](kind, indices, depth - self.pick(1, 1, 2))
 
     def exact(self, kind, indices, depth):
         value = self.value(kind, indices, depth)
         return value if value.is_exact else self._read_new(kind, indices)
 
+    @part("condition")
     def condition(self, indices, depth):
-        match self.random.randrange(7 if depth > 0 else 4):
+        match self.choices.number(range(7 if depth > 0 else 4), 7):
             case 0:
                 return self.read("bool", indices)
             case 1 | 2 if indices:
                 a, b = self._index_form(indices), self._index_form(indices)
-                right = self.pick(b.text, self.random.randint(a.low, a.high))
+                right = self.pick(b.text, self.choices.between(a.low, a.high))
                 text = f"{a.text} {self.pick('<', '<=', '>', '>=', '==', '!=')} {right}"
             case 4 | 5:
                 a, b = self.condition(indices, depth - 1), self.condition(indices, depth - 1)
@@ -116,7 +159,7 @@ class Expressions:
             case 6:
                 over = self.new_indices(1, indices)
                 test = self.condition(indices | over, depth - 1)
-                text = f"{self.pick('any', 'all')}({test} for {binders(over)})"
+                text = f"{self.pick('any', 'all')}({test} {self._loops(over, indices)})"
             case _:
                 value = self.exact(self.pick("int", "float"), indices, depth - 1)
                 text = f"{value} {self.pick('<', '>=', '==', '!=')} {self.pick(-1, 0, 1)}"
@@ -167,24 +210,34 @@ class Expressions:
 
     def _conversion(self, kind, indices, depth):
         a = self.exact(self.pick("bool", "int", "float"), indices, depth)
-        return Expression(f"cast({a}, {self._dtype(kind)})", kind, a.bound)
+        return Expression(f"cast({a}, {self.dtype(kind)})", kind, a.bound)
 
     def _smooth(self, kind, indices, depth):
         a = self.value(kind, indices, depth)
         if a.bound > 50:  # the error of a long sum could be magnified
             return Expression(f"({a} / 64)", kind, a.bound / 64, False)
         forms = [f"exp({a} / {max(a.bound, 1)})", f"log({a} ** 2 + 1)", f"rsqrt({a} ** 2 + 1)"]
-        if a.is_exact:  # the sides not taken are NaN or infinite
+        if a.is_exact:
+            forms += [f"{self.pick(*_BOUNDED_FUNCTIONS)}({a} / 4)"] * 2
+            # The sides not taken are NaN or infinite.
             forms += [f"(sqrt({a}) if {a} > 0 else 0)", f"(0 if {a} == 0 else 1 / {a})"]
         return Expression(self.pick(*forms), kind, 8, False)
 
-    def _filter(self, indices):
-        return f" if {self.condition(indices, 0)}" if self.chance(0.25) else ""
+    def _bits(self, kind, indices, depth):
+        a, b = self.exact(kind, indices, depth), self.exact(kind, indices, depth - 1)
+        text = self.pick(
+            f"math.xor({a}, {b})", f"math.shift_right({a}, {b})", f"({a} * {_OVERFLOWING_FACTOR})"
+        )
+        return Expression(f"({text} % 7)", kind, 7)
+
+    def _loops(self, over, indices):
+        kept = f" if {self.condition(indices | over, 0)}" if self.chance(0.25) else ""
+        return f"for {binders(over)}{kept}"
 
     def reduction(self, kind, indices, depth):
         over = self.new_indices(self.pick(1, 1, 2), indices)
         inner, count = indices | over, prod(over.values())
-        loops = f"for {binders(over)}{self._filter(inner)}"
+        loops = self._loops(over, indices)
         reducer = self.pick("sum", "sum", "sum", "max", "min", "prod")
         if reducer in ("max", "min"):
             a = self.exact(kind, inner, depth)
@@ -218,7 +271,7 @@ class Expressions:
                 shape[axis] = max(high + 1 - self.pick(0, before), 0)
                 weights.insert(0, Subscript(tap, 0, taps[tap] - 1))
                 over |= taps
-        order = self.random.sample(range(len(shape)), len(shape))
+        order = self.choices.sample(range(len(shape)))
         source = self.new_input([shape[axis] for axis in order], kind)
         a = self._read_at(source, [[*data.values()][axis] for axis in order], indices)
         b = self._read_at(self.new_input([s.high + 1 for s in weights], kind), weights, indices)
@@ -229,21 +282,21 @@ class Expressions:
     def _position(self, kind, indices, depth):
         over = self.new_indices(self.pick(1, 1, 2), indices)
         a = self.exact(self.pick("int", "float"), indices | over, depth)
-        loops = f"for {binders(over)}{self._filter(indices | over)}"
-        text = f"cast({self.pick('argmax', 'argmin')}({a} {loops}), {self._dtype(kind)})"
+        loops = self._loops(over, indices)
+        text = f"cast({self.pick('argmax', 'argmin')}({a} {loops}), {self.dtype(kind)})"
         return Expression(text, kind, prod(over.values()))
 
     def read(self, kind, indices):
         known = [tensor for tensor in self.tensors if tensor.element.kind == kind]
         computed = [tensor for tensor in known if tensor.element.text not in self.inputs]
-        if not known or self.chance(0.25 if computed else 0.65):
+        if not self.chance(0.75 if computed else 0.35) or not known:
             return self._read_new(kind, indices)
         tensor = self.pick(*(computed if computed and self.chance(0.8) else known))
         unused, subscripts = dict(indices), []
         for extent in tensor.shape:
             fitting = [name for name in unused if unused[name] == extent]
-            if fitting and self.chance(0.8):
-                name = fitting[0] if self.chance(0.7) else self.pick(*fitting)
+            if fitting and not self.chance(0.2):
+                name = self.pick(*fitting) if self.chance(0.3) else fitting[0]
                 subscripts.append(Subscript(name, 0, unused.pop(name) - 1))
             else:
                 subscripts.append(self.subscript(indices, extent))
@@ -251,9 +304,9 @@ class Expressions:
 
     def _read_new(self, kind, indices):
         """Of an input that is made to fit its subscripts, or nearly."""
-        names = [name for name in indices if self.chance(0.8)][-4:]
+        names = [name for name in indices if not self.chance(0.2)][-5:]
         if self.chance(0.25):
-            self.random.shuffle(names)
+            names = self.choices.sample(names)
         subscripts, shape = [], []
         for name in names:
             subscript = Subscript(name, 0, indices[name] - 1)
@@ -265,23 +318,32 @@ class Expressions:
                 extent = self.pick(*self.sizes)
                 subscript = self._lookup(indices, extent)
             subscripts.append(subscript)
-            shape.append(min(extent, 4 * self.budget // prod(max(n, 1) for n in shape)))
+            shape.append(min(extent, 4 * self.budget // volume(shape)))
         return self._read_at(self.new_input(shape, kind), subscripts, indices)
 
+    @part("edge")
     def _read_at(self, tensor, subscripts, indices):
         element = tensor.element
         text = f"{element}[{', '.join(s.text for s in subscripts)}]" if subscripts else element.text
-        if all(s.low >= 0 and s.high < extent for s, extent in zip(subscripts, tensor.shape)):
+        leaving = [(s, n) for s, n in zip(subscripts, tensor.shape) if not s.is_within(n)]
+        may_fail = all(s.is_data for s, _ in leaving) and self.chance(0.05)
+        if not leaving or may_fail:
             return replace(element, text=text)
         outside = self.pick("False", "True") if element.kind == "bool" else self.pick(0, 0, 0, 2)
         if self.chance(0.1):
             outside = self.new_input((), element.kind).element
-        return replace(element, text=f"({text} ?? {outside})", bound=max(element.bound, 3))
+        if self.chance(0.25):
+            guard = " and ".join(f"0 <= {s.text} < {extent}" for s, extent in leaving)
+            text = f"({text} if {guard} else {outside})"
+        else:
+            text = f"({text} ?? {outside})"
+        return replace(element, text=text, bound=max(element.bound, 3))
 
+    @part("subscript")
     def subscript(self, indices, extent):
         """For an axis of this extent, which it may leave."""
         if not indices:
-            position = self.random.randint(0, max(extent - 1, 0))
+            position = self.choices.between(0, max(extent - 1, 0))
             return Subscript(str(position), position, position)
         if self.chance(0.2):
             return self._lookup(indices, extent)
@@ -290,6 +352,7 @@ class Expressions:
             return Subscript(f"({form.text}) % {extent}", 0, extent - 1)
         return form
 
+    @part("lookup")
     def _lookup(self, indices, extent):
         names = [name for name in indices if self.chance(0.6)]
         low, high = (0, extent - 1) if extent and self.chance(0.6) else (-2, extent + 1)
@@ -297,11 +360,14 @@ class Expressions:
         text = f"{table}[{', '.join(names)}]" if names else table.text
         if self.chance(0.2):
             name = self.pick(*indices)
-            return Subscript(f"{text} + {name}", low, high + indices[name])
+            return Subscript(f"{text} + {name}", low, high + indices[name], True)
         if extent and self.chance(0.15):
             return Subscript(f"minimum(maximum({text}, 0), {extent - 1})", 0, extent - 1)
-        return Subscript(text, low, high)
+        if extent and self.chance(0.1):
+            return Subscript(f"({text} * {_OVERFLOWING_FACTOR}) % {extent}", 0, extent - 1)
+        return Subscript(text, low, high, True)
 
+    @part("form")
     def _index_form(self, indices, name=None):
         """Strided, dilated, shifted, reversed or divided. Its range is a superset."""
         name = name or self.pick(*indices)

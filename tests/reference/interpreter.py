@@ -164,5 +164,5 @@ class Grid:
 
     def _read(self, array, subscripts):
         positions, is_inside = self.locate(subscripts, array.shape)
-        padded = np.append(array, array.dtype.type(0))
-        return padded[np.where(is_inside, positions, -1)]
+        zero = array.dtype.type(0)
+        return np.where(is_inside, array.take(positions, mode="clip") if array.size else zero, zero)

@@ -1,25 +1,30 @@
 """Compiles a graph for a chosen target, verifying every form, and runs it between guard pages."""
 
-import ctypes
-import mmap
+import functools
+import re
+from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p
 from dataclasses import replace
 
 import numpy as np
 
 from gradloom import Error
 from gradloom._machine_code import host_target
+from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.verify import verify_graph
 from gradloom.compiler.loops.verify import verify_program
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
 from gradloom.runtime import llvm
-from gradloom.runtime.executable import Executable, Slot
+from gradloom.runtime.executable import ENTRY
+from gradloom.runtime.loader import LoadedCode, load_runtime
+from gradloom.runtime.pool import PARALLEL, pool_constants
+from reference.guard_pages import guarded, poison, poisoned
 
 _OLDER_CPUS = {
     "x86-64-v2": frozenset({"sse4.2"}),
     "x86-64-v3": frozenset({"sse4.2", "avx", "avx2", "fma"}),
 }
-# Caches this small have little programs tiled, and their outputs streamed.
-_TINY_CACHES = [(256, 1 << 10), (2 << 10, 16 << 10)]
+_Entry = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
+_Kernel = CFUNCTYPE(None, c_void_p, c_void_p, c_int64)
 
 
 def cpus():
@@ -29,34 +34,77 @@ def cpus():
     return [host, *(target for target in older if target.features <= host.features)]
 
 
-def targets():
-    """With fixed caches, so that a seed gives the same schedule on any host with these vectors."""
-    caches = [(32 << 10, 512 << 10), *_TINY_CACHES]
-    return [replace(cpu, l1_bytes=l1, l2_bytes=l2) for cpu in cpus() for l1, l2 in caches]
+def target_with(vector_bytes, **description):
+    """The widest of `cpus` up to this width, with other caches or cores."""
+    fitting = (cpu for cpu in cpus() if cpu.vector_bytes <= vector_bytes)
+    return replace(next(fitting), **description)
 
 
-def object_code(compilation):
-    target = compilation.target
+def object_code(ir, target):
     machine = llvm.Machine(target.triple, target.cpu) if target.cpu in _OLDER_CPUS else None
-    return llvm.object_code(compilation.llvm, machine)
+    return llvm.object_code(ir, machine)
 
 
-def compile_for(graph, target):
-    """A function from the graph's inputs to its outputs."""
-    _verify_passes(graph)
-    compilation = Compilation(graph, target)
-    program = compilation.program
-    verify_program(program)
-    return Executable(
-        object_code(compilation),
-        inputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.inputs],
-        constants=list(compilation.graph.constants.values()),
-        outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
-        arena_bytes=program.arena_bytes,
-        scratch_bytes=program.scratch_bytes,
-        returns_tuple=True,
-        on_failure=lambda check, value: Error(str(value).join(program.checks[check - 1].message)),
-    ).call
+class Compiled:
+    """Machine code whose memory is ours: poisoned, and with a guard page on one `side`."""
+
+    def __init__(self, graph, target):
+        _verify_passes(graph)
+        self.compilation = compilation = Compilation(graph, target)
+        self._graph, self._program = compilation.graph, compilation.program
+        verify_program(self._program)
+        # Kernels are made visible, so that they can be run one task at a time.
+        ir = compilation.llvm.replace("define internal void @kernel.", "define void @kernel.")
+        self._code = LoadedCode(object_code(ir, target), {PARALLEL: _pool_code().address(PARALLEL)})
+        symbols = re.findall(r"^define void @(kernel\.[^(]*)", ir, re.MULTILINE)
+        self._symbols = dict(zip(self._program.kernels, symbols, strict=True))
+
+    def run(self, arguments, side="end", threads=1):
+        """As the runtime does: through the entry, on a pool, with one workspace."""
+        return self.run_in_place([guarded(array, side) for array in arguments], side, threads)
+
+    def run_in_place(self, arguments, side="end", threads=1):
+        """Like `run`, but the arguments stay where they are."""
+        program, buffers = self._program, self._buffers(arguments, self._graph.outputs, side)
+        size = program.arena_bytes + threads * program.scratch_bytes
+        workspace = poisoned([size], np.uint8, side)
+        pointers = _pointers(buffers, program.arguments)
+        if failed := _Entry(self._code.address(ENTRY))(
+            pointers, workspace.ctypes.data, _pool(threads)
+        ):
+            raise _error(program.checks[failed - 1], workspace[:8].view(np.int64)[0])
+        return self._outputs(buffers)
+
+    def run_apart(self, arguments, side):
+        """With pages of its own for each intermediate, and with the tasks in reverse.
+
+        Scratch is poisoned before each task, as if every one ran on another thread.
+        """
+        program, inputs = self._program, [guarded(array, side) for array in arguments]
+        buffers = self._buffers(inputs, [*self._graph.outputs, *program.arena], side)
+        for launch in program.launches:
+            kernel = _Kernel(self._code.address(self._symbols[launch.kernel]))
+            pointers = _pointers(buffers, launch.arguments)
+            scratch = poisoned([launch.kernel.scratch_bytes], np.uint8, side)
+            for task in reversed(range(launch.kernel.task.extent)):
+                kernel(pointers, scratch.ctypes.data, task)
+                scratch[:] = poison(side)
+        for check in program.checks:
+            if buffers[check.tensor] != ALL_IS_WELL:
+                raise _error(check, buffers[check.tensor])
+        return self._outputs(buffers)
+
+    def _outputs(self, buffers):
+        """The passes may have given them other shapes."""
+        pairs = zip(self._graph.outputs, self.compilation.source.outputs, strict=True)
+        return [buffers[tensor].reshape(original.shape) for tensor, original in pairs]
+
+    def _buffers(self, arguments, results, side):
+        return {
+            **dict(zip(self._graph.inputs, arguments, strict=True)),
+            **{tensor: guarded(array, side) for tensor, array in self._graph.constants.items()},
+            **{tensor: poisoned(tensor.shape, tensor.dtype.numpy, side) for tensor in results},
+        }
 
 
 def _verify_passes(graph):
@@ -67,20 +115,20 @@ def _verify_passes(graph):
     verify_graph(graph, is_ordered=True)
 
 
-def guarded(array, side):
-    """A read-only copy whose "start" or "end" touches a page that may not be read."""
-    page = mmap.PAGESIZE
-    span = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, span + 2 * page), np.uint8)
-    start = page + {"start": 0, "end": span - array.nbytes}[side]
-    copy = np.ndarray(array.shape, array.dtype, memory, start)
-    copy[...] = array
-    _protect(memory.ctypes.data, span + 2 * page, 0)
-    _protect(memory.ctypes.data + page, span, mmap.PROT_READ)
-    return copy
+def _pointers(buffers, tensors):
+    return (c_void_p * len(tensors))(*(buffers[tensor].ctypes.data for tensor in tensors))
 
 
-def _protect(address, size, access):
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access):
-        raise OSError(ctypes.get_errno(), "mprotect failed")
+def _error(check, value):
+    return Error(str(value).join(check.message))
+
+
+@functools.cache
+def _pool_code():
+    return load_runtime("pool.ll", imports={}, **pool_constants(host_target().triple))
+
+
+@functools.cache
+def _pool(threads):
+    """The process's own pool has a fixed size."""
+    return CFUNCTYPE(c_void_p, c_int64)(_pool_code().address("gradloom_pool_new"))(threads)

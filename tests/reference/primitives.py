@@ -65,7 +65,14 @@ TANGENTS = {
     "abs": lambda a, da: np.where(a > 0, da, -da),
     "sqrt": lambda a, da: da / (2 * np.sqrt(a)),
     "exp": lambda a, da: da * np.exp(a),
+    "expm1": lambda a, da: da * np.exp(a),
     "log": lambda a, da: da / a,
+    "log1p": lambda a, da: da / (1 + a),
+    "sin": lambda a, da: da * np.cos(a),
+    "cos": lambda a, da: -da * np.sin(a),
+    "atan": lambda a, da: da / (1 + a * a),
+    "tanh": lambda a, da: da * (1 - np.tanh(a) ** 2),
+    "erf": lambda a, da: da * np.exp(-a * a) * 2 / math.sqrt(math.pi),
     **dict.fromkeys(["floor", "ceil", "round", "floordiv"], lambda *_: 0.0),
 }
 

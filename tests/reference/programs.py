@@ -1,55 +1,71 @@
-"""Random valid Loom programs. A seed always gives the same one."""
+"""Random valid Loom programs."""
 
+import re
 from dataclasses import dataclass, replace
 from math import prod
-from random import Random
 
-from gradloom.compiler.ir.dtypes import DTYPE_NAMES
-from reference.expressions import Expression, Expressions, Tensor, binders
+from reference.calls import OWN_OPS, Calls
+from reference.expressions import Expression, Expressions, Input, Tensor, binders, part
 
 _SMALL = [1, 2, 2, 3, 3, 4, 5, 6, 7, 8]
 _MEDIUM = [9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64]
 _LARGE = [65, 96, 100, 128, 129, 256, 300, 1000, 1024, 2500, 8200]
 # The interpreter evaluates a whole recurrence once for each of its steps.
 _LONGEST_RECURRENCE = 33
-_RECURRENCE_BUDGET = 3000
+_RECURRENCE_BUDGETS = [*[3000] * 7, 30_000]
+# Iterations of one statement. With the last, real caches are too small and threads pay.
+_BUDGETS = [*[2_000] * 6, *[20_000] * 7, *[150_000] * 6, 1_500_000]
 
 
 @dataclass(frozen=True)
 class Program:
     text: str  # defines the op `f`
-    arguments: list
+    inputs: list[Input]
 
 
-def random_program(seed):
-    return _Writer(Random(seed)).program()
+def random_program(choices):
+    return _Writer(choices).program()
 
 
 class _Writer:
-    def __init__(self, random):
+    def __init__(self, choices):
+        def size(usual):
+            return 1 + choices.number([extent - 1 for extent in usual])
+
         # Few sizes, so that statements have axes in common and fuse.
-        sizes = [random.choice(_SMALL), random.choice(_SMALL + _MEDIUM), random.choice(_MEDIUM)]
-        sizes += [random.choice(_LARGE)] * random.choice([0, 1, 2])
-        sizes += [0] * (random.random() < 0.06)
-        floats = random.choice([["f32"], ["f64"], ["f64"], ["f32", "f64"]])
-        self.random = random
-        self.make = Expressions(random, sizes, floats, random.choice([2_000, 20_000, 150_000]))
+        budget = choices.pick(*_BUDGETS)
+        sizes = [size(_SMALL), size(_SMALL + _MEDIUM), size(_MEDIUM)]
+        sizes += [size(_LARGE)] * (choices.pick(0, 1, 2) + 3 * (budget == _BUDGETS[-1]))
+        if choices.chance(0.2):  # rows of whole cache lines can be streamed
+            sizes = [-(-extent // 16) * 16 if extent > 8 else extent for extent in sizes]
+        sizes += [0] * choices.chance(0.06)
+        floats = choices.pick(["f32"], ["f32"], ["f64"], ["f64"], ["f32", "f64"])
+        self.choices, self.make = choices, Expressions(choices, sizes, floats, budget)
         self.lines, self.results, self.declared = [], [], {}
 
     def program(self):
         make = self.make
-        forms = [*[self._assignment] * 5, self._scatter, self._recurrence, self._view, self._view]
-        for _ in range(make.pick(1, 1, 2, 2, 3, 4)):
-            make.pick(*forms)()
+        is_network = make.chance(0.25)
+        counts = [2, 3, 4, 5] if is_network else [1, 1, 1, 2, 2, 2, 3, 4]
+        for _ in range(self.choices.count("statement", counts)):
+            self._statement(is_network)
         names = [tensor.element.text for tensor in self.results]
         names = [n for n in names if n == names[-1] or n in self.declared or make.chance(0.3)]
         outputs = ", ".join(name + self.declared.get(name, "") for name in names)
-        inputs = ", ".join(
-            f"{name}: {DTYPE_NAMES[array.dtype.name]}{list(array.shape)}"
-            for name, array in make.inputs.items()
-        )
-        text = "\n    ".join([f"op f({inputs}) -> {outputs}:", *self.lines])
-        return Program(text + "\n", list(make.inputs.values()))
+        words = set(re.findall(r"\w+", " ".join(self.lines)))
+        inputs = {name: input for name, input in make.inputs.items() if name in words}
+        parameters = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in inputs.items())
+        main = "\n    ".join([f"op f({parameters}) -> {outputs}:", *self.lines]) + "\n"
+        called = [text for name, text in OWN_OPS.items() if name in words]
+        return Program("\n".join([*called, main]), list(inputs.values()))
+
+    @part("statement")
+    def _statement(self, is_network):
+        """A network is mostly a chain of library calls, whose intermediates share memory."""
+        forms = [self._assignment, self._call, self._view, self._scatter, self._recurrence]
+        weights = [1, 16, 2, 0, 0] if is_network else [8, 3, 2, 2, 3]
+        usual = [position for position, weight in enumerate(weights) for _ in range(weight)]
+        forms[self.choices.number(usual, len(forms))]()
 
     def _name(self, ahead=0):
         return f"t{len(self.results) + ahead}"
@@ -61,13 +77,14 @@ class _Writer:
     def _kind(self):
         return self.make.pick(*["float"] * 8, "int", "int", "bool")
 
+    @part("axes")
     def _axes(self):
         make = self.make
         if self.results and make.chance(0.6):
             shape = make.pick(*self.results).shape
             shape = shape[: len(shape) - make.pick(0, 0, 1)]
             return make.new_indices(len(shape), extents=shape)
-        return make.new_indices(make.pick(0, 1, 1, 2, 2, 2, 3, 3, 4))
+        return make.new_indices(make.pick(0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5))
 
     def _assignment(self):
         make, axes, kind = self.make, self._axes(), self._kind()
@@ -88,36 +105,54 @@ class _Writer:
         factor = make.value(kind, over, make.pick(0, 1))
         weight = f"w{len(self.results)}"
         self.lines.append(f"{weight}[{binders(over)}] = {factor}")
-        shape, subscripts = [], []
-        for name in self.random.sample(list(over), self.random.randint(1, len(over))):
-            extent, text = over[name], name
-            if extent and make.chance(0.6):
-                subscript = make.subscript(over, extent)
-                is_inside = subscript.low >= 0 and subscript.high < extent
-                text = subscript.text if is_inside else f"({subscript.text}) % {extent}"
-            shape.append(extent)
-            subscripts.append(text)
-        at = ", ".join(over)
-        self.lines.append(
-            f"{self._name()}[{', '.join(subscripts)}] += {source}[{at}] * {weight}[{at}]"
-        )
+        names = self.choices.sample(over, self.choices.between(1, len(over)))
+        shape = [make.pick(over[name], over[name], min(over[name], 3)) for name in names]
+        at, count = ", ".join(over), make.pick(1, 1, 1, 2)
+        for _ in range(count):
+            places, guard = self._destination(names, shape, over)
+            self.lines.append(f"{self._name()}[{places}] += {source}[{at}] * {weight}[{at}]{guard}")
         dtype = "i64" if kind == "int" else make.floats[-1]
         self.declared[self._name()] = f": {dtype}{shape}"
-        self._define(
-            shape, replace(factor, bound=factor.bound * source.bound * prod(over.values()))
-        )
+        bound = factor.bound * source.bound * prod(over.values()) * count
+        self._define(shape, replace(factor, bound=bound))
+
+    @part("destination")
+    def _destination(self, names, shape, over):
+        """The subscripts of a scatter, and the `if` that keeps them inside."""
+        make, places, tests = self.make, [], []
+        for name, extent in zip(names, shape):
+            text = name
+            if extent != over[name] or (extent and make.chance(0.5)):
+                subscript = make.subscript(over, extent)
+                text = subscript.text
+                if not subscript.is_within(extent):
+                    if make.chance(0.5):
+                        tests.append(f"0 <= {text} < {extent}")
+                    else:
+                        text = f"({text}) % {extent}"
+            places.append(text)
+        return ", ".join(places), f" if {' and '.join(tests)}" if tests else ""
+
+    @part("source")
+    def _source(self):
+        make = self.make
+        if self.results and not make.chance(0.05):
+            return make.pick(self.results[-1], *self.results[-2:])
+        shape = self.choices.sample(make.new_indices(make.pick(1, 2, 2, 3, 3, 4, 4, 5)).values())
+        return make.new_input(shape, self._kind())
+
+    def _call(self):
+        result = Calls(self.make).on(self._source())
+        self.lines.append(f"{self._name()} = {result}")
+        self._define(result.shape, result.element)
 
     def _view(self):
-        make = self.make
-        if self.results and make.chance(0.9):
-            source = make.pick(*self.results)
-        else:
-            source = make.new_input(list(self._axes().values()), self._kind())
-        order = self.random.sample(range(len(source.shape)), len(source.shape))
+        make, source = self.make, self._source()
+        order = self.choices.sample(range(len(source.shape)))
         text, shape = source.element.text, list(source.shape)
         if make.chance(0.5):
             text, shape = f"transpose({text}, {order})", [shape[axis] for axis in order]
-        if make.chance(0.7):
+        if make.chance(0.7) or not text.endswith(")"):
             shape = self._factors(prod(shape))
             text = f"reshape({text}, {shape})"
         self.lines.append(f"{self._name()} = {text}")
@@ -128,15 +163,15 @@ class _Writer:
         for _ in range(self.make.pick(0, 1, 1, 2, 3)):
             shape.append(self.make.pick(*(n for n in range(1, 65) if size % n == 0)))
             size //= shape[-1]
-        shape.insert(self.random.randint(0, len(shape)), size)
+        shape.insert(self.choices.between(0, len(shape)), size)
         return shape
 
     def _recurrence(self):
         make = self.make
-        budget, make.budget = make.budget, _RECURRENCE_BUDGET
+        budget, make.budget = make.budget, make.pick(*_RECURRENCE_BUDGETS)
         extents = [min(make.pick(*make.sizes), _LONGEST_RECURRENCE) for _ in range(3)]
         axes = make.new_indices(make.pick(1, 2, 2, 3), extents=extents)
-        clocks = self.random.sample(list(axes), min(make.pick(1, 1, 2), len(axes)))
+        clocks = self.choices.sample(list(axes), min(make.pick(1, 2), len(axes)))
         directions = {name: make.pick("-", "-", "+") for name in clocks}
         states = [self._name(ahead) for ahead in range(make.pick(1, 1, 2, 3))]
         kind = make.pick("float", "float", "float", "int")
@@ -159,12 +194,13 @@ class _Writer:
             self._define(axes.values(), Expression("", kind, bound, not is_smooth))
         make.budget = budget
 
+    @part("earlier")
     def _earlier(self, states, position, axes, directions, is_smooth):
         """A read of a state that is complete by the time that `states[position]` is computed."""
-        make, source = self.make, self.random.randrange(len(states))
+        make, source = self.make, self.choices.between(0, len(states) - 1)
         subscripts = {name: name for name in axes}
         if source >= position or make.chance(0.5):
-            for name in self.random.sample(list(directions), make.pick(1, len(directions))):
+            for name in self.choices.sample(list(directions), make.pick(1, len(directions))):
                 subscripts[name] = f"{name} {directions[name]} {make.pick(1, 1, 1, 2, 3)}"
         free, over = [name for name in axes if name not in directions], {}
         if free and make.chance(0.5):

@@ -1,0 +1,79 @@
+"""The fuzzer notices what it is there to notice, and reports it in a form that can be used."""
+
+import signal
+from contextlib import closing
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from reference.agreement import check, graph_of
+from reference.cases import random_case
+from reference.interpreter import interpret, push_forward
+from reference.machine import target_with
+from reference.shrinking import shrink
+from reference.worker import Failure, Worker
+
+import gradloom as gl
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        "x = poisoned([5], 'f4', 'end'); ctypes.string_at(x.ctypes.data, 21)",
+        "x = poisoned([5], 'f4', 'start'); ctypes.string_at(x.ctypes.data - 1, 2)",
+        "guarded(numpy.zeros(5), 'end')[0] = 1",
+    ],
+)
+def test_a_stray_access_is_a_failure_and_the_run_goes_on(access):
+    source = f"""
+        import ctypes, numpy
+        from reference.guard_pages import guarded, poisoned
+        {access}
+    """
+    with closing(Worker()) as worker:
+        failure = worker.call(exec, dedent(source), {})
+        assert failure.kind in ("the process ended with SIGSEGV", "the process ended with SIGBUS")
+        assert worker.call(abs, -1) == 1
+
+
+def test_a_hang_is_a_failure():
+    with closing(Worker(patience=0.1)) as worker:
+        assert worker.call(signal.pause) == Failure("no result within 0.1 s")
+
+
+def test_a_wrong_rule_is_noticed():
+    wrong = gl.loads("op f(x: T[N]) -> y:\n  y = x * x\ngrad f saves x:\n  x.grad = y.grad * x").f
+    with pytest.raises(AssertionError, match="not the adjoint"):
+        check(wrong, [np.arange(3.0)], target_with(16))
+
+
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "atan", "tanh", "erf", "softmax"]
+)
+def test_dual_numbers_agree_with_finite_differences(name):
+    x, direction = np.random.default_rng(0).uniform(0.5, 2, (2, 5))
+    graph = graph_of(lambda x: gl.ops.prod(getattr(gl.ops, name)(x)) / gl.ops.max(x), [x])
+    (above,), (below,) = (interpret(graph, [x + step * direction]) for step in (1e-6, -1e-6))
+    (tangent,) = push_forward(graph, [x], [direction])
+    np.testing.assert_allclose(tangent, (above - below) / 2e-6, rtol=1e-6)
+
+
+def test_replaying_the_decisions_gives_the_same_case():
+    for seed in range(100):
+        case = random_case(seed)
+        assert random_case(case.decisions) == case
+
+
+def test_a_case_shrinks_to_a_small_test_that_runs():
+    def has_argmax(case):
+        return "argmax" in case.program.text
+
+    cases = (case for case in map(random_case, range(1000)) if len(case.program.text) > 500)
+    small = shrink(next(filter(has_argmax, cases)), has_argmax)
+    assert has_argmax(small)
+    assert len(small.program.text) < 150
+    assert sum(x.array().size for x in small.program.inputs) < 10
+
+    names = {}
+    exec(small.as_test(), names)
+    names["test_found_by_fuzzing"]()

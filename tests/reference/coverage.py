@@ -1,0 +1,109 @@
+"""Which forms of the language a case uses, and which mechanisms of the compiler it reaches."""
+
+import re
+
+from gradloom.compiler.ir.graph import Scan
+from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Prefetch, Read, Store, terms_of
+from reference.calls import OWN_OPS
+
+_SPELLINGS = {
+    "fallback": r"\?\?",
+    "guarded read": r"\] if 0 <=",
+    "filtered reduction": r"for [\w ,]* in \d+ if",
+    "filtered scatter": r"\+=.* if",
+    "subscript from data": r"\[[^\]]*x\d+\[",
+    "subscript with // or %": r"\[[^\]]*(//|%)",
+    "argmax or argmin": r"argm",
+    "product": r"prod\(",
+    "any or all": r"\b(any|all)\(",
+    "cast": r"cast\(",
+    "own op": "|".join(OWN_OPS),
+    "matmul": r"matmul|\d @ x",
+    "pool": r"_pool",
+    "convolution": r"conv2d",
+    "concat or pad": r"concat|pad",
+    "reshape or transpose": r"reshape|transpose",
+    "softmax or norm": r"softmax|_norm",
+}
+
+
+def features(case, compilation):
+    """Every feature's name, with whether the case has it."""
+    return _of_case(case) | _of_schedule(compilation.schedule) | _of_loops(compilation)
+
+
+def _of_case(case):
+    inputs = case.program.inputs
+    return {
+        **{name: bool(re.search(form, case.program.text)) for name, form in _SPELLINGS.items()},
+        **{f"rank {k}": any(len(x.shape) == k for x in inputs) for k in range(6)},
+        **{f"axis of {n}": any(n in x.shape for x in inputs) for n in (0, 1)},
+        **{t: any(x.dtype == t for x in inputs) for t in ("bool", "i32", "i64", "f32", "f64")},
+        **{f"gradient of order {k}": case.order == k for k in (1, 2)},
+        **{f"vectors of up to {n} bytes": case.target["vector_bytes"] == n for n in (16, 32, 64)},
+    }
+
+
+def _of_schedule(schedule):
+    groups, graph = schedule.groups, schedule.graph
+    loops = [loop for group in groups for nest in group.nests.values() for loop in nest.loops]
+    scans = [node for node in graph.nodes if isinstance(node, Scan)]
+    written = [tensor for group in groups for tensor in group.writes]
+    parallel = [group for group in groups if group.tiling.tasks > 1]
+    return {
+        "run-time check": bool(graph.checks),
+        "scatter": any(stage.is_scatter for stage in graph.stages),
+        "scan": bool(scans),
+        "scan backwards": any(scan.backwards for scan in scans),
+        "scan of several states": any(len(scan.writes) > 1 for scan in scans),
+        "scan along two axes": any(isinstance(s, Scan) for scan in scans for s in scan.steps),
+        "fused stages": any(len(group.nodes) > 1 for group in groups),
+        "tiles": any(n > 1 for g in groups for n in (*g.tiling.runs, *g.tiling.chunks)),
+        "tasks": bool(parallel),
+        "tasks with scratch": any(group.private for group in parallel),
+        "tasks with a scatter": any(stage.is_scatter for g in parallel for stage in g.stages),
+        "tasks with a scan": any(isinstance(node, Scan) for g in parallel for node in g.nodes),
+        "tasks with real caches": bool(parallel) and schedule.target.l1_bytes >= 32 << 10,
+        "partial results": bool(schedule.partials),
+        "packed operand": any(tensor.name.endswith(".packed") for tensor in written),
+        "reordered layout": any(_is_reordered(schedule.layouts.order(t)) for t in written),
+        "lanes along a reduction": any(loop.lanes > 1 and loop.is_reduction for loop in loops),
+        "lanes along merged axes": any(loop.lanes > 1 and loop.members[1:] for loop in loops),
+        "unrolled axis": any(loop.unroll > 1 and not loop.is_reduction for loop in loops),
+        "unrolled reduction": any(loop.unroll > 1 and loop.is_reduction for loop in loops),
+    }
+
+
+def _is_reordered(order):
+    return list(order) != sorted(order)
+
+
+def _of_loops(compilation):
+    program = compilation.program
+    statements = [s for kernel in program.kernels for s in _nested(kernel.body)]
+    terms = list(postorder(term for statement in statements for term in terms_of(statement)))
+    stores = [statement for statement in statements if isinstance(statement, Store)]
+    return {
+        "masked tail": any(isinstance(t, Lane) and t.extent < t.width for t in terms),
+        "masked read": any(isinstance(t, Read) and t.mask.variables for t in terms),
+        "transposed block": any(isinstance(t, Column) for t in terms),
+        "sum across lanes": any(isinstance(t, AcrossLanes) for t in terms),
+        "accumulating store": any(store.reducer for store in stores),
+        "streaming store": any(store.bypasses_cache for store in stores),
+        "prefetch": any(isinstance(statement, Prefetch) for statement in statements),
+        "shared kernel": len(program.kernels) < len(program.launches),
+        "reused arena": len(set(program.arena.values())) < len(program.arena),
+        "result over operand": any(_overwrites(program, launch) for launch in program.launches),
+    }
+
+
+def _overwrites(program, launch):
+    offsets = [program.arena[t] for t in launch.arguments if t in program.arena and t.size]
+    return len(set(offsets)) < len(offsets)
+
+
+def _nested(statements):
+    for statement in statements:
+        yield statement
+        yield from _nested(getattr(statement, "body", ()))
