@@ -15,6 +15,10 @@ OPERATOR_OPS = {"@": "matmul", "**": "pow"}
 class Node:
     span: Span
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out whatever has been cached on the node."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def children(self) -> list[Node]:
         children = []
         for name in self.__dataclass_fields__:
@@ -71,6 +75,21 @@ class Binary(Expression):
     operator: str  # + - * / // % ** @ and or
     left: Expression
     right: Expression
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Flat, as `pickle` would recurse once for each term of a long sum."""
+        links = []
+        node: Expression = self
+        while isinstance(node, Binary):
+            links.append((node.span, node.operator, node.right))
+            node = node.left
+        return _chain, (node, links[::-1])
+
+
+def _chain(node: Expression, links: list[tuple[Span, str, Expression]]) -> Expression:
+    for span, operator, right in links:
+        node = Binary(span, operator, node, right)
+    return node
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from gradloom.compiler.frontend.builtins import attribute
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.situations import Findings
-from gradloom.compiler.frontend.values import Array, Misuse, Value, describe, is_int
+from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, is_int
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
 from gradloom.compiler.ir.terms import Term
@@ -242,7 +242,9 @@ class Evaluator(ABC):
         over = [var for group in groups for var in group]
         with located(node.element.span):
             value = self.evaluate(node.element, inner)
-            return elements.reduce(kind, value, over, inner, scope, node.span)
+            result = elements.reduce(kind, value, over, inner, scope, node.span)
+        check_size([var.extent for var in scope.ordered(result.indices)])  # it is a tensor too
+        return result
 
     def _comprehension(self, node: syntax.Comprehension, scope: Scope) -> Value:
         return [

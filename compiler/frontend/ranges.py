@@ -54,7 +54,6 @@ def bind_indices(
 ) -> tuple[Scope, list[list[Var]]]:
     """A scope with the new indices, and the variables of each binder."""
     check_rank(len(binders))
-    check_size([var.extent for var in scope.indices])  # the axes of what is made inside them
     scope = scope.for_elements()
     extents: dict[str, Extents] = {}
     for position, binder in enumerate(binders):

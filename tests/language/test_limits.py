@@ -1,6 +1,7 @@
 """Past a limit comes a clear refusal. Below it, things work."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -174,6 +175,17 @@ def test_arguments_have_the_same_limits(shape, words):
 
 def test_the_largest_tensor_compiles():
     assert "define" in gl.ops.neg.lower(gl.Spec([2**24, 2**23])).text("llvm")
+
+
+def test_indices_that_are_not_used_together_make_no_large_tensor():
+    f = op(body(f"y = {nested(6, 'sum(x[k#] * $ for k#)', '1')}"))
+    assert f(np.full(1024, 1 / 1024)) == 1
+
+
+def test_a_long_sum_can_be_pickled():
+    f = op(body(f"y = x{' + 1' * 2000}"))
+    f.lower(X)
+    assert_same(pickle.loads(pickle.dumps(f))(X), X + 2000)
 
 
 def test_a_longer_file_may_do_more_work(monkeypatch):
