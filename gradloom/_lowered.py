@@ -15,6 +15,7 @@ from gradloom._inspect.listings import listing
 from gradloom._inspect.outline import Outline
 from gradloom._inspect.profile import Profile, measure
 from gradloom._machine_code import find_target, host_target, scheduled
+from gradloom._output_files import write_files
 from gradloom._progress import compiling
 from gradloom._trees import Structure, flatten, leaf_names
 from gradloom.compiler.frontend.values import is_number
@@ -71,11 +72,7 @@ class Lowered:
 
     def explore(self, path: str | os.PathLike[str]) -> None:
         """Writes an HTML page with the graph, the code of each kernel, and its profile."""
-        page = self._page({})
-        try:
-            Path(path).write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror or error}") from None
+        write_files([(os.fsdecode(path), self._page({}).encode())])
 
     def _profile(self, inputs: Mapping[str, Argument]) -> Profile:
         with compiling(self._name):

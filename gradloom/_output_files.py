@@ -1,59 +1,80 @@
-"""The files that `-o` names: vetted before any work, and written whole or not at all."""
+"""The files that a user names: vetted before any work, and written whole or not at all."""
 
 from __future__ import annotations
 
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from gradloom._drafts import drafts_in, real_path
 from gradloom.dsl.diagnostics import Error
+
+Content = bytes | Callable[[BinaryIO], None]  # a function writes it, which saves a copy
 
 
 def vet_destinations(names: Sequence[str], inputs: Iterable[Path]) -> None:
-    sources = [source for source in inputs if source.is_file()]
-    resolved = [Path(os.path.realpath(name)) for name in names]
-    for name, path in zip(names, resolved):
+    sources = [source for source in inputs if os.path.isfile(source)]
+    seen: set[Path] = set()
+    for name in names:
         if _is_stream(name):
             continue
-        if path.is_dir() or name.endswith(("/", os.sep)):
-            raise Error(f"cannot write {name}: it is a folder\nName a file inside it.")
-        if not path.parent.is_dir():
-            raise Error(f"cannot write {name}: there is no folder {path.parent}")
-        if path.exists() and any(map(path.samefile, sources)):
-            raise Error(f"cannot write {name}: it is one of the inputs\nChoose another name.")
-        if not all(os.access(place, os.W_OK) for place in (path, path.parent) if place.exists()):
-            raise Error(f"cannot write {name}: permission denied")
-        if resolved.count(path) > 1:
+        with _writing(name):
+            path = real_path(name)
+            if path.is_dir() or name.endswith(("/", os.sep)):
+                raise Error(f"cannot write {name}: it is a folder\nName a file inside it.")
+            if not path.parent.is_dir():
+                raise Error(f"cannot write {name}: there is no folder {path.parent}")
+            if path.exists() and any(map(path.samefile, sources)):
+                raise Error(f"cannot write {name}: it is one of the inputs\nChoose another name.")
+            if not all(os.access(each, os.W_OK) for each in (path, path.parent) if each.exists()):
+                raise Error(f"cannot write {name}: permission denied")
+        if path in seen:
             raise Error(f"{name} is named for two outputs")
+        seen.add(path)
+
+
+def write_files(files: Sequence[tuple[str, Content]]) -> None:
+    """No file is replaced until all are complete, and those of one folder change together."""
+    folders: dict[Path, list[tuple[str, str, Content]]] = {}
+    for name, content in files:
+        with _writing(name):
+            if _is_stream(name):
+                with open(name, "wb") as stream:
+                    _write(stream, content)
+            else:
+                path = real_path(name)
+                folders.setdefault(path.parent, []).append((name, path.name, content))
+
+    with _writing(", ".join(name for name, _ in files)), ExitStack() as stack:
+        # Every writer takes the folders in one order, so none waits for another that waits for it.
+        drafts = {folder: stack.enter_context(drafts_in(folder)) for folder in sorted(folders)}
+        for folder, members in folders.items():
+            for name, own_name, content in members:
+                with _writing(name), drafts[folder].create(own_name) as file:
+                    _write(file, content)
+        for complete in drafts.values():
+            complete.publish()
+
+
+def _write(file: BinaryIO, content: Content) -> None:
+    if isinstance(content, bytes):
+        file.write(content)
+    else:
+        content(file)
 
 
 @contextmanager
-def replacing(name: str) -> Iterator[BinaryIO]:
-    """A file that takes the name only once it is complete."""
+def _writing(name: str) -> Iterator[None]:
+    if "\0" in name:
+        raise Error(f"cannot write {name!r}: a path cannot hold a null character")
     try:
-        with open(name, "wb") if _is_stream(name) else _draft_of(name) as file:
-            yield file
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Error(f"cannot write {name}: {error.strerror or error}") from None
-
-
-@contextmanager
-def _draft_of(name: str) -> Iterator[BinaryIO]:
-    path = Path(os.path.realpath(name))
-    draft = path.with_name(f".gradloom-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _is_stream(name: str) -> bool:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.terminal import wants_colour
 from gradloom._inspect.listings import STAGES
-from gradloom._output_files import replacing, vet_destinations
+from gradloom._output_files import vet_destinations, write_files
 from gradloom.compiler.target import TARGET_NAMES
 
 SUMMARY = "print what the compiler makes of an op, from index notation to assembly"
@@ -38,8 +38,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.output is None:
         print(_coloured(text, options.stage))
     else:
-        with replacing(options.output) as file:
-            file.write(f"{text}\n".encode())
+        write_files([(options.output, f"{text}\n".encode())])
     return 0
 
 

@@ -6,7 +6,7 @@ import argparse
 
 from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.terminal import note
-from gradloom._output_files import replacing, vet_destinations
+from gradloom._output_files import vet_destinations, write_files
 
 SUMMARY = "write a page with the graph, the code of each kernel, and its profile"
 EXAMPLES = """\
@@ -24,7 +24,6 @@ def execute(options: argparse.Namespace) -> int:
     output = f"{invocation.target.name}.html" if options.output is None else options.output
     vet_destinations([output], invocation.files)
     page = invocation.lower(options.grad)._page(invocation.inputs)
-    with replacing(output) as file:
-        file.write(page.encode())
+    write_files([(output, page.encode())])
     note(f"wrote {output}")
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import as_tensor
 from gradloom._cli.terminal import announce_filling
 from gradloom._native import run_graph
-from gradloom._output_files import replacing, vet_destinations
+from gradloom._output_files import vet_destinations, write_files
 from gradloom._random_data import filled
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.diagnostics import Error
@@ -87,14 +87,11 @@ def _check_destination_count(destinations: Sequence[str], outputs: Sequence[str]
 
 
 def _write(results: Mapping[str, NDArray[Any]], destinations: Sequence[str]) -> None:
-    with ExitStack() as stack:  # no file is replaced until all are written
-        for name, array in zip(destinations, results.values()):
-            file = stack.enter_context(replacing(name))
-            if _is_archive(name):
-                write_archive(file, results)
-            else:
-                write_array(file, array)
-            file.flush()
+    if _is_archive(destinations[0]):
+        write_files([(destinations[0], partial(write_archive, arrays=results))])
+    else:
+        writers = (partial(write_array, array=array) for array in results.values())
+        write_files(list(zip(destinations, writers)))
 
 
 def _print(results: Mapping[str, NDArray[Any]]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from gradloom._export import linking
@@ -15,7 +14,7 @@ from gradloom._export.names import require_symbol
 from gradloom._export.object_file import export_target, object_file
 from gradloom._lowered import Lowered
 from gradloom._machine_code import scheduled
-from gradloom._output_files import replacing, vet_destinations
+from gradloom._output_files import vet_destinations, write_files
 from gradloom._progress import compiling
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
@@ -97,9 +96,5 @@ def _write(folder: Path, files: dict[str, bytes]) -> list[Path]:
         raise Error(f"cannot make the folder {folder}: {reason}") from None
     paths = [folder / name for name in files]
     vet_destinations([str(path) for path in paths], ())
-    with ExitStack() as drafts:  # a full disk leaves all of an earlier build in place
-        for path, content in zip(paths, files.values()):
-            draft = drafts.enter_context(replacing(str(path)))
-            draft.write(content)
-            draft.flush()
+    write_files([(str(path), content) for path, content in zip(paths, files.values())])
     return paths

@@ -30,10 +30,10 @@ class Link:
     def run(self, manifest: Manifest, code: bytes) -> bytes:
         flag = self.export_flag
         exports = [flag + function.entry for function in manifest.functions] if flag else []
-        # Bare names in a folder of its own keep this machine's paths out of the product.
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, f"{manifest.name}.o").write_bytes(code)
-            try:
+        try:
+            # Bare names in a folder of its own keep this machine's paths out of the product.
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, f"{manifest.name}.o").write_bytes(code)
                 done = subprocess.run(
                     [*self.command, *exports],
                     cwd=folder,
@@ -46,8 +46,8 @@ class Link:
                 if done.returncode == 0:
                     return Path(folder, self.product).read_bytes()
                 reason = f"{done.stdout}{done.stderr}".strip()
-            except OSError as error:
-                reason = str(error)
+        except OSError as error:
+            reason = str(error)
         raise Error(f"{self.command[0]} could not make {self.product}\n{reason}".strip())
 
 

@@ -1,4 +1,6 @@
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -6,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from file_faults import before_step, in_child, kill, limit_file_size, no_space
 
 import gradloom as gl
 from gradloom import _machine_code, _native
@@ -113,3 +116,47 @@ def test_a_broken_cache_costs_a_compile(compiles, tmp_path, monkeypatch):
     for folder in (entry, entry / "below"):
         monkeypatch.setenv("GRADLOOM_CACHE_DIR", str(folder))
         assert double()
+
+
+@pytest.mark.parametrize("fault", [kill, no_space])
+def test_a_fault_at_any_step_of_a_write(compiles, fault, tmp_path):
+    def triple():
+        assert gl.jit(lambda x: x * 3)(X).tolist() == [3, 6, 9]
+
+    assert double()
+    for step in itertools.count():
+        ending = in_child(before_step(step, fault), triple)
+        assert ending in ("killed", "returned", "no fault")
+        compiles.clear()
+        assert double() and not compiles
+        triple()
+        if ending == "no fault":
+            break
+        shutil.rmtree(tmp_path / "cache")
+        assert double()
+    assert step >= 4
+
+
+@pytest.mark.parametrize("limit", [0, 500])
+def test_a_full_disk_never_fails_a_call(compiles, limit, tmp_path):
+    def call():
+        assert double()
+
+    assert in_child(limit_file_size(limit), call) == "returned"
+    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".gradloom-tally"]
+
+
+def test_processes_that_race_for_the_same_entries(tmp_path):
+    script = """
+import numpy as np
+import gradloom as gl
+from gradloom import _machine_code
+
+_machine_code.own_digest = lambda: "sources"
+for size in 2 * [*range(1, 9)]:
+    assert gl.jit(lambda x: gl.ops.sum(x))(np.ones(size, np.float32)) == size
+"""
+    env = os.environ | {"GRADLOOM_CACHE_DIR": str(tmp_path)}
+    racers = [subprocess.Popen([sys.executable, "-c", script], env=env) for _ in range(3)]
+    assert [racer.wait(120) for racer in racers] == [0, 0, 0]
+    assert len(list(tmp_path.iterdir())) == 8 + 1  # with the tally, and no drafts
