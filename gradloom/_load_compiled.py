@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._arrays import as_argument
-from gradloom._export.nesting import decode_nesting
+from gradloom._export.nesting import decode_signature
 from gradloom._trees import leaves_like, unflatten
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Buffer, Function, Manifest, Platform, read_artifact
@@ -29,19 +29,24 @@ def load_compiled(path: str | os.PathLike[str]) -> Compiled:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load_compiled: `path` must be a path such as out/name, got {path!r:.60}")
     stem = os.fsdecode(path).removesuffix(".json").removesuffix(".o")
-    manifest, code = read_artifact(stem)
-    _require_runnable(stem, manifest.target)
-    return Compiled(manifest, LoadedCode(code, {}))
+    try:
+        manifest, code = read_artifact(stem)
+        _require_runnable(manifest.target)
+        return Compiled(manifest, LoadedCode(code, {}))
+    except Error as error:
+        raise Error(f"cannot load {stem}: {error}") from None
+    except RecursionError:
+        raise Error(f"cannot load {stem}: {stem}.json is damaged: it nests too deeply") from None
 
 
-def _require_runnable(stem: str, target: Platform) -> None:
+def _require_runnable(target: Platform) -> None:
     if _system(target.triple) != _system(host().triple):
         problem = f"it is for {target.triple}, and this machine is {host().triple}"
     elif target.triple.startswith("x86_64") and (missing := set(target.features) - host().features):
         problem = f"it needs {', '.join(sorted(missing))}, which this CPU lacks"
     else:
         return
-    raise Error(f'cannot load {stem}: {problem}\nExport it here with target="host".')
+    raise Error(f'{problem}\nExport it here with target="host".')
 
 
 def _system(triple: str) -> tuple[str, bool]:
@@ -52,10 +57,7 @@ class Compiled:
     def __init__(self, manifest: Manifest, code: LoadedCode) -> None:
         self.__name__, self._functions = manifest.name, manifest.functions
         self._calls = [_native_call(function, code) for function in manifest.functions]
-        self._parameters = {
-            name: decode_nesting(nesting) for name, nesting in manifest.arguments["dict"]
-        }
-        self._results = decode_nesting(manifest.results)
+        self._parameters, self._results = decode_signature(manifest)
         self._is_flat = not any(self._parameters.values())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.records import as_record
 
 FORMAT = 1
+
+_DTYPES = ("float32", "float64", "int32", "int64", "bool")
+_NUMBER_DTYPES = ("float64", "int64", "bool")
+_STAMP_OPENING = b"gradloom interface sha256:"
+_STAMPED_KEYS = ("target", "max_threads", "arguments", "results", "functions")
 
 
 class Status(IntEnum):
@@ -31,6 +38,10 @@ class Buffer:
     dtype: str  # NumPy's name
     shape: list[int]
     is_number: bool  # it was lowered as a Python number
+
+    def __post_init__(self) -> None:
+        if self.dtype not in (_NUMBER_DTYPES if self.is_number else _DTYPES):
+            raise Error(f"{self.name!r:.60} cannot have the type {self.dtype!r:.60}")
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,10 @@ class Function:
     scratch_bytes: int  # for each thread
     workspace_bytes: int
 
+    def __post_init__(self) -> None:
+        if not (self.symbol.isidentifier() and self.entry == f"{self.symbol}_entry"):
+            raise Error(f"{self.entry!r:.60} is not the entry of a function {self.symbol!r:.60}")
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -75,6 +90,14 @@ class Manifest:
     results: Any
     functions: list[Function]
 
+    def __post_init__(self) -> None:
+        if not self.functions:
+            raise Error("`functions` is empty")
+
+    def stamp(self) -> bytes:
+        """For the object file to hold. It ties the code to how it must be called."""
+        return _stamp(asdict(self))
+
     def encode(self, code: bytes) -> bytes:
         fields = {"format": FORMAT, **asdict(self)}
         return json.dumps(fields | {"checksum": checksum(fields, code)}, indent=1).encode() + b"\n"
@@ -82,51 +105,56 @@ class Manifest:
 
 def checksum(fields: dict[str, Any], code: bytes) -> str:
     """Covers the manifest too, where a wrong size is as fatal as a wrong instruction."""
-    canonical = json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
-    return f"sha256:{hashlib.sha256(canonical + code).hexdigest()}"
+    return f"sha256:{hashlib.sha256(_canonical(fields) + code).hexdigest()}"
+
+
+def _stamp(fields: dict[str, Any]) -> bytes:
+    interface = _canonical({key: fields[key] for key in _STAMPED_KEYS})
+    return _STAMP_OPENING + hashlib.sha256(interface).hexdigest().encode()
+
+
+def _canonical(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
 
 
 def read_artifact(stem: str) -> tuple[Manifest, bytes]:
     """The manifest `stem.json` and the object file `stem.o`, if they are whole and of one build."""
-    try:
-        fields = json.loads(_read(stem, ".json"))
-        version, expected = fields["format"], fields.get("checksum")
-        is_newer = version > FORMAT
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise Error(f"cannot load {stem}: {stem}.json is damaged, or is not a manifest") from None
-    if is_newer:
+    fields = _read_fields(f"{stem}.json")
+    code, expected = _read(f"{stem}.o"), fields.pop("checksum", None)
+    if checksum(fields, code) != expected:
         raise Error(
-            f"cannot load {stem}: it has format {version}, and this Gradloom reads up to {FORMAT}\n"
+            f"the checksum does not match, so {stem}.o or {stem}.json is damaged, or they are "
+            "from different builds\nCopy both again, or export them again."
+        )
+    manifest: Manifest = as_record(Manifest, fields)
+    # A tool that edits a manifest can renew its checksum. The first objects have no stamp.
+    if _STAMP_OPENING in code and _stamp(fields) not in code:
+        raise Error(f"{stem}.json does not describe the code in {stem}.o\nExport them again.")
+    return manifest, code
+
+
+def _read_fields(path: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(_read(path))
+    except ValueError as error:
+        raise Error(f"{path} is damaged, or is not a manifest: {error}") from None
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise Error(f"{path} is not a manifest: it has no `format` number")
+    if version > FORMAT:
+        raise Error(
+            f"it has format {version}, and this Gradloom reads up to {FORMAT}\n"
             "Upgrade Gradloom, or export it again."
         )
-    code = _read(stem, ".o")
-    if checksum({key: fields[key] for key in fields if key != "checksum"}, code) != expected:
-        raise Error(
-            f"cannot load {stem}: the checksum does not match, so {stem}.o or {stem}.json is "
-            "damaged, or they are from different builds\nCopy both again, or export them again."
-        )
-    functions = [
-        _record(
-            Function,
-            function,
-            inputs=[_record(Buffer, buffer) for buffer in function["inputs"]],
-            outputs=[_record(Buffer, buffer) for buffer in function["outputs"]],
-            checks=[_record(Check, check) for check in function["checks"]],
-        )
-        for function in fields["functions"]
-    ]
-    target = _record(Platform, fields["target"])
-    return _record(Manifest, fields, target=target, functions=functions), code
+    return dict(fields)
 
 
-def _record(kind: Any, fields: dict[str, Any], **parts: Any) -> Any:
-    """Ignores unknown keys, so a later release can add some without a new format."""
-    return kind(**{name: fields[name] for name in kind.__dataclass_fields__} | parts)
-
-
-def _read(stem: str, suffix: str) -> bytes:
+def _read(path: str) -> bytes:
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device may never end
+        raise Error(f"cannot read {path}: it is not a regular file")
     try:
-        return Path(stem + suffix).read_bytes()
+        return Path(path).read_bytes()
+    except MemoryError:
+        raise Error(f"cannot read {path}: it is too large for the memory") from None
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise Error(f"cannot load {stem}: cannot read {stem}{suffix}: {reason}") from None
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None

@@ -9,8 +9,9 @@ from __future__ import annotations
 from types import NoneType
 from typing import Any
 
-from gradloom._trees import Structure
+from gradloom._trees import Structure, leaf_names
 from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.artifact import Manifest
 
 
 def encode_nesting(structure: Structure) -> Any:
@@ -28,15 +29,35 @@ def encode_nesting(structure: Structure) -> Any:
     return {"list" if issubclass(kind, list) else "tuple": children}
 
 
-def decode_nesting(nesting: Any) -> Structure:
+def decode_signature(manifest: Manifest) -> tuple[dict[str, Structure], Structure]:
+    """The nesting of each parameter, and that of the results."""
+    arguments, results = _decode(manifest.arguments), _decode(manifest.results)
+    if arguments is None or arguments[0] is not dict:
+        raise Error("`arguments` must be a dict of the parameters")
+    counts = len(leaf_names(arguments, "")), len(leaf_names(results, ""))
+    if any((len(each.inputs), len(each.outputs)) != counts for each in manifest.functions):
+        raise Error("`arguments` and `results` do not match the inputs and outputs")
+    return dict(zip(map(str, arguments[1]), arguments[2])), results
+
+
+def _decode(nesting: Any) -> Structure:
     match nesting:
+        case "tensor":
+            return None
         case None:
             return NoneType, (), ()
-        case {"dict": items}:
-            keys = tuple(key for key, _ in items)
-            return dict, keys, tuple(decode_nesting(child) for _, child in items)
-        case {"list": children}:
-            return list, (), tuple(map(decode_nesting, children))
-        case {"tuple": children}:
-            return tuple, (), tuple(map(decode_nesting, children))
-    return None
+        case {"dict": [*items]}:
+            entries = dict(map(_decode_entry, items))
+            return dict, tuple(entries), tuple(entries.values())
+        case {"list": [*children]}:
+            return list, (), tuple(map(_decode, children))
+        case {"tuple": [*children]}:
+            return tuple, (), tuple(map(_decode, children))
+    raise Error(f"{nesting!r:.60} is not a nesting of tensors")
+
+
+def _decode_entry(entry: Any) -> tuple[str | int, Structure]:
+    match entry:
+        case [str() | int() as key, child]:
+            return key, _decode(child)
+    raise Error(f"{entry!r:.60} is not a key with its child")

@@ -16,6 +16,8 @@ from gradloom.dsl.diagnostics import Error
 from gradloom.runtime import llvm, standalone
 from gradloom.runtime.artifact import Function, Manifest, Status
 
+_STAMP = "constant.stamp"
+
 
 def export_target(name: str) -> Target:
     """The host keeps its caches and cores, but only the features that the code can test for."""
@@ -63,6 +65,7 @@ def _module(manifest: Manifest, compilations: Sequence[Compilation], target: Tar
         declarations |= needed
     parts += [_setter(manifest.name, is_threaded), *declarations.values()]
     parts += [_constant(symbol, data) for data, symbol in constants.items()]
+    parts.append(_constant(_STAMP, manifest.stamp()))
     tuning = f'"tune-cpu"="{target.cpu}"' if target.triple.startswith("x86_64") else ""
     return module_text(target, parts, tuning)
 
@@ -104,6 +107,8 @@ def _c_function(function: Function, is_threaded: bool) -> str:
 def _setter(name: str, is_threaded: bool) -> str:
     """Every build has one, so a caller need not change with the shapes or the options."""
     body = f"  call void @{standalone.SET_THREADS}(i32 %count)\n" if is_threaded else ""
+    # Nothing else reads the stamp. With `llvm.used`, the bytes would depend on earlier modules.
+    body += f"  %kept = load volatile i8, ptr @{_STAMP}\n"
     header = f"define void @{name}_set_threads(i32 %count) {standalone.BASELINE} {{"
     return f"{header}\n{body}  ret void\n}}"
 

@@ -15,6 +15,7 @@ from export import tools
 import gradloom as gl
 from gradloom._cli import main
 from gradloom.compiler.target import NAMED_TARGETS
+from gradloom.runtime.artifact import checksum
 from gradloom.runtime.host import host
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -106,6 +107,43 @@ def test_damage_is_refused(stem, suffix, damage, message):
         gl.load_compiled(stem)
 
 
+def edit_and_renew_checksum(stem, change):
+    fields = json.loads(stem.with_suffix(".json").read_text())
+    del fields["checksum"]
+    change(fields)
+    fields["checksum"] = checksum(fields, stem.with_suffix(".o").read_bytes())
+    stem.with_suffix(".json").write_text(json.dumps(fields))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["functions"][2]["outputs"][0].update(shape=[1]), "does not describe the code"),
+        (lambda m: m["functions"][2].update(scratch_bytes=1), "does not describe the code"),
+        (lambda m: m["functions"][0].update(arena_bytes=-1), r"functions.0..arena_bytes` must be"),
+        (lambda m: m["functions"][0]["inputs"][0].update(dtype="object"), "cannot have the type"),
+        (lambda m: m["functions"][0].update(entry="abort"), "is not the entry"),
+        (lambda m: m.pop("target"), "`target` is missing"),
+        (lambda m: m.update(format=0), "not a manifest"),
+    ],
+)
+def test_an_edit_is_refused_even_under_a_new_checksum(stem, change, message):
+    edit_and_renew_checksum(stem, change)
+    with pytest.raises(gl.Error, match=message):
+        gl.load_compiled(stem)
+
+
+def test_unknown_keys_are_ignored(stem):
+    edit_and_renew_checksum(stem, lambda fields: fields.update(trained_on="digits"))
+    assert gl.load_compiled(stem)(inputs_of(1), 1.0)["rows"].shape == (1, 64)
+
+
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "model.json")
+    with pytest.raises(gl.Error, match="not a regular file"):
+        gl.load_compiled(tmp_path / "model")
+
+
 def test_a_missing_file_is_named(stem):
     stem.with_suffix(".o").unlink()
     with pytest.raises(gl.Error, match=r"cannot read .*embed\.o"):
@@ -151,6 +189,7 @@ def test_softmax_with_its_gradient_is_under_20_kb(target, tmp_path, capsys):
     assert main(["build", *words, "-o", str(tmp_path / "softmax")]) == 0
     assert str(tmp_path / "softmax.h") in capsys.readouterr().out.splitlines()
     assert (tmp_path / "softmax.o").stat().st_size < 20_000
+    assert b"gradloom interface" in (tmp_path / "softmax.o").read_bytes()
     assert json.loads((tmp_path / "softmax.json").read_text())["target"]["name"] == target
 
 

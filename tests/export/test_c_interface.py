@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import numpy as np
@@ -170,3 +171,26 @@ def test_any_name_makes_a_valid_header(tmp_path):
         *("workspace_2", "new_tensor", "i", "linux_tensor", "tree_int_x", "tree_a_b"),
         *("tree_a_b_2", "tree_A_B_3", "tree_gr_e", "tree", "tree_error", "tree_3"),
     ]
+
+
+@pytest.mark.parametrize("text", ["*/ oops", "\n#error oops", "oops??/", "oops\\", "é\udcff"])
+def test_users_text_never_reaches_the_header(text, tmp_path):
+    folder = tmp_path / text.strip()
+    folder.mkdir(parents=True)
+    (folder / "ops.loom").write_text(
+        'op take(x: f32[N], at: i32[K]) -> y:\n    """*/ oops ??/ größe"""\n    y[k] = x[at[k]]\n',
+        encoding="utf-8",
+    )
+    take = gl.load(folder / "ops.loom").take
+
+    def function(tree):
+        return {text: take(*tree[text])}
+
+    function.__name__ = function.__qualname__ = function.__doc__ = text
+    tree = {text: [np.float32([5, 6]), np.int32([1])]}
+    gl.jit(function).lower(tree).export(folder / "model")
+    header = (folder / "model.h").read_text("ascii")
+    assert not re.search(r"\boops\b|\?\?|\\", header)
+    source = header + "int main(void) { return MODEL_OK; }\n"
+    assert tools.run(tools.build(tmp_path, source, "-std=c99")) == b""  # which has trigraphs
+    assert gl.load_compiled(folder / "model")(tree)[text] == 6
