@@ -26,6 +26,8 @@ EXAMPLES = """\
   gradloom check ops.loom:layer_norm x=f32:4x8 gain=f32:8 bias=f32:8 --order 2
 """
 
+_HIGHEST_ORDER = 10  # each one about doubles the work
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE [FILE ...]\n       %(prog)s target [[name=]value ...] [--order N]"
@@ -77,8 +79,8 @@ def _check_file(path: Path) -> bool:
 
 
 def _check_gradient(invocation: Invocation, order: int) -> None:
-    if order < 1:
-        raise Error(f"--order must be 1 or more, got {order}")
+    if not 1 <= order <= _HIGHEST_ORDER:
+        raise Error(f"--order must be 1 or more, and at most {_HIGHEST_ORDER}; got {order}")
     graph = invocation.trace().graph
     invocation.require_floats()
     name, given = invocation.target.name, invocation.inputs

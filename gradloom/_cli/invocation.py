@@ -109,4 +109,7 @@ class Invocation:
         if not cotangents:
             raise Error(f"{self.target.name} has no float output, so it has no gradient")
         gradients = named_leaves(dict(zip(self._parameters, pull(seeds))))
-        return results | {f"{name}.grad": value for name, value in gradients.items()}, cotangents
+        gradients = {f"{name}.grad": value for name, value in gradients.items()}
+        if taken := results.keys() & gradients:
+            raise Error(f"{self.target.name} has an output `{min(taken)}`, which --grad would hide")
+        return results | gradients, cotangents

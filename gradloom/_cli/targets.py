@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -85,12 +86,16 @@ class FunctionTarget(Target):
         self._positional = [
             names[k] if k < len(names) else f"arg{k}" for k in range(len(positional))
         ]
+        if twice := named.keys() & self._positional:
+            raise Error(f"{self.name}: `{min(twice)}` also names an argument given in order")
         tensors, values = {}, {}
         for name, value in (dict(zip(self._positional, positional)) | named).items():
-            if _holds_tensors(value):
+            if not _holds_tensors(value):
+                values[name] = value
+            elif name.isidentifier():
                 tensors[name] = tree_map(partial(as_tensor, name), value)
             else:
-                values[name] = value
+                raise Error(f"{self.name}: `{name}` is no identifier, so it cannot name a tensor")
         return tensors, values
 
     def call(self, arguments: Mapping[str, Any]) -> Named:
@@ -134,7 +139,10 @@ def named_leaves(trees: Mapping[str, Any]) -> Named:
     named: Named = {}
     for name, tree in trees.items():
         leaves, structure = flatten(tree)
-        named.update(zip(leaf_names(structure, str(name)), leaves))
+        for leaf_name, leaf in zip(leaf_names(structure, str(name)), leaves):
+            if leaf_name in named:
+                raise Error(f"two tensors would be named `{leaf_name}`\nRename one of the keys.")
+            named[leaf_name] = leaf
     return named
 
 
@@ -156,7 +164,7 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def as_tensor(name: str, value: Any) -> Any:
-    if isinstance(value, str) and not Path(value).exists():
+    if isinstance(value, str) and not os.path.exists(value):
         raise Error(
             f"`{name}` takes a tensor, but `{value}` is neither a file nor numbers\n"
             "Give a .npy file, a type and shape such as f32:64x768, or a list such as [1.0,2.0]."

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import os
+import platform
+import shlex
 import sys
-from collections.abc import Mapping
+import traceback
+from collections.abc import Mapping, Sequence
 
+import llvmlite
+import numpy as np
+
+from gradloom import __version__
 from gradloom._arrays import Argument, Spec
-
-
-def tolerate_any_encoding() -> None:
-    """Names and quoted source lines can hold characters that the terminal lacks."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
 
 
 def wants_colour() -> bool:
@@ -28,6 +27,18 @@ def note(text: str) -> None:
 
 def report(error: Exception) -> None:
     print(f"error: {error}", file=sys.stderr)
+
+
+def report_bug(error: Exception, argv: Sequence[str]) -> None:
+    traceback.print_exception(error)
+    print(
+        "error: this is a bug in Gradloom. Please report it, with all of this output.",
+        f"  command: {shlex.join(['gradloom', *argv])}",
+        f"  gradloom {__version__}, llvmlite {llvmlite.__version__}, NumPy {np.__version__}",
+        f"  Python {platform.python_version()} on {platform.platform()}",
+        sep="\n",
+        file=sys.stderr,
+    )
 
 
 def announce_filling(inputs: Mapping[str, Argument], is_positive: bool = False) -> None:

@@ -30,7 +30,7 @@ def parse_arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
         try:
             value = parse_value(text)
         except Error as error:
-            raise Error(f"in `{word}`: {error}") from None
+            raise Error(f"in `{word:.200}`: {error}") from None
         except RecursionError:
             raise Error(f"in `{word:.40}...`: the lists nest too deeply") from None
         if name:
@@ -73,7 +73,10 @@ def _parse_spec(text: str) -> Spec | None:
     if colon and dtype in DTYPE_NAMES:
         if not _SHAPE.fullmatch(shape):
             raise Error(f"`{shape}` is not a shape\nJoin sizes with `x`, as in {dtype}:64x768.")
-        return Spec(map(int, re.findall(r"\d+", shape)), dtype)
+        try:
+            return Spec([int(size) for size in re.findall(r"\d+", shape)], dtype)
+        except ValueError:  # thousands of digits
+            raise Error("no array can be as large as that") from None
     if dtype.isidentifier() and shape and _SHAPE.fullmatch(shape):
         raise Error(f"`{dtype}` is not an element type\nUse one of {', '.join(ELEMENT_TYPES)}.")
     return None

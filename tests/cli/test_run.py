@@ -34,6 +34,15 @@ def broken(x):
 
 def mismatched(x):
     return x @ x
+
+def anything(*args, **kwargs):
+    return args
+
+def clashing(x):
+    return {"a": {"b": x}, "a.b": -x}
+
+def odd_names(x):
+    return {"x.grad": x, "\\udcff": x}
 """
 
 
@@ -91,6 +100,12 @@ def test_a_python_function(gradloom):
         np.testing.assert_array_equal(archive["x.grad"], 2 * X)
 
 
+def test_any_key_can_name_an_archived_output(gradloom):
+    gradloom("run model.py:odd_names x.npy -o all.npz")
+    with np.load("all.npz") as archive:
+        assert list(archive) == ["x.grad", "\\udcff"]
+
+
 def test_the_inputs_of_a_gradient_keep_their_names(gradloom):
     text = gradloom("emit softmax logits=f32:8x10 --grad --stage graph").out
     assert text.startswith("graph(logits: f32[8, 10], y.grad: f32[8, 10]) -> y, logits.grad:")
@@ -116,6 +131,9 @@ def test_every_stage_is_written(gradloom, stage):
         ("run softmax x.npy dim=i32:", "is an attribute"),
         ("run softmax x.npy --gard", "unknown option --gard"),
         ("run neg f32:99999999999x9999999", "too large"),
+        pytest.param(f"run neg f32:{'9' * 5000}", "as large as that", id="thousands of digits"),
+        pytest.param(f"run neg {'x' * 300}", "neither a file nor numbers", id="a long word"),
+        ("check neg x.npy --order 99", "at most 10"),
         ("run neg [1,2] --grad", "no float input"),
         ("run neg x.npy y.grad=x.npy", "needs --grad"),
         ("run neg x.npy --grad z.grad=1", "There is: y.grad."),
@@ -130,6 +148,10 @@ def test_every_stage_is_written(gradloom, stage):
         ("run model.py:loss x.npy", "loss(x, power)"),
         ("run model.py:broken x.npy", "model.py:9: ZeroDivisionError"),
         ("run model.py:mismatched x.npy", "model.py:12: matmul"),
+        ("run model.py:anything a.b=f32:2", "cannot name a tensor"),
+        ("run model.py:anything f32:2 arg0=f32:3", "given in order"),
+        ("run model.py:clashing f32:2", "two tensors would be named `a.b`"),
+        ("run model.py:odd_names f32:2 --grad", "--grad would hide"),
         ("run ops.py:f", "cannot read ops.py"),
     ],
 )

@@ -1,0 +1,87 @@
+"""Parses and runs a command line. Each subcommand is a module with `configure` and `execute`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+
+from gradloom import __version__
+from gradloom._cli import build, check, emit, explore, profile, run
+from gradloom._cli.terminal import report, report_bug
+from gradloom.dsl.diagnostics import Error
+
+_COMMANDS = {
+    "run": run,
+    "check": check,
+    "emit": emit,
+    "profile": profile,
+    "explore": explore,
+    "build": build,
+}
+
+_HELP = """\
+A target is a library op, file.loom:op or file.py:function.
+Its arguments are given in order, or as name=value:
+  x=scores.npy      a tensor from a file
+  x=f32:64x768      a type and shape (f32: is a scalar), filled at random if need be
+  xs=a.npy,b.npy    several tensors
+  dim=-1 pad=same   a value: a number, true, false, None, a string, or a list like [1,2]
+"""
+
+_BUG = 70  # EX_SOFTWARE
+
+
+def execute(argv: Sequence[str]) -> int:
+    """Returns the exit status."""
+    try:
+        try:
+            options = _parse(argv)
+            return int(_COMMANDS[options.command].execute(options))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except Error as error:
+        report(error)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        report(Error(f"{place}{error.strerror or error}"))
+    except MemoryError as error:
+        report(Error(f"there is not enough memory. {error}".strip()))
+    except Exception as error:  # no input may cause any other, so it is shown in full
+        report_bug(error, argv)
+        return _BUG
+    return 1
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="gradloom",
+        description="Runs, checks, inspects and builds tensor ops and their gradients.",
+        epilog=f"{_HELP}\nSee `gradloom COMMAND --help` for examples.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"gradloom {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(
+            name,
+            help=command.SUMMARY,
+            description=command.SUMMARY,
+            epilog=f"{_HELP}\nexamples:\n{command.EXAMPLES}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        subparser.add_argument("target", help="a library op, file.loom:op or file.py:function")
+        subparser.add_argument(
+            "arguments", nargs="*", default=[], metavar="[name=]value", help="its arguments"
+        )
+        command.configure(subparser)
+
+    # argparse leaves over the arguments that follow an option, and numbers such as -1e-3.
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if re.match(r"-(?![\d.]|inf$)", word)]:
+        commands.choices[options.command].error(f"unknown option {unknown[0]}")
+    options.arguments = [*options.arguments, *rest]
+    return options
