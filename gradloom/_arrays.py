@@ -14,9 +14,9 @@ from numpy.typing import DTypeLike, NDArray
 from gradloom._foreign_arrays import SUPPORTED_TYPES, read_array, unsupported_type
 from gradloom._quoting import quoted
 from gradloom._trees import flatten
-from gradloom.compiler.frontend.arithmetic import LONGEST_LIST
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import LONGEST_LIST
 
 Number = bool | int | float
 _LOSSLESS = {
