@@ -97,8 +97,7 @@ class Cycle:
         while True:
             self.builder.rewind(mark)
             self.names.maps[0] = dict(names)
-            values = self._run_once(symbols)
-            wider = {name: _widened(symbol, values[name]) for name, symbol in symbols.items()}
+            wider = self._run_once(dict(symbols))
             if wider == symbols:
                 self.names.update(symbols)
                 return
@@ -142,14 +141,14 @@ class Cycle:
         return Array.of(Tensor(scope.label.name, shape, BOOL), is_weak=True).with_axes(groups)
 
     def _run_once(self, symbols: dict[str, Array]) -> dict[str, Array]:
-        values: dict[str, Array] = {}
+        """Widens each symbol at once, so that a type travels down a long cycle in one run."""
         self.names.maps.append(symbols)
         try:
             for statement in self.statements:
                 self.body.execute(statement)
                 if name := _defined(statement):
-                    values[name] = value = self.names[name]
-                    symbol = symbols[name]
+                    value = self.names[name]
+                    symbols[name] = symbol = _widened(symbols[name], value)
                     if value.shape != symbol.shape:
                         raise SourceError(statement.span, f"the shape of `{name}` is ambiguous")
                     converted = value.to(symbol.dtype).store(self.builder, symbol.stored.name)
@@ -159,7 +158,7 @@ class Cycle:
                     self.names[name] = symbol
         finally:
             self.names.maps.pop()
-        return values
+        return symbols
 
 
 def _widened(symbol: Array, value: Array) -> Array:

@@ -6,6 +6,7 @@ from reference.agreement import check, graph_of, with_gradients
 
 import gradloom as gl
 from gradloom._machine_code import host_target
+from gradloom.compiler.frontend.cycles import Cycle
 
 
 def op(*statements):
@@ -77,3 +78,12 @@ def test_a_sum_into_a_few_elements_is_not_repeated_for_all_the_others(statements
     graph = graph_of(with_gradients(sparse, 2), [*arguments, numbers(*y.shape)])
     assert max(stage.iterations for stage in graph.stages) <= 300 * 600
     check(sparse, arguments, host_target())
+
+
+def test_the_types_of_a_long_cycle_settle_in_a_few_runs(monkeypatch):
+    runs, run_once = [], Cycle._run_once
+    monkeypatch.setattr(Cycle, "_run_once", lambda *given: runs.append(1) or run_once(*given))
+    links = [f"a{k + 1}[i in 3] = a{k}[i] + 1" for k in range(40)]
+    chain = op("a0[i] = x[i] + (y[i - 1] ?? 0)", *links, "y[i in 3] = a40[i]")
+    assert chain(np.zeros(3), np.zeros(3)).tolist() == [40, 80, 120]
+    assert len(runs) <= 3
