@@ -17,7 +17,7 @@ OPS = gl.loads("""
 op last(x: T[M, N]) -> y:
     y = x[M - 1, N - 2]
 
-op first_largest(x: T[N]) -> y: i64:
+op first_largest(x: T[N]) -> y: i64[]:
     y = argmax(x[n] for n)
 """)
 
