@@ -22,13 +22,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 _PREFIX = ".gradloom-drafts-"
+_MOST_LINKS = 40  # as many as Linux follows
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)  # as on FAT
 
 
 def real_path(name: str) -> Path:
     """Follows the user's links, but not those that lead into drafts."""
-    path = Path(os.path.realpath(name))
-    return path.parents[2] / path.name if path.parent.parent.name.startswith(_PREFIX) else path
+    path = Path(name)
+    for _ in range(_MOST_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name)
+        try:
+            target = os.readlink(path)  # in one step, as another writer may be replacing it
+        except OSError:
+            return path
+        if target.startswith(_PREFIX):
+            return path
+        path = path.parent / target
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -79,4 +80,8 @@ def _writing(name: str) -> Iterator[None]:
 
 def _is_stream(name: str) -> bool:
     """A pipe or a device, such as /dev/null, must be written to and not replaced."""
-    return os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
+    try:
+        mode = os.stat(name).st_mode
+    except (OSError, ValueError):
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))

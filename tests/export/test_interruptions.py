@@ -135,6 +135,12 @@ def test_the_users_links_and_modes_are_kept(tmp_path):
     assert (tmp_path / "b").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_link_to_itself_is_refused(tmp_path):
+    (tmp_path / "a").symlink_to("a")
+    with pytest.raises(gl.Error, match="Too many levels of symbolic links"):
+        write(tmp_path, "a", b"")
+
+
 def test_a_link_in_the_place_of_the_drafts_is_not_followed(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes").touch()
