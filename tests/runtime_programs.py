@@ -121,5 +121,5 @@ def run_script(script, threads=3, timeout=120):
         text=True,
         timeout=timeout,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()

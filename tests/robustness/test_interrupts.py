@@ -111,7 +111,7 @@ def test_ctrl_c_does_not_wait_for_llvm():
 def test_ctrl_c_at_any_point_of_a_compile_leaves_no_trace():
     """Raises where Python runs handlers: on entering a function, and after a builtin."""
     script = """
-        import gc
+        import gc, inspect
         from concurrent.futures import ThreadPoolExecutor
         import gradloom as gl
         from gradloom._tracing import active_trace
@@ -123,7 +123,7 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_no_trace():
             def count(frame, event, argument):
                 if event in ("call", "c_return") and frame.f_code is not attempt.__code__:
                     places.append((frame.f_code, frame.f_lineno, event))
-                    if len(places) == stop:
+                    if places[-1] == stop:
                         kept.append(KeyboardInterrupt())  # with its traceback, as a prompt does
                         raise kept[-1]
 
@@ -139,16 +139,14 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_no_trace():
 
         x, kept = np.arange(5.0), []
         fresh()(x)
-        places = attempt(fresh(), 0)
+        places = attempt(fresh(), None)
         # A profiler also sees generators being closed, where no handler runs.
-        stops = {
-            place: stop for stop, place in enumerate(places, 1) if not place[0].co_flags & 0x20
-        }
+        stops = [p for p in dict.fromkeys(places) if not p[0].co_flags & inspect.CO_GENERATOR]
         stride = 1 if os.environ.get("GRADLOOM_LONG_TESTS") else 25
         with ThreadPoolExecutor(1) as other:
-            for stop in list(stops.values())[::stride]:
+            for stop in stops[::stride]:
                 attempt(function := fresh(), stop)
-                assert gc.isenabled() and active_trace.get() is None, places[stop - 1]
+                assert gc.isenabled() and active_trace.get() is None, stop
                 assert (other.submit(function, x).result() == 2 * x).all()
         print(len(kept))
     """

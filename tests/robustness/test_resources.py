@@ -114,7 +114,7 @@ def test_an_idle_process_is_never_scheduled():
 @long
 @pytest.mark.parametrize("function", ["gl.ops.abs", "gl.grad(gl.ops.sum)"])
 def test_memory_over_thousands_of_shapes(function):
-    """What remains is llvmlite's: each pass builder leaks 1.5 KB."""
+    """Each of llvmlite's pass builders leaks 1.5 KB, and bounded memo tables are still filling."""
     growth = run_script(
         f"""
         import warnings
@@ -135,4 +135,4 @@ def test_memory_over_thousands_of_shapes(function):
         timeout=1200,
     )
     print(f"{growth} KiB for each shape")
-    assert float(growth) < 3
+    assert float(growth) < 4
