@@ -17,5 +17,5 @@ def test_machine_code_agrees_with_the_interpreter_on_every_path():
             pytest.fail(report(seed, outcome, most_trials=300), pytrace=False)
         reached.update(outcome)
     missed = [name for name, count in reached.items() if not count]
-    # Another family of CPUs has other schedules, and no streaming stores.
-    assert missed == [] or len(cpus()) == 1
+    # Without the widest vectors, the same seeds have other schedules.
+    assert missed == [] or cpus()[0].vector_bytes < 64

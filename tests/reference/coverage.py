@@ -41,7 +41,6 @@ def _of_case(case):
         **{f"axis of {n}": any(n in x.shape for x in inputs) for n in (0, 1)},
         **{t: any(x.dtype == t for x in inputs) for t in ("bool", "i32", "i64", "f32", "f64")},
         **{f"gradient of order {k}": case.order == k for k in (1, 2)},
-        **{f"vectors of up to {n} bytes": case.target["vector_bytes"] == n for n in (16, 32, 64)},
     }
 
 
@@ -52,6 +51,7 @@ def _of_schedule(schedule):
     written = [tensor for group in groups for tensor in group.writes]
     parallel = [group for group in groups if group.tiling.tasks > 1]
     return {
+        **{f"vectors of {n} bytes": schedule.target.vector_bytes == n for n in (16, 32, 64)},
         "run-time check": bool(graph.checks),
         "scatter": any(stage.is_scatter for stage in graph.stages),
         "scan": bool(scans),

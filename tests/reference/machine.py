@@ -37,7 +37,7 @@ def cpus():
 def target_with(vector_bytes, **description):
     """The widest of `cpus` up to this width, with other caches or cores."""
     fitting = (cpu for cpu in cpus() if cpu.vector_bytes <= vector_bytes)
-    return replace(next(fitting), **description)
+    return replace(max(fitting, key=lambda cpu: cpu.vector_bytes), **description)
 
 
 def object_code(ir, target):
