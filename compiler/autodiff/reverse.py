@@ -16,6 +16,7 @@ from math import prod
 from gradloom.compiler.autodiff.contributions import contribution
 from gradloom.compiler.autodiff.derivatives import differentiable_loads, load_gradients
 from gradloom.compiler.autodiff.shifts import cancelling_extremes
+from gradloom.compiler.autodiff.untaken import keeping_zeros
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import (
     TRUE,
@@ -121,22 +122,29 @@ class _Sweep:
             for t in node.writes
             if t in self.useful and (self.contributions[t] or self.unread[t] > 0)
         ]
-        if reached and isinstance(node, Custom):
-            incoming = [self.gradient_of(t) if t in reached else None for t in node.writes]
-            start = len(self.builder.nodes)
-            gradients = node.pullback(incoming)
-            zeros = _zero_tensors(self.builder.nodes[start:])
+        if not reached:
+            return
+        incoming = {tensor: self.gradient_of(tensor) for tensor in reached}
+        nodes, partly_taken = self.builder.nodes, self.builder.partly_taken
+        start = len(nodes)
+        if isinstance(node, Custom):
+            gradients = node.pullback([incoming.get(tensor) for tensor in node.writes])
+            zeros = _zero_tensors(nodes[start:])
             for tensor, gradient in zip(node.inputs, gradients, strict=True):
                 self.contributions[tensor] += [] if gradient in zeros else [gradient]
-        elif reached and isinstance(node, Stage):
-            for read, value in load_gradients(node, *self._body_gradient(node), self.useful):
+        elif isinstance(node, Stage):
+            condition, share = self._body_gradient(node, incoming[node.tensor])
+            for read, value in load_gradients(node, condition, share, self.useful):
                 part = _gradient_like(read.tensor)
-                self.builder.nodes += contribution(part, node, read, value, is_recurrent)
+                nodes += contribution(part, node, read, value, is_recurrent)
                 self.contributions[read.tensor].append(part)
+        if not partly_taken.isdisjoint(reached):
+            nodes[start:] = keeping_zeros(nodes[start:], incoming.values())
+            partly_taken.update(tensor for new in nodes[start:] for tensor in new.writes)
 
-    def _body_gradient(self, stage: Stage) -> tuple[Term, Term]:
+    def _body_gradient(self, stage: Stage, incoming: Tensor) -> tuple[Term, Term]:
         """Where the body matters to the result, and its gradient there."""
-        gradient = load(self.gradient_of(stage.tensor), stage.subscripts)
+        gradient = load(incoming, stage.subscripts)
         if stage.reducer in ("min", "max"):
             result, name = load(stage.tensor, stage.axes), stage.tensor.name
             first = first_extreme(

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from gradloom.compiler.frontend.arithmetic import as_condition, elementwise
 from gradloom.compiler.frontend.scope import Scope
-from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array, describe
+from gradloom.compiler.frontend.values import Array, Misuse, Value, arrays_in, as_array, describe
 from gradloom.compiler.ir.dtypes import BOOL, I32, I64
 from gradloom.compiler.ir.expr import (
     Load,
+    Tensor,
     all_of,
     apply,
     as_index,
@@ -26,6 +27,7 @@ from gradloom.compiler.ir.index import Index, Var, literal
 from gradloom.compiler.ir.proofs import is_within
 from gradloom.compiler.ir.reductions import first_extreme
 from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.traversal import needed_by
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
 
@@ -102,6 +104,14 @@ def reduce(
     first = first_extreme(outer.builder, name, axes, over, condition, element.term, result)
     is_empty = apply("eq", first, identity("min", first.dtype))
     return Array(convert(select(is_empty, const(0, first.dtype), first), I64), is_weak=True)
+
+
+def beyond_masks(nodes: Sequence[Node], side: Value) -> set[Tensor]:
+    """The tensors behind one side of a conditional, if masks by position cannot protect them."""
+    results = [read.tensor for array in arrays_in(side) for read in loads_in(array.term)]
+    needed = needed_by(nodes, results)
+    used = [node for node in nodes if any(tensor in needed for tensor in node.writes)]
+    return set() if are_elementwise(used) else {tensor for node in used for tensor in node.writes}
 
 
 def are_elementwise(nodes: Sequence[Node]) -> bool:

@@ -173,8 +173,15 @@ class Evaluator(ABC):
         with located(node.condition.span):
             taken = scope.where(condition)
             not_taken = scope.where(arithmetic.unary("not", condition))
-        then, otherwise = self.evaluate(node.then, taken), self.evaluate(node.otherwise, not_taken)
+        then, otherwise = self._side(node.then, taken), self._side(node.otherwise, not_taken)
         return arithmetic.choose(condition, then, otherwise)
+
+    def _side(self, node: syntax.Expression, scope: Scope) -> Value:
+        start = len(scope.builder.nodes)
+        value = self.evaluate(node, scope)
+        if scope.guard.shape:
+            scope.builder.partly_taken |= elements.beyond_masks(scope.builder.nodes[start:], value)
+        return value
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
         value, scope = self._subscripted(node, scope), scope.for_elements()

@@ -22,6 +22,8 @@ class GraphBuilder:
         self.constants: dict[Tensor, NDArray[Any]] = {}
         self.nodes: list[Node] = []
         self.checks: list[Check] = []
+        # Computed in full inside a conditional, though only some of their elements may matter.
+        self.partly_taken: set[Tensor] = set()
 
     def input(self, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         self.inputs.append(Tensor(name, shape, dtype))

@@ -61,6 +61,55 @@ def test_reduction_that_is_taken_nowhere(shape):
 
 
 @pytest.mark.parametrize(
+    "side",
+    [
+        "sum(log(x) * w, 1)",
+        "sum(w / x, 1)",
+        "log(x) @ w",
+        "sqrt(x * w) @ w",
+        "prod(sqrt(x) * w, 1)",
+        "softmax(log(x) * w) @ w",
+        "sum(cumprod(log(x) * w, 1), 1)",
+        "transpose(log(x) * w)[0, 0] + sum(transpose(log(x) * w), 0)",
+        "scaled_log(sum(x, 1), w[0])",
+        "rows(x, w)",
+    ],
+)
+@pytest.mark.parametrize("untaken", [[0, 0], [-1, 0], [np.nan, np.inf]])
+def test_untaken_row_of_an_op_that_mixes_positions(side, untaken):
+    f = op(f"""
+        op scaled_log(x: T[N], a: T[]) -> y:
+            y[i] = a * log(x[i])
+        def rows(x, w):
+            r[i] = sum(w[k] / x[i, k] for k)
+            return r
+        op f(x: T[M, N], w: T[N], c: bool[M]) -> y:
+            y = {side} if c else 0
+    """)
+
+    def gradients(row):
+        first = gl.grad(lambda x, w: gl.ops.sum(f(x, w, np.array([True, False]))), (0, 1))
+        second = gl.grad(lambda x, w: sum(gl.ops.sum(g * g) for g in first(x, w)), (0, 1))
+        x, w = np.array([[2.0, 3], row]), np.array([0.5, 2])
+        return *first(x, w), *second(x, w)
+
+    for actual, expected in zip(gradients(untaken), gradients([4, 5]), strict=True):
+        assert_same(actual, expected)
+
+
+def test_a_taken_nan_still_reaches_the_gradient():
+    f = op("op f(x: T[M, N], c: bool[M]) -> y:\n  y = sum(sqrt(x), 1) if c else 0")
+    dx = gradient(f, -np.ones((2, 1), np.float32), np.array([True, False]))
+    assert_same(dx.ravel(), f32(np.nan, 0))
+
+
+def test_second_gradient_where_a_taken_position_has_a_gradient_of_zero():
+    f = op("op f(x: T[M, N], c: bool[M]) -> y:\n  y = sum(log(x), 1) if c else 0")
+    slope = gl.grad(lambda x: gl.ops.sum(f(x, np.array([True, False])) ** 2))
+    assert_close(gradient(slope, np.array([[1.0], [0]])).ravel(), [2.0, 0])
+
+
+@pytest.mark.parametrize(
     "statement",
     ["y[i] = x[k[i] - 1] if c[i] else 0", "y = x[k[0] - 1] if c else 0", "y = g(x, k) if c else 0"],
 )

@@ -1,0 +1,52 @@
+"""Keeps a gradient of zero at zero, inside a conditional whose side mixes positions.
+
+    y = sum(log(x), 1) if c else 0
+
+Where `c` is false, the sum gets a gradient of zero. The rule of `log` would divide that by an `x`
+which may be zero too, and `c` cannot mask the result, as it is not about the positions of `x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+from gradloom.compiler.ir.expr import Apply, Load, Tensor, all_of, apply, const, negation, select
+from gradloom.compiler.ir.graph import Node, Stage
+from gradloom.compiler.ir.terms import Term, rewrite
+from gradloom.compiler.ir.traversal import reachable, readers
+
+
+def keeping_zeros(nodes: Sequence[Node], incoming: Iterable[Tensor]) -> list[Node]:
+    """The nodes of a pullback, where a zero that stems from `incoming` wins over inf and NaN."""
+    reader = readers(nodes)
+    gradients = reachable(incoming, lambda t: [w for node in reader[t] for w in node.writes])
+    return [
+        replace(node, body=_keeping_zeros(node.body, gradients))
+        if isinstance(node, Stage)
+        else node
+        for node in nodes
+    ]
+
+
+def _keeping_zeros(body: Term, gradients: Container[Tensor]) -> Term:
+    carriers: set[Term] = set()
+
+    def visit(term: Term) -> Term:
+        carried = [child for child in term.children if child in carriers]
+        if isinstance(term, Apply) and carried:
+            factors = {"mul": carried, "div": term.children[:1]}.get(term.op, ())
+            for factor in factors:
+                term = _zero_with(factor, term) if factor in carriers else term
+        if carried or (isinstance(term, Load) and term.tensor in gradients):
+            carriers.add(term)
+        return term
+
+    return rewrite(body, visit, lambda term: term.dtype.is_float)
+
+
+def _zero_with(factor: Term, product: Term) -> Term:
+    """Only a NaN is replaced: elsewhere, a second gradient needs the slope of the product."""
+    zero = const(0, product.dtype)
+    is_lost = all_of([apply("eq", factor, zero), negation(apply("eq", product, product))])
+    return select(is_lost, zero, product)
