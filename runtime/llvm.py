@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from gradloom.runtime.binding import locked_llvm
+from gradloom.runtime.binding import locked_llvm, once, sheltered
 from gradloom.runtime.host import host
 
 # The loader reserves memory by an object's sections, then needs a writable page for the addresses
@@ -37,13 +37,14 @@ class Machine:
         return self.triple.startswith("wasm")
 
 
-@functools.cache
+@once
 def host_machine() -> Machine:
     # Absent features are listed too: a hypervisor may hide some that the CPU's name implies.
     with locked_llvm() as llvm:
         return Machine(host().triple, host().cpu, llvm.get_host_cpu_features().flatten())
 
 
+@once
 def version() -> str:
     with locked_llvm() as llvm:
         import llvmlite
@@ -51,16 +52,19 @@ def version() -> str:
         return f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
 
 
+@sheltered
 def optimised_text(ir: str, machine: Machine | None = None) -> str:
     with _optimised(ir, machine) as (module, _):
         return str(module)
 
 
+@sheltered
 def assembly(ir: str, machine: Machine | None = None) -> str:
     with _optimised(ir, machine) as (module, target_machine):
         return str(target_machine.emit_assembly(module))
 
 
+@sheltered
 def object_code(ir: str, machine: Machine | None = None) -> bytes:
     writable = "" if machine and machine.is_wasm else _WRITABLE_BYTE
     with _optimised(ir + writable, machine) as (module, target_machine):

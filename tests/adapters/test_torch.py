@@ -147,6 +147,7 @@ def test_integers_numbers_and_settings(torch, mine):
 SHARED_THREADS = """
 import os, torch, gradloom as gl
 x, softmax = torch.randn(1024, 1024), gl.to_torch(gl.ops.softmax)
+gl.ops.abs(1)  # starts LLVM's thread
 results = []
 for threads in [1, 2, 4]:  # fewer and more than Gradloom has scratch for
     torch.set_num_threads(threads)
