@@ -4,6 +4,8 @@ import importlib
 import time
 from typing import TYPE_CHECKING
 
+from gradloom._forks import guard_imports
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
 
 # The cache on disk distrusts any source file that is newer.
 _IMPORTED_AT = time.time()
+
+guard_imports()
 
 # A name is imported at its first use, so a program that runs exported code loads no compiler.
 _HOMES = {

@@ -1,5 +1,8 @@
 """Threads, forks and exits at awkward moments."""
 
+import subprocess
+import sys
+
 import pytest
 from runtime_programs import run_script
 
@@ -121,3 +124,26 @@ def test_a_thread_with_a_small_stack_compiles_and_runs():
         threading.Thread(target=work).start()
     """
     assert run_script(script) == "True"
+
+
+def test_a_fork_while_another_thread_makes_the_first_call():
+    script = """
+import os, signal, sys, threading, time
+import gradloom as gl
+
+class SlowFinder:
+    def find_spec(self, name, path, target):
+        if name == "gradloom._tracing" and not importing.is_set():
+            importing.set()
+            time.sleep(0.2)
+
+importing = threading.Event()
+sys.meta_path.insert(0, SlowFinder())
+threading.Thread(target=lambda: gl.jit(abs)).start()
+importing.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(gl.jit(abs)(-1) != 1))
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
