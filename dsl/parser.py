@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, cast
 
 import lark
@@ -12,6 +11,7 @@ import lark
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Source, Span
 from gradloom.dsl.lexer import tokenize, tokenize_expression
+from gradloom.dsl.parse_tables import lalr_parser
 from gradloom.dsl.syntax_errors import unexpected_token
 from gradloom.dsl.tokens import Token
 from gradloom.dsl.tree_builder import TreeBuilder
@@ -36,14 +36,7 @@ class _Parser:
     """The LALR tables. They are only read, so threads share them."""
 
     def __init__(self) -> None:
-        self._lark = lark.Lark(
-            Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8"),
-            parser="lalr",
-            lexer=_NoLexer,
-            start=["file", "placeholder"],
-            transformer=_Callbacks(TreeBuilder(_parse_placeholder)),
-            keep_all_tokens=True,  # the builder takes its spans from the punctuation
-        )
+        self._lark = lalr_parser(_Callbacks(TreeBuilder(_parse_placeholder)))
         # Lark makes up a name for each quoted keyword and symbol; declared terminals keep theirs.
         self._kinds = {terminal.name: terminal.pattern.value for terminal in self._lark.terminals}
         self._kinds["$END"] = "END"
@@ -71,16 +64,6 @@ class _Parser:
         wrapper = lark.Token(self._terminals.get(token.kind, token.kind), "")
         wrapper.value = token
         return wrapper
-
-
-class _NoLexer(lark.lexer.Lexer):
-    """Saves Lark from building a lexer that would never run."""
-
-    def __init__(self, _configuration: object) -> None:
-        pass
-
-    def lex(self, *_arguments: object) -> Any:
-        raise NotImplementedError
 
 
 class _Callbacks:

@@ -94,10 +94,20 @@ def show(node):
     return "_" if node is None else str(node)
 
 
+class NoLexer(lark.lexer.Lexer):
+    """In strict mode, Lark's own lexer needs another package."""
+
+    def __init__(self, configuration):
+        pass
+
+    def lex(self, *arguments):
+        raise NotImplementedError
+
+
 def test_the_grammar_has_no_conflicts():
     grammar = Path(parser.__file__).with_name("grammar.lark").read_text()
     start = ["file", "placeholder"]
-    lark.Lark(grammar, parser="lalr", lexer=parser._NoLexer, start=start, strict=True)
+    lark.Lark(grammar, parser="lalr", lexer=NoLexer, start=start, strict=True)
 
 
 def test_the_tour_of_the_language_parses():
