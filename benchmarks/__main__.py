@@ -8,15 +8,21 @@ from benchmarks.harness import machine, report
 from benchmarks.harness.measure import Bench, Measurement, Settings
 from benchmarks.row import PEERS
 from benchmarks.sets import SETS, select
+from benchmarks.sets.sweep import redrawn
 
 SYSTEMS = ("gradloom", *PEERS)
+SWEPT = ("core", "dense", "graphs", "own")
 
 
 def main() -> None:
     parser = argument_parser()
     options = parser.parse_intermixed_args()
     try:
-        chosen = select(options.patterns)
+        chosen = select(options.patterns or (SWEPT if options.sweep else []))
+        if options.sweep:
+            chosen = {
+                f"{name}, swept": redrawn(rows, options.sweep) for name, rows in chosen.items()
+            }
     except LookupError as error:
         parser.error(str(error))
     if options.threads:
@@ -38,6 +44,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", help=f"a set ({', '.join(SETS)}) or part of a row's name")
     add("--systems", type=system_names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
+    add("--sweep", type=seeds, metavar="SEEDS", help="draw each row afresh, from seeds like 1,2")
     add("--quick", action="store_true", help="skip cold starts, and time `ops` briefly")
     add("--threads", type=thread_count, help="default: every core")
     add("--rounds", type=positive, default=5, help="turns that each system takes on a row")
@@ -51,6 +58,10 @@ def system_names(text: str) -> tuple[str, ...]:
     if not set(names) <= set(SYSTEMS):
         raise argparse.ArgumentTypeError(f"choose from {','.join(SYSTEMS)}")
     return names
+
+
+def seeds(text: str) -> list[int]:
+    return [int(seed) for seed in text.split(",")]
 
 
 def positive(text: str) -> int:

@@ -27,6 +27,7 @@ from benchmarks.row import (
     by,
     normal,
 )
+from benchmarks.sets.convolution import Convolution
 
 
 class CoreRow(Row):
@@ -113,50 +114,7 @@ class Abs(CoreRow):
         return {"vjp": both(jnp.abs)}
 
 
-@dataclass(frozen=True)
-class DepthwiseRow(CoreRow):
-    """A square `same` convolution, at a size where its padding is equal on both sides."""
-
-    batch: int
-    size: int
-    channels: int
-    taps: int = 3
-    stride: int = 1
-    dilation: int = 1
-    data_format: str = "NHWC"
-
-    def __post_init__(self) -> None:
-        assert self.taps % 2 == 1 and (self.size - 1) % self.stride == 0, "uneven padding"
-
-    @property
-    def description(self) -> str:
-        words = [f"depthwise {self.taps}x{self.taps}", by(self.image(self.size))]
-        words += [f"stride {self.stride}"] * (self.stride > 1)
-        words += [f"dilation {self.dilation}"] * (self.dilation > 1)
-        words += [self.data_format] * self.channels_first
-        return " ".join(words)
-
-    @property
-    def channels_first(self) -> bool:
-        return self.data_format == "NCHW"
-
-    @property
-    def out_size(self) -> int:
-        return (self.size - 1) // self.stride + 1
-
-    @property
-    def margin(self) -> int:
-        return self.taps // 2 * self.dilation
-
-    def order(self, batch: Any, height: Any, width: Any, channels: Any) -> tuple[Any, ...]:
-        """One value for each axis, in this row's layout."""
-        if self.channels_first:
-            return batch, channels, height, width
-        return batch, height, width, channels
-
-    def image(self, size: int) -> Shape:
-        return self.order(self.batch, size, size, self.channels)
-
+class DepthwiseRow(Convolution, CoreRow):
     def inputs(self, rng: Generator) -> list[Array]:
         filter = (self.taps, self.taps, self.channels, 1)
         return normal(rng, self.image(self.size), filter, self.image(self.out_size))
@@ -235,17 +193,7 @@ class DepthwiseRow(CoreRow):
     # JAX's pieces.
 
     def jax_convolve(self, x: Tensor, filter: Tensor) -> Tensor:
-        from jax import lax
-
-        return lax.conv_general_dilated(
-            x,
-            filter.swapaxes(2, 3),
-            window_strides=[self.stride] * 2,
-            padding="SAME",
-            rhs_dilation=[self.dilation] * 2,
-            dimension_numbers=(self.data_format, "HWIO", self.data_format),
-            feature_group_count=self.channels,
-        )
+        return self.jax_convolution(x, filter.swapaxes(2, 3), groups=self.channels)
 
     def jax_pad(self, image: Tensor, spread: int = 1) -> Tensor:
         from jax import lax
@@ -260,7 +208,7 @@ class DepthwiseRow(CoreRow):
 class Depthwise(DepthwiseRow):
     @property
     def name(self) -> str:
-        return f"{self.description}, both"
+        return f"depthwise {self.description}, both"
 
     def multiply_adds(self) -> int:
         return 3 * super().multiply_adds()
@@ -305,7 +253,7 @@ class DepthwiseInputGradient(DepthwiseRow):
 
     @property
     def name(self) -> str:
-        return f"{self.description}, input gradient"
+        return f"depthwise {self.description}, input gradient"
 
     def traffic(self, inputs: Sequence[Array], results: Sequence[Array]) -> int:
         return super().traffic(inputs[1:], results)
@@ -321,6 +269,7 @@ class DepthwiseInputGradient(DepthwiseRow):
                 strides=self.stride,
                 pad="same",
                 dilations=self.dilation,
+                data_format=self.data_format,
             )
 
         return {"op": Spelling(gl.jit(gradient))}

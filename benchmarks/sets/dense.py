@@ -1,13 +1,16 @@
 """Contractions, where the peers call tuned libraries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 from numpy.random import Generator
 
 from benchmarks.row import (
+    AS_GIVEN,
     CHANNELS_LAST,
     TORCH_FILTER,
     Array,
+    Function,
     Layout,
     Row,
     Spelling,
@@ -18,6 +21,7 @@ from benchmarks.row import (
     normal,
     weights,
 )
+from benchmarks.sets.convolution import Convolution
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,18 @@ class Matmul(Row):
     rows: int
     depth: int
     columns: int
+    transpose_a: bool = False
+    transpose_b: bool = False
 
     @property
     def name(self) -> str:
-        return f"matmul {self.rows}x{self.depth} by {self.depth}x{self.columns}"
+        a = by((self.rows, self.depth)) + " stored transposed" * self.transpose_a
+        b = by((self.depth, self.columns)) + " stored transposed" * self.transpose_b
+        return f"matmul {a} by {b}"
 
     def inputs(self, rng: Generator) -> list[Array]:
-        return normal(rng, (self.rows, self.depth), (self.depth, self.columns))
+        a, b = (self.rows, self.depth), (self.depth, self.columns)
+        return normal(rng, a[::-1] if self.transpose_a else a, b[::-1] if self.transpose_b else b)
 
     def multiply_adds(self) -> int:
         return self.rows * self.depth * self.columns
@@ -39,7 +48,13 @@ class Matmul(Row):
     def gradloom(self) -> Spellings:
         import gradloom as gl
 
-        return {"op": Spelling(gl.ops.matmul)}
+        return {"op": self.spelled_with(gl.ops.matmul, gl.jit)}
+
+    def spelled_with(self, matmul: Function, compile: Function = lambda f: f) -> Spelling:
+        def product(a: Tensor, b: Tensor) -> Tensor:
+            return matmul(a.T if self.transpose_a else a, b.T if self.transpose_b else b)
+
+        return Spelling(compile(product) if self.transpose_a or self.transpose_b else matmul)
 
     def torch(self) -> Spellings:
         import torch
@@ -47,51 +62,51 @@ class Matmul(Row):
         def one_dnn(a: Tensor, b: Tensor) -> Tensor:
             return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
 
-        spellings = {"mm": Spelling(torch.mm)}
+        spellings = {"mm": self.spelled_with(torch.mm)}
         if torch.backends.mkldnn.is_available():  # Often faster than MKL on AMD's processors.
-            spellings["oneDNN"] = Spelling(one_dnn, only="torch")
+            spellings["oneDNN"] = replace(self.spelled_with(one_dnn), only="torch")
         return spellings
 
     def jax(self) -> Spellings:
         import jax.numpy as jnp
 
-        return {"matmul": Spelling(jnp.matmul)}
+        return {"matmul": self.spelled_with(jnp.matmul)}
 
 
 @dataclass(frozen=True)
-class Conv2d(Row):
-    batch: int
-    size: int
-    channels: int
-
-    @property
-    def image(self) -> tuple[int, ...]:
-        return self.batch, self.size, self.size, self.channels
+class Conv2d(Convolution, Row):
+    outputs: int = 128
 
     @property
     def name(self) -> str:
-        return f"conv2d 3x3 {by(self.image)} to {self.channels}, both"
+        return f"conv2d {self.description} to {self.outputs}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
-        x, dy = normal(rng, self.image, self.image)
-        return [x, weights(rng, 3, 3, self.channels, self.channels), dy]
+        result = self.order(self.batch, self.out_size, self.out_size, self.outputs)
+        x, dy = normal(rng, self.image(self.size), result)
+        return [x, weights(rng, self.taps, self.taps, self.channels, self.outputs), dy]
 
     def multiply_adds(self) -> int:
-        return 3 * self.batch * self.size**2 * 9 * self.channels**2
+        return 3 * prod(self.image(self.out_size)) * self.taps**2 * self.outputs
 
     def gradloom(self) -> Spellings:
         import gradloom as gl
 
-        return {"vjp": both(lambda x, filter: gl.ops.conv2d(x, filter, strides=1, pad="same"))}
+        def convolve(x: Tensor, filter: Tensor) -> Tensor:
+            return gl.ops.conv2d(x, filter, self.stride, "same", self.data_format, self.dilation)
+
+        return {"vjp": both(convolve)}
 
     def torch(self) -> Spellings:
         import torch
 
         def convolve(x: Tensor, filter: Tensor) -> Tensor:
-            return torch.conv2d(x, filter, padding=1)
+            return torch.conv2d(x, filter, None, self.stride, self.margin, self.dilation)
 
-        planar_image = Layout(axes=(0, 3, 1, 2), memory=(0, 3, 1, 2))
         planar_filter = Layout(axes=(3, 2, 0, 1), memory=(3, 2, 0, 1))
+        if self.channels_first:
+            return {"channels-first": both(convolve, (AS_GIVEN, planar_filter, AS_GIVEN))}
+        planar_image = Layout(axes=(0, 3, 1, 2), memory=(0, 3, 1, 2))
         planar = planar_image, planar_filter, planar_image
         return {
             "channels-last": both(convolve, (CHANNELS_LAST, TORCH_FILTER, CHANNELS_LAST)),
@@ -99,13 +114,7 @@ class Conv2d(Row):
         }
 
     def jax(self) -> Spellings:
-        from jax import lax
-
-        def convolve(x: Tensor, filter: Tensor) -> Tensor:
-            axes = "NHWC", "HWIO", "NHWC"
-            return lax.conv_general_dilated(x, filter, (1, 1), "SAME", dimension_numbers=axes)
-
-        return {"vjp": both(convolve)}
+        return {"vjp": both(self.jax_convolution)}
 
 
 ROWS = [Matmul(256, 256, 256), Matmul(1024, 1024, 1024), Matmul(1, 4096, 1024), Conv2d(8, 28, 128)]

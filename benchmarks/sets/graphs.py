@@ -16,6 +16,7 @@ from benchmarks.row import (
     Array,
     Function,
     Row,
+    Shape,
     Spellings,
     Tensor,
     both,
@@ -28,11 +29,11 @@ from benchmarks.sets.core import Depthwise
 EPSILON = 1e-5
 
 
-def loom(op: str, constants: int = 0) -> Spellings:
+def loom(name: str, constants: int = 0, **attributes: int) -> Spellings:
     import gradloom as gl
 
-    module = gl.load(Path(__file__).with_suffix(".loom"))
-    return {"vjp": both(getattr(module, op), constants=constants)}
+    op = getattr(gl.load(Path(__file__).with_suffix(".loom")), name)
+    return {"vjp": both(partial(op, **attributes) if attributes else op, constants=constants)}
 
 
 def gain_and_bias(rng: Generator, size: int) -> list[Array]:
@@ -86,8 +87,11 @@ def jax_gelu(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class LayerNorm(Row):
-    shape = (2048, 768)
-    name = f"layer norm {by(shape)}, both"
+    shape: Shape = (2048, 768)
+
+    @property
+    def name(self) -> str:
+        return f"layer norm {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         x, dy = normal(rng, self.shape, self.shape)
@@ -105,8 +109,11 @@ class LayerNorm(Row):
 
 @dataclass(frozen=True)
 class BiasGelu(Row):
-    shape = (512, 3072)
-    name = f"bias and GELU {by(shape)}, both"
+    shape: Shape = (512, 3072)
+
+    @property
+    def name(self) -> str:
+        return f"bias and GELU {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         return normal(rng, self.shape, self.shape[-1:], self.shape)
@@ -130,8 +137,11 @@ class BiasGelu(Row):
 
 @dataclass(frozen=True)
 class Attention(Row):
-    shape = (4, 8, 256, 64)
-    name = f"attention {by(shape)}, both"
+    shape: Shape = (4, 8, 256, 64)
+
+    @property
+    def name(self) -> str:
+        return f"attention {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         return normal(rng, *[self.shape] * 4)
@@ -153,8 +163,15 @@ class Attention(Row):
 
 @dataclass(frozen=True)
 class Mlp(Row):
-    batch, pixels, hidden, classes = 64, 784, 256, 10
-    name = f"MLP {pixels}-{hidden}-{classes} batch {batch}, loss and weight gradients"
+    batch: int = 64
+    pixels: int = 784
+    hidden: int = 256
+    classes: int = 10
+
+    @property
+    def name(self) -> str:
+        sizes = f"{self.pixels}-{self.hidden}-{self.classes}"
+        return f"MLP {sizes} batch {self.batch}, loss and weight gradients"
 
     def inputs(self, rng: Generator) -> list[Array]:
         return [
@@ -194,19 +211,31 @@ class Mlp(Row):
 
 @dataclass(frozen=True)
 class MobileNetBlock(Row):
-    batch, size, narrow, wide = 8, 28, 32, 192
-    shape = (batch, size, size, narrow)
-    name = f"MobileNetV2 block {by(shape)} expanded to {wide}, both"
+    batch: int = 8
+    size: int = 28
+    narrow: int = 32
+    wide: int = 192
+    taps: int = 3
+
     tolerance = 5e-3  # Rounding can put an element on either side of a kink of relu6.
 
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.size, self.size, self.narrow
+
+    @property
+    def name(self) -> str:
+        taps = f" {self.taps}x{self.taps}" * (self.taps != 3)
+        return f"MobileNetV2 block{taps} {by(self.shape)} expanded to {self.wide}, both"
+
     def inputs(self, rng: Generator) -> list[Array]:
-        x, filter, dy = normal(rng, self.shape, (3, 3, self.wide, 1), self.shape)
+        x, filter, dy = normal(rng, self.shape, (self.taps, self.taps, self.wide, 1), self.shape)
         expansion = weights(rng, 1, 1, self.narrow, self.wide), *gain_and_bias(rng, self.wide)
         projection = weights(rng, 1, 1, self.wide, self.narrow), *gain_and_bias(rng, self.narrow)
         return [x, *expansion, filter, *gain_and_bias(rng, self.wide), *projection, dy]
 
     def multiply_adds(self) -> int:
-        return 3 * self.batch * self.size**2 * self.wide * (2 * self.narrow + 9)
+        return 3 * self.batch * self.size**2 * self.wide * (2 * self.narrow + self.taps**2)
 
     def gradloom(self) -> Spellings:
         return loom("inverted_residual")
@@ -220,7 +249,8 @@ class MobileNetBlock(Row):
         def block(x: Tensor, *parameters: Tensor) -> Tensor:
             expand, gain1, bias1, filter, gain2, bias2, project, gain3, bias3 = parameters
             wide = relu6(norm(conv2d(x, expand), gain1, bias1))
-            mixed = relu6(norm(conv2d(wide, filter, padding=1, groups=self.wide), gain2, bias2))
+            filtered = conv2d(wide, filter, padding=self.taps // 2, groups=self.wide)
+            mixed = relu6(norm(filtered, gain2, bias2))
             return x + norm(conv2d(mixed, project), gain3, bias3)
 
         pointwise = TORCH_FILTER, AS_GIVEN, AS_GIVEN
@@ -232,7 +262,7 @@ class MobileNetBlock(Row):
         import jax
         from jax.nn import relu6
 
-        depthwise = Depthwise(self.batch, self.size, self.wide)
+        depthwise = Depthwise(self.batch, self.size, self.wide, self.taps)
         with_gradients: Function = partial(depthwise.by_hand, depthwise.jax_pad, jax.numpy.stack)
         by_hand = jax.custom_vjp(depthwise.jax_shifted)
         by_hand.defvjp(
@@ -255,9 +285,18 @@ class MobileNetBlock(Row):
 
 @dataclass(frozen=True)
 class TransformerBlock(Row):
-    batch, tokens, width, heads = 4, 128, 256, 4
-    shape = (batch, tokens, width)
-    name = f"transformer block {by(shape)} with {heads} heads, both"
+    batch: int = 4
+    tokens: int = 128
+    width: int = 256
+    heads: int = 4
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.tokens, self.width
+
+    @property
+    def name(self) -> str:
+        return f"transformer block {by(self.shape)} with {self.heads} heads, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         x, dy = normal(rng, self.shape, self.shape)
@@ -276,7 +315,7 @@ class TransformerBlock(Row):
         return 3 * prod(self.shape) * (12 * self.width + 2 * self.tokens)
 
     def gradloom(self) -> Spellings:
-        return loom("transformer_block")
+        return loom("transformer_block", heads=self.heads)
 
     def spelled_with(
         self, norm: Function, linear: Function, attention: Function, gelu: Function

@@ -15,6 +15,7 @@ from benchmarks.row import (
     Function,
     Layout,
     Row,
+    Shape,
     Spellings,
     Tensor,
     both,
@@ -33,9 +34,18 @@ def loom(op: str) -> Spellings:
 
 @dataclass(frozen=True)
 class SelectiveScan(Row):
-    batch, length, channels, states = 4, 256, 256, 16
-    shape = (batch, length, channels)
-    name = f"selective scan {by(shape)} with {states} states, both"
+    batch: int = 4
+    length: int = 256
+    channels: int = 256
+    states: int = 16
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.length, self.channels
+
+    @property
+    def name(self) -> str:
+        return f"selective scan {by(self.shape)} with {self.states} states, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         gate = self.batch, self.length, self.states
@@ -87,9 +97,17 @@ class SelectiveScan(Row):
 
 @dataclass(frozen=True)
 class GridSample(Row):
-    batch, size, channels = 8, 64, 32
-    shape = (batch, size, size, channels)
-    name = f"grid sample {by(shape)}, both"
+    batch: int = 8
+    size: int = 64
+    channels: int = 32
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.size, self.size, self.channels
+
+    @property
+    def name(self) -> str:
+        return f"grid sample {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         """Each point is a few pixels from its own place, as with optical flow."""
@@ -139,11 +157,20 @@ class GridSample(Row):
 class SoftDtw(Row):
     """The peers step over anti-diagonals, whose cells do not depend on each other."""
 
-    batch, length, features = 32, 128, 8
-    shape = (batch, length, features)
-    name = f"soft DTW {by(shape)}, both"
+    batch: int = 32
+    length: int = 128
+    features: int = 8
+
     tolerance = 1e-3  # The gradient is a product of hundreds of rounded weights.
     unreachable = 1e9  # Infinity would make NaN where all three ways are closed.
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.length, self.features
+
+    @property
+    def name(self) -> str:
+        return f"soft DTW {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         x, y, cotangent = normal(rng, self.shape, self.shape, (self.batch,))
@@ -204,10 +231,18 @@ class SoftDtw(Row):
 
 @dataclass(frozen=True)
 class L1Distance(Row):
-    points, features = 512, 128
-    shape = (points, features)
-    name = f"L1 distance {by(shape)} to {by(shape)}, both"
+    points: int = 512
+    features: int = 128
+
     tolerance = 1e-3  # The libraries disagree on the slope at the rare exact tie.
+
+    @property
+    def shape(self) -> Shape:
+        return self.points, self.features
+
+    @property
+    def name(self) -> str:
+        return f"L1 distance {by(self.shape)} to {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         return normal(rng, self.shape, self.shape, (self.points, self.points))
@@ -241,10 +276,19 @@ class L1Distance(Row):
 
 @dataclass(frozen=True)
 class Diffusion(Row):
-    batch, channels, size = 8, 16, 128
-    shape = (batch, channels, size, size)
-    name = f"diffusion stencil {by(shape)}, both"
+    batch: int = 8
+    channels: int = 16
+    size: int = 128
+
     dt = 0.2
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.channels, self.size, self.size
+
+    @property
+    def name(self) -> str:
+        return f"diffusion stencil {by(self.shape)}, both"
 
     def inputs(self, rng: Generator) -> list[Array]:
         u, dy = normal(rng, self.shape, self.shape)
