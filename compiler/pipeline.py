@@ -8,6 +8,7 @@ from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
+from gradloom.compiler.passes.crowded_scatters import widen_crowded_scatters
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
 from gradloom.compiler.passes.prune import prune
@@ -34,6 +35,7 @@ SIMPLIFYING_PASSES = (
 
 # These shape it for the scheduler.
 SHAPING_PASSES = (
+    widen_crowded_scatters,
     recompute_for_late_readers,
     prune,
     inline_cheap_stages,
