@@ -24,21 +24,15 @@ class DType(Enum):
         self.bytes: int = self.numpy.itemsize
         self.is_float: bool = self.numpy.kind == "f"
         self.is_integer: bool = self.numpy.kind == "i"
+        self.lowest: Number = -np.inf if self.is_float else False
+        self.highest: Number = np.inf if self.is_float else True
+        if self.is_integer:
+            self.lowest, self.highest = np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+
+    __hash__ = object.__hash__  # an enum's own is written in Python, and terms hash their types
 
     def __str__(self) -> str:
         return self.name.lower()
-
-    @property
-    def lowest(self) -> Number:
-        if self.is_integer:
-            return -(1 << (8 * self.bytes - 1))
-        return -np.inf if self.is_float else False
-
-    @property
-    def highest(self) -> Number:
-        if self.is_integer:
-            return (1 << (8 * self.bytes - 1)) - 1
-        return np.inf if self.is_float else True
 
     def convert(self, number: Number) -> Number:
         """What a cast gives: integers wrap, floats saturate, and NaN is 0."""

@@ -18,6 +18,7 @@ import numpy as np
 from gradloom.compiler.ir.dtypes import BOOL, I64, DType, Number
 from gradloom.compiler.ir.index import Index, Opaque, Quotient, linear, literal
 from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.dsl.lazy import lazy
 
 # Built-in functions of floats, by their number of arguments. Their derivatives live in the library.
 MATH_FUNCTIONS = {
@@ -41,11 +42,11 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: DType
 
-    @property
+    @lazy
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
+    @lazy
     def bytes(self) -> int:
         return self.size * self.dtype.bytes
 

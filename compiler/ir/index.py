@@ -37,9 +37,11 @@ class Index(Term):
         return self.factor(var)
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return linear(self.terms, self.offset + other)
-        return linear(self.terms + other.terms, self.offset + other.offset)
+        if not isinstance(other, int):
+            return linear(self.terms + other.terms, self.offset + other.offset)
+        if len(self.terms) > 1:  # no offset changes what a sum simplifies to
+            return Sum._intern(self.terms, self.offset + other)
+        return linear(self.terms, self.offset + other)
 
     def __mul__(self, scale: int) -> Index:
         return linear([(atom, factor * scale) for atom, factor in self.terms], self.offset * scale)
@@ -129,11 +131,15 @@ class Sum(Index):
 
     def _derive(self) -> None:
         self.children = tuple([atom for atom, _ in self.terms])
-        self.low = self.high = self.offset
+        low = high = self.offset
         for atom, factor in self.terms:
-            self.low += factor * (atom.low if factor > 0 else atom.high)
-            self.high += factor * (atom.high if factor > 0 else atom.low)
-        self.order = (4, tuple([(atom.order, factor) for atom, factor in self.terms]), self.offset)
+            low += factor * (atom.low if factor > 0 else atom.high)
+            high += factor * (atom.high if factor > 0 else atom.low)
+        self.low, self.high = low, high
+
+    @property
+    def order(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return 4, tuple([(atom.order, factor) for atom, factor in self.terms]), self.offset
 
     def rebuild(self, children: Sequence[Term]) -> Term:
         factors = [factor for _, factor in self.terms]
@@ -156,7 +162,7 @@ def linear(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Index:
         return kept[0][0]
     if len(kept) > 1:
         kept.sort(key=lambda term: term[0].order)
-        if joined := _join_digits(kept, offset):
+        if not isinstance(kept[-1][0], Var) and (joined := _join_digits(kept, offset)):
             return joined
     return Sum._intern(tuple(kept), offset)
 

@@ -11,7 +11,8 @@ from gradloom.compiler.schedule.axes import SharedAxis
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.nest import Nest
 from gradloom.compiler.schedule.registers import RegisterTiler
-from gradloom.compiler.schedule.tiling import Tiler, Tiling
+from gradloom.compiler.schedule.tasks import Tiling
+from gradloom.compiler.schedule.tiling import Tiler
 from gradloom.compiler.target import Target
 
 

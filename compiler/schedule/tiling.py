@@ -6,9 +6,10 @@ that path. Nothing here depends on the number of threads, so neither does any re
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from math import ceil, lcm, log2, prod
+from typing import NamedTuple
 
 from gradloom.compiler.ir.expr import Load, Tensor
 from gradloom.compiler.ir.graph import Stage
@@ -17,37 +18,18 @@ from gradloom.compiler.schedule.axes import SharedAxis, extent_of
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.nest import Nest
 from gradloom.compiler.schedule.registers import RegisterTiler
+from gradloom.compiler.schedule.tasks import MEMORY_BYTES_PER_CYCLE, Dealer, Tiling, first_near_cheapest
 from gradloom.compiler.target import Target
 
 # Costs are in cycles of one core.
-_MEMORY_BYTES_PER_CYCLE = 12
 _L2_BYTES_PER_CYCLE = 48
 _SCATTERED = 1.3  # a tile in several runs of addresses is not prefetched
 _RUN_BYTES = 192  # starting on a new run of addresses costs as much as reading this much
 _UNHIDDEN = 0.6  # the share of computing or of waiting for memory that the other does not hide
 _STAGE_ENTRY = 25
-_LAUNCH = 1500
-_SMALLEST_TASK = 10000
-_MOST_TASKS = 64
-_LONGEST_CHAIN = 32
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """For each shared axis: the size of a tile, and how many tiles in a row make a task."""
-
-    tiles: tuple[int, ...]
-    runs: tuple[int, ...]
-    chunks: tuple[int, ...]  # how many such runs there are
-    cycles: float
-
-    @property
-    def tasks(self) -> int:
-        return prod(self.chunks)
-
-
-@dataclass(frozen=True)
-class _Access:
+class _Access(NamedTuple):
     """The part of a tensor that a tile touches. A side is `base + sum(slope * (tile - 1))` long."""
 
     tensor: Tensor
@@ -106,6 +88,10 @@ class Tiler:
         self.shared = {tensor for tensor, span in self.spans.items() if len(span) > 1}
         self.shared.update(access.tensor for access, _ in self.results if len(axes) > 1)
         self.axes_of = {access: access.axes for access in self.uses}
+        summed: Counter[tuple[int, ...]] = Counter()
+        for access, reduced in self.results:
+            summed[tuple(reduced)] += access.tensor.bytes
+        self.dealer = Dealer(self.extents, summed, max(target.cores, 2))
 
     def _access(self, stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> _Access:
         shared = {axis[stage]: k for k, axis in enumerate(self.axes)}
@@ -117,19 +103,21 @@ class Tiler:
         return _Access(tensor, tuple(sides))
 
     def best(self) -> Tiling:
-        tiles = list(self.extents)
-        best = self._price(tiles)
+        tiles = tuple(self.extents)
+        best = self.dealer.deal(tiles, self._cycles(tiles))
         while halved := [smaller for k in range(len(tiles)) if (smaller := self._halve(tiles, k))]:
-            # On a near tie the outer axis wins, which keeps a tile's memory together.
-            prices = [self._price(smaller) for smaller in halved]
-            cheapest = min(tiling.cycles for tiling in prices)
-            choice = next(tiling for tiling in prices if tiling.cycles <= 1.002 * cheapest)
+            options: list[Tiling] = []
+            for smaller in halved:
+                cycles = self._cycles(smaller)
+                if all(self.dealer.at_best(cycles) < option.cycles for option in options):
+                    options.append(self.dealer.deal(smaller, cycles))
+            choice = first_near_cheapest(options, 1.002)
             if choice.cycles > 1.3 * best.cycles:
                 break
-            tiles, best = list(choice.tiles), min(best, choice, key=lambda tiling: tiling.cycles)
+            tiles, best = choice.tiles, min(best, choice, key=lambda tiling: tiling.cycles)
         return best
 
-    def _halve(self, tiles: Sequence[int], axis: int) -> list[int] | None:
+    def _halve(self, tiles: Sequence[int], axis: int) -> tuple[int, ...] | None:
         """Rounded to suit the register tiles of as many stages as it can, the costliest first."""
         half = ceil(self.extents[axis] / (2 * ceil(self.extents[axis] / tiles[axis])))
         unit = 1
@@ -141,7 +129,7 @@ class Tiler:
                 unit = lcm(unit, power)
         size = ceil(half / unit) * unit
         size -= unit * (size >= tiles[axis] > unit)
-        return [*tiles[:axis], size, *tiles[axis + 1 :]] if size < tiles[axis] else None
+        return (*tiles[:axis], size, *tiles[axis + 1 :]) if size < tiles[axis] else None
 
     def nests(self, tiles: Sequence[int]) -> dict[Stage, Nest]:
         cut = [
@@ -154,7 +142,8 @@ class Tiler:
             for s in self.stages
         }
 
-    def _price(self, tiles: Sequence[int]) -> Tiling:
+    def _cycles(self, tiles: Sequence[int]) -> float:
+        """Of all the tiles, on one core."""
         counts = [ceil(extent / tile) for extent, tile in zip(self.extents, tiles)]
         shares = [extent / tile for extent, tile in zip(self.extents, tiles)]
         sizes = {access: access.measure(tiles) for access in self.uses}
@@ -191,7 +180,7 @@ class Tiler:
                 passes = prod(shares[k] for k in range(last) if k not in own)
                 amount = min(prod(shares[:last]) * size, passes * access.tensor.bytes)
                 fetched += amount * ((1 if run == size else _SCATTERED) + _RUN_BYTES / run)
-        waiting = (fetched + reused * min(overflow, 1)) / _MEMORY_BYTES_PER_CYCLE
+        waiting = (fetched + reused * min(overflow, 1)) / MEMORY_BYTES_PER_CYCLE
         computing += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
         for access, reduced in self.results:
             if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
@@ -199,7 +188,7 @@ class Tiler:
         # Smaller tiles are prefetched better, which matters as far as memory is waited for.
         waiting *= 1 + 0.03 * log2(max(footprint / self.target.l1_bytes, 1))
         cycles = max(computing, waiting) + _UNHIDDEN * min(computing, waiting)
-        return self._divide(tiles, counts, cycles * (1 + 0.15 * overflow))
+        return cycles * (1 + 0.15 * overflow)
 
     def _swept_repeatedly(self, stage: Stage, nest: Nest, tiles: Sequence[int]) -> list[_Access]:
         """The operands that each pass of the stage's outermost loop reads again."""
@@ -219,41 +208,6 @@ class Tiler:
         row: float = access.sides[0][0] * access.tensor.dtype.bytes
         row = min(row, run) if access.tensor in self.private else row
         return 1 + 0.08 * log2(min(max(row / 512, 1), 8))
-
-    def _divide(self, tiles: Sequence[int], counts: Sequence[int], cycles: float) -> Tiling:
-        """Makes tasks: from the outer axes first, and from reduced ones while that pays."""
-
-        def tiling(runs: Sequence[int]) -> Tiling:
-            chunks = [ceil(count / run) for count, run in zip(counts, runs)]
-            partials = [(a.tensor.bytes, prod(chunks[k] for k in ks)) for a, ks in self.results]
-            combine = sum(3 * size * n / _MEMORY_BYTES_PER_CYCLE for size, n in partials if n > 1)
-            longest = prod(min(1, r * t / n) for r, t, n in zip(runs, tiles, self.extents))
-            # Threads run at different speeds, so the last task can keep the others waiting.
-            cores = max(self.target.cores, 2)
-            busiest = min(ceil(prod(chunks) / cores) * longest, 1 / cores + longest / 2)
-            elapsed = (cycles + combine) * min(1, max(busiest, longest) + 0.1 * longest)
-            # Tiles add into a running result one by one, so a long run of them loses precision.
-            chain = max((prod(runs[k] for k in ks) for _, ks in self.results), default=1)
-            elapsed *= 1 + 0.05 * log2(max(chain / _LONGEST_CHAIN, 1))
-            launches = 1 + bool(combine) + (prod(chunks) > 1)
-            return Tiling(tuple(tiles), tuple(runs), tuple(chunks), elapsed + launches * _LAUNCH)
-
-        most = min(_MOST_TASKS, cycles / _SMALLEST_TASK)
-        # Unless partial results could matter, the outermost axis is as good as any.
-        tried = (
-            len(tiles) if sum(a.tensor.bytes for a, _ in self.results) * most > cycles / 10 else 1
-        )
-        best = current = tiling(counts)
-        while 2 * current.tasks <= most:
-            runs = current.runs
-            axes = [k for k, run in enumerate(runs) if run > 1]
-            options = [tiling([*runs[:k], ceil(runs[k] / 2), *runs[k + 1 :]]) for k in axes[:tried]]
-            if not options:
-                break
-            cheapest = min(option.cycles for option in options)
-            current = next(option for option in options if option.cycles <= 1.02 * cheapest)
-            best = min(best, current, key=lambda tiling: tiling.cycles)
-        return best
 
 
 def _spread(

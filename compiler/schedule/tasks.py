@@ -1,0 +1,87 @@
+"""Deals a group's tiles out to tasks. It reads the machine's cores, never the number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, log2, prod
+from typing import NamedTuple
+
+# Costs are in cycles of one core.
+MEMORY_BYTES_PER_CYCLE = 12
+_LAUNCH = 1500
+_SMALLEST_TASK = 10000
+_MOST_TASKS = 64
+_LONGEST_CHAIN = 32
+
+
+class Tiling(NamedTuple):
+    """For each shared axis: the size of a tile, and how many tiles in a row make a task."""
+
+    tiles: tuple[int, ...]
+    runs: tuple[int, ...]
+    chunks: tuple[int, ...]  # how many such runs there are
+    cycles: float
+
+    @property
+    def tasks(self) -> int:
+        return prod(self.chunks)
+
+
+@dataclass(frozen=True)
+class Dealer:
+    extents: Sequence[int]
+    # The bytes of the results that sum over shared axes, by those axes.
+    summed: dict[tuple[int, ...], int]
+    cores: int
+
+    def at_best(self, cycles: float) -> float:
+        """No tiling of this much work finishes sooner."""
+        return cycles / self.cores + _LAUNCH
+
+    def deal(self, tiles: tuple[int, ...], cycles: float) -> Tiling:
+        """Splits the outer axes first, and reduced ones while that pays."""
+        counts = tuple([ceil(extent / tile) for extent, tile in zip(self.extents, tiles)])
+        most = min(_MOST_TASKS, cycles / _SMALLEST_TASK)
+        # Unless partial results could matter, the outermost axis is as good as any.
+        tried = len(tiles) if sum(self.summed.values()) * most > cycles / 10 else 1
+
+        def halved(tiling: Tiling, k: int) -> Tiling:
+            runs, chunks = list(tiling.runs), list(tiling.chunks)
+            runs[k] = ceil(runs[k] / 2)
+            chunks[k] = ceil(counts[k] / runs[k])
+            return self._priced(tiles, tuple(runs), tuple(chunks), cycles)
+
+        best = current = self._priced(tiles, counts, (1,) * len(tiles), cycles)
+        while 2 * current.tasks <= most:
+            axes = [k for k, run in enumerate(current.runs) if run > 1]
+            if not axes:
+                break
+            current = first_near_cheapest([halved(current, k) for k in axes[:tried]], 1.02)
+            if current.cycles < best.cycles:
+                best = current
+        return best
+
+    def _priced(
+        self, tiles: tuple[int, ...], runs: tuple[int, ...], chunks: tuple[int, ...], cycles: float
+    ) -> Tiling:
+        combine, chain = 0.0, 1
+        for axes, size in self.summed.items():
+            if (partials := prod([chunks[k] for k in axes])) > 1:
+                combine += 3 * size * partials / MEMORY_BYTES_PER_CYCLE
+            chain = max(chain, prod([runs[k] for k in axes]))
+        tasks = prod(chunks)
+        longest = prod([r * t / n for r, t, n in zip(runs, tiles, self.extents) if r * t < n])
+        # Threads run at different speeds, so the last task can keep the others waiting.
+        busiest = min(ceil(tasks / self.cores) * longest, 1 / self.cores + longest / 2)
+        elapsed = (cycles + combine) * min(1, max(busiest, longest) + 0.1 * longest)
+        # Tiles add into a running result one by one, so a long run of them loses precision.
+        if chain > _LONGEST_CHAIN:
+            elapsed *= 1 + 0.05 * log2(chain / _LONGEST_CHAIN)
+        return Tiling(tiles, runs, chunks, elapsed + _LAUNCH * (1 + bool(combine) + (tasks > 1)))
+
+
+def first_near_cheapest(tilings: Sequence[Tiling], margin: float) -> Tiling:
+    """On a near tie the outer axis wins, which keeps a tile's memory together."""
+    limit = margin * min([tiling.cycles for tiling in tilings])
+    return next(tiling for tiling in tilings if tiling.cycles <= limit)
