@@ -1,7 +1,7 @@
 """Fresh rows from a seed, so that cliffs show.
 
 Each fixed row is drawn again with other sizes, filters, axes and layouts. One size, drawn last,
-brings its work to between half and twice the fixed row's, which keeps the two comparable.
+brings its bulk to between half and twice the fixed row's, which keeps the two comparable.
 """
 
 from collections.abc import Callable, Sequence

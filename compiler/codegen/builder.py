@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
-@dataclass(frozen=True, slots=True)
-class Type:
+class Type(NamedTuple):
     """A scalar such as `float`, `i1` or `ptr`, or with more than one lane, a vector of them."""
 
     element: str
@@ -39,8 +37,7 @@ class Type:
 I1, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(NamedTuple):
     type: Type
     name: str
 
@@ -90,21 +87,21 @@ class Builder:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
-        self._uses: Counter[str] = Counter()
+        self._uses: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:
         name = identifier(hint)
-        self._uses[name] += 1
-        return name if self._uses[name] == 1 else f"{name}-{self._uses[name]}"
+        self._uses[name] = uses = self._uses.get(name, 0) + 1
+        return name if uses == 1 else f"{name}-{uses}"
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
     def let(self, type: Type, instruction: str, hint: str = "") -> Value:
         """Without a hint, the result is named after its opcode."""
-        value = Value(type, f"%{self.fresh(hint or instruction.partition(' ')[0])}")
-        self.do(f"{value.name} = {instruction}")
-        return value
+        name = f"%{self.fresh(hint or instruction.partition(' ')[0])}"
+        self.lines.append(f"  {name} = {instruction}")
+        return Value(type, name)
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
@@ -160,6 +157,7 @@ class Builder:
 
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
         """Calls `llvm.<name>`, where the name includes its type suffixes."""
-        types = ", ".join(str(argument.type) for argument in arguments)
-        self.declarations[f"llvm.{name}"] = f"declare {result} @llvm.{name}({types})"
-        return self.call(f"llvm.{name}", result, *arguments)
+        if (symbol := f"llvm.{name}") not in self.declarations:
+            types = ", ".join(str(argument.type) for argument in arguments)
+            self.declarations[symbol] = f"declare {result} @{symbol}({types})"
+        return self.call(symbol, result, *arguments)

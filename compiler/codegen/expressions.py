@@ -124,7 +124,9 @@ class Expressions:
             return self._binary("mul", atom, number(factor), f"{atom.value.stem}.x{abs(factor)}")
 
         static = linear([(a, f) for a, f in index.terms if lane_of(a) and _is_static(a)])
-        parts = [scaled(self._atom(atom, dtype), f) for atom, f in (index - static).terms]
+        parts = [
+            scaled(self._atom(t[0], dtype), t[1]) for t in index.terms if t not in static.terms
+        ]
         parts.sort(key=lambda part: (part.value.type.lanes, part.depth))
         if lane := lane_of(static):
             numbers = [dtype.convert(at + index.offset) for at in _in_lanes(static, lane)]
@@ -185,33 +187,51 @@ class Expressions:
 
     def address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
         lane = lane_of(offset) or lane_of(mask)
-        moving = linear([(atom, f) for atom, f in offset.terms if lane in atom.variables])
-        steps, depth = self.index(offset - moving - offset.offset, I64)
-        base, element = self.buffers[buffer], stored_element(buffer.dtype)
-        row = self.scopes.place(
-            (base, steps), depth, lambda: self.builder.offset(base, element, steps)
-        )
+        uniform, moving = _parts(offset.terms, lane)
+        row, depth = self._row(buffer, uniform)
         if lane is None:
-            return Address(buffer.dtype, row.value, [offset.offset], [True]), depth
+            return Address(buffer.dtype, row, offset.offset, (0,), (True,)), depth
 
-        static = all_of(t for t in conjuncts(mask) if t.variables == {lane} and _is_static(t))
-        active = [
-            k < lane.extent and bool(holds) for k, holds in enumerate(_in_lanes(static, lane))
-        ]
-        dynamic = all_of(t for t in conjuncts(mask) if t not in conjuncts(static))
+        active, dynamic = _mask_parts(mask, lane)
         tested = None if dynamic is TRUE else self._splat(self.value(dynamic), lane.width)
         if _is_static(moving):
-            pattern, varying = [at + offset.offset for at in _in_lanes(moving, lane)], None
+            start, pattern, varying = offset.offset, _in_lanes(moving, lane), None
         else:
             # The lanes that count stay inside the buffer, which bounds their distance from the row.
-            is_near = (offset - moving).low >= -buffer.size and (
-                offset - moving
-            ).high <= buffer.size
-            narrow = I32 if is_near and buffer.size < 1 << 29 else I64
-            pattern, varying = [0] * lane.width, self.index(moving + offset.offset, narrow)
+            rest = uniform + offset.offset
+            is_near = max(-rest.low, rest.high) <= buffer.size < 1 << 29
+            varying = self.index(moving + offset.offset, I32 if is_near else I64)
+            start, pattern = 0, (0,) * lane.width
         depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
         values = (part.value if part else None for part in (tested, varying))
-        return Address(buffer.dtype, row.value, pattern, active, *values), depth
+        return Address(buffer.dtype, row, start, pattern, active, *values), depth
+
+    def _row(self, buffer: Tensor, index: Index) -> Placed:
+        """The pointer that the accesses of a register tile lie at constant distances from."""
+        if row := self.scopes.known.get((buffer, index)):
+            return row
+        (steps, depth), element = self.index(index, I64), stored_element(buffer.dtype)
+        return self.scopes.place(
+            (buffer, index),
+            depth,
+            lambda: self.builder.offset(self.buffers[buffer], element, steps),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _parts(terms: tuple[tuple[Atom, int], ...], lane: Lane | None) -> tuple[Index, Index]:
+    """The part of a sum that is the same in all lanes, and the rest."""
+    uniform = linear([term for term in terms if lane not in term[0].variables])
+    return uniform, linear([term for term in terms if lane in term[0].variables])
+
+
+@lru_cache(maxsize=1024)
+def _mask_parts(mask: Term, lane: Lane) -> tuple[tuple[bool, ...], Term]:
+    """The lanes that a mask may let through, and what is left of it to test at run time."""
+    static = [test for test in conjuncts(mask) if test.variables == {lane} and _is_static(test)]
+    holds = _in_lanes(all_of(static), lane)
+    active = tuple([k < lane.extent and bool(holds[k]) for k in range(lane.width)])
+    return active, all_of(test for test in conjuncts(mask) if test not in static)
 
 
 def _narrowest(index: Index) -> DType:
@@ -219,6 +239,7 @@ def _narrowest(index: Index) -> DType:
     return I32 if lane_of(index) and I32.lowest <= index.low and index.high <= I32.highest else I64
 
 
+@lru_cache(maxsize=1024)
 def _is_static(term: Term) -> bool:
     """Whether its value in each lane is known at compile time."""
     if not all(isinstance(var, Lane) for var in term.variables):
@@ -227,7 +248,7 @@ def _is_static(term: Term) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _in_lanes(term: Term, lane: Lane) -> list[int]:
+def _in_lanes(term: Term, lane: Lane) -> tuple[int, ...]:
     """Lanes past the last active one repeat it."""
     numbers = [number_of(substitute(term, {lane: literal(k)})) for k in range(lane.extent)]
-    return [int(number or 0) for number in numbers + numbers[-1:] * (lane.width - lane.extent)]
+    return tuple(int(n or 0) for n in numbers + numbers[-1:] * (lane.width - lane.extent))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradloom.compiler.codegen.builder import VOID, Builder, Type, Value, constant, constant_vector
 from gradloom.compiler.codegen.primitives import ELEMENTS
@@ -16,14 +15,14 @@ def stored_element(dtype: DType) -> str:
     return "i8" if dtype is BOOL else ELEMENTS[dtype]
 
 
-@dataclass(frozen=True)
-class Address:
-    """Lane `k` is at `pointer + pattern[k] + varying[k]`, if it is active and `mask[k]` holds."""
+class Address(NamedTuple):
+    """Lane `k` is at `pointer + start + pattern[k] + varying[k]`, if active and `mask[k]` holds."""
 
     dtype: DType
     pointer: Value
-    pattern: Sequence[int]
-    active: Sequence[bool]
+    start: int
+    pattern: tuple[int, ...]
+    active: tuple[bool, ...]
     mask: Value | None = None
     varying: Value | None = None
 
@@ -34,7 +33,13 @@ class Address:
     @property
     def positions(self) -> dict[int, int]:
         """Of the active lanes."""
-        return {lane: at for lane, at in enumerate(self.pattern) if self.active[lane]}
+        return {k: self.start + at for k, at in enumerate(self.pattern) if self.active[k]}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is one plain vector, as most are."""
+        is_unmasked = self.mask is None and self.varying is None and all(self.active)
+        return is_unmasked and self.pattern == tuple(range(len(self.pattern)))
 
 
 class Memory:
@@ -70,9 +75,11 @@ class Memory:
     def store(self, address: Address, value: Value) -> None:
         b, lanes = self.builder, address.type.lanes
         value = self._as_stored(address, value)
-        if not address.positions:
+        if not any(address.active):
             return
-        if (widened := self._as_contiguous(address)) is not None:
+        if address.is_whole:
+            b.do(f"store {value}, {self._first(address)}, align {address.dtype.bytes}")
+        elif (widened := self._as_contiguous(address)) is not None:
             wide, places = widened
             sources = {place: lane for lane, place in places.items()}
             self._store_contiguous(wide, self._arrange(value, sources, wide.type.lanes))
@@ -83,11 +90,14 @@ class Memory:
     def stream(self, address: Address, value: Value) -> None:
         """A store of a whole, aligned vector that goes around the caches."""
         b, type = self.builder, address.type
-        pointer = b.offset(address.pointer, type.element, address.pattern[0])
-        alignment = type.lanes * address.dtype.bytes
+        pointer, alignment = self._first(address), type.lanes * address.dtype.bytes
         value = self._as_stored(address, value)
         b.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
         self.has_streamed = True
+
+    def _first(self, address: Address) -> Value:
+        steps = address.start + address.pattern[0]
+        return self.builder.offset(address.pointer, stored_element(address.dtype), steps)
 
     def _as_stored(self, address: Address, value: Value) -> Value:
         b, lanes = self.builder, address.type.lanes
@@ -96,17 +106,18 @@ class Memory:
 
     def _load(self, address: Address, hint: str) -> Value:
         b, type = self.builder, address.type
+        if address.is_whole:
+            pointer = self._first(address)
+            return b.let(type, f"load {type}, {pointer}, align {address.dtype.bytes}", hint)
         zero = constant(type, 0)
-        if not address.positions:
+        if not any(address.active):
             return zero
         if (widened := self._as_contiguous(address)) is None:
             name = f"masked.gather.{type.suffix}.v{type.lanes}p0"
             return b.intrinsic(name, type, self._pointers(address), self._mask(address), zero)
         wide, places = widened
-        if all(wide.active) and wide.mask is None:
-            value = b.let(
-                wide.type, f"load {wide.type}, {wide.pointer}, align {address.dtype.bytes}", hint
-            )
+        if wide.is_whole:
+            value = self._load(wide, hint)
         else:
             name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
             value = b.intrinsic(name, wide.type, wide.pointer, self._mask(wide), zeros)
@@ -129,8 +140,8 @@ class Memory:
         lanes_at = {place: lane for lane, place in places.items()}
         pointer = self.builder.offset(address.pointer, address.type.element, start)
         mask = address.mask and self._arrange(address.mask, lanes_at, width)
-        active = [place in lanes_at for place in range(width)]
-        return Address(address.dtype, pointer, range(width), active, mask), places
+        active = tuple([place in lanes_at for place in range(width)])
+        return Address(address.dtype, pointer, 0, tuple(range(width)), active, mask), places
 
     def _arrange(
         self, vector: Value, sources: dict[int, int], width: int, are_gaps_zero: bool = True
@@ -177,6 +188,6 @@ class Memory:
     def _pointers(self, address: Address) -> Value:
         offsets = address.varying
         if offsets is None:
-            fits = max(map(abs, address.pattern)) < 1 << 31
-            offsets = constant_vector("i32" if fits else "i64", address.pattern)
+            pattern = [address.start + at for at in address.pattern]
+            offsets = constant_vector("i32" if max(map(abs, pattern)) < 1 << 31 else "i64", pattern)
         return self.builder.offset(address.pointer, address.type.element, offsets)

@@ -18,7 +18,12 @@ from gradloom.compiler.schedule.axes import SharedAxis, extent_of
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.nest import Nest
 from gradloom.compiler.schedule.registers import RegisterTiler
-from gradloom.compiler.schedule.tasks import MEMORY_BYTES_PER_CYCLE, Dealer, Tiling, first_near_cheapest
+from gradloom.compiler.schedule.tasks import (
+    MEMORY_BYTES_PER_CYCLE,
+    Dealer,
+    Tiling,
+    first_near_cheapest,
+)
 from gradloom.compiler.target import Target
 
 # Costs are in cycles of one core.
