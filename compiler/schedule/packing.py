@@ -9,7 +9,7 @@ a panel in the thread's cache, free of the long strides of the tensor that it co
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loads_in
@@ -18,53 +18,55 @@ from gradloom.compiler.ir.index import Var
 from gradloom.compiler.schedule.layout import Layouts
 
 _LEAST_REUSE = 24  # reads of each element, from which a copy pays
-_SHORTEST_LANE_AXIS = 8
+_LEAST_SHARING = 4  # of those, the ones that the overlap of windows does not account for
+_HOT_REUSE = 200  # from which it pays just to have the rows aligned and close together
 _SMALL_BYTES = 64 << 10
 _LONG_STRIDE = 1024  # bytes; rows this far apart crowd into a few cache sets
 
 
-def with_packed_operands(node: Stage | Scan, layouts: Layouts) -> tuple[list[Stage], Stage | Scan]:
-    """The copies, which must keep their layout, and the node that reads them."""
+def packable_loads(node: Stage | Scan) -> list[Load]:
+    """Those whose elements are used often enough to pay for a copy."""
     if not isinstance(node, Stage) or not node.over or node.is_scatter:
-        return [], node
-    packed = dict(_packings(node, layouts))
-    reader = node.with_loads(lambda read: packed[read][1] if read in packed else read)
+        return []
+    return [
+        read
+        for read in node.loads
+        if prod(var.extent for var in node.axes if var not in read.variables) >= _LEAST_SHARING
+        and prod(s.high - s.low + 1 for s in read.subscripts) * _LEAST_REUSE <= node.iterations
+        and not read.variables.isdisjoint(node.over)
+        and not loads_in(*read.subscripts)
+    ]
+
+
+def with_packed_operands(
+    stage: Stage, packable: Sequence[Load], lane: Var | None, layouts: Layouts
+) -> tuple[list[Stage], Stage]:
+    """The copies, which must keep their layout, and the stage that reads them."""
+    filtered, packed = conjuncts(stage.filtered_body[0]), {}
+    for read in packable:
+        order = list(range(len(read.subscripts)))
+        pays = any(t not in filtered for t in conjuncts(inside(read.subscripts, read.tensor.shape)))
+        if lane and lane in read.subscripts and lane in stage.axes:
+            order.append(order.pop(read.subscripts.index(lane)))
+            pays = pays or _is_awkward(read, lane, stage, layouts)
+        if pays:
+            packed[read] = _copy(read, order, stage)
+    reader = stage.with_loads(lambda read: packed[read][1] if read in packed else read)
     return [copy for copy, _ in packed.values()], reader
 
 
-def _packings(stage: Stage, layouts: Layouts) -> Iterator[tuple[Load, tuple[Stage, Load]]]:
-    lane = next((var for var in reversed(stage.axes) if var.extent > 1), None)
-    filtered = conjuncts(stage.filtered_body[0])
-    for read in stage.loads:
-        reuse = prod(var.extent for var in stage.axes if var not in read.variables)
-        if (
-            reuse < _LEAST_REUSE
-            or read.variables.isdisjoint(stage.over)
-            or loads_in(*read.subscripts)
-        ):
-            continue
-        order = list(range(len(read.subscripts)))
-        pays = any(t not in filtered for t in conjuncts(inside(read.subscripts, read.tensor.shape)))
-        if lane in read.subscripts and lane and lane.extent >= _SHORTEST_LANE_AXIS:
-            order.append(order.pop(read.subscripts.index(lane)))
-            pays = pays or _is_awkward(read, lane, stage.over, layouts)
-        if pays and (packing := _copy(read, order, stage)):
-            yield read, packing
-
-
-def _is_awkward(read: Load, lane: Var, over: tuple[Var, ...], layouts: Layouts) -> bool:
+def _is_awkward(read: Load, lane: Var, stage: Stage, layouts: Layouts) -> bool:
     offset = layouts.offset(read.tensor, read.subscripts)
-    stride = min(abs(offset.slope(var) or 1) for var in over if var in read.variables)
+    stride = min(abs(offset.slope(var) or 1) for var in stage.over if var in read.variables)
     is_crowded = stride * read.dtype.bytes >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
-    return offset.slope(lane) != 1 or is_crowded
+    is_hot = stage.iterations >= _HOT_REUSE * read.tensor.size and stride * read.dtype.bytes > 256
+    return offset.slope(lane) != 1 or is_crowded or is_hot
 
 
-def _copy(read: Load, order: list[int], stage: Stage) -> tuple[Stage, Load] | None:
+def _copy(read: Load, order: list[int], stage: Stage) -> tuple[Stage, Load]:
     """Just what the load reaches, with zeros for what lies outside the tensor."""
     reach = [read.subscripts[axis] for axis in order]
     shape = tuple(subscript.high - subscript.low + 1 for subscript in reach)
-    if prod(shape) * _LEAST_REUSE > stage.iterations:
-        return None
     packed, axes = Tensor(f"{read.tensor.name}.packed", shape, read.dtype), axes_for(shape)
     source = {axis: var + subscript.low for axis, var, subscript in zip(order, axes, reach)}
     copy = compute(

@@ -16,6 +16,7 @@ from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS
 from gradloom.compiler.schedule.nest import Loop, Nest
 from gradloom.compiler.schedule.tile_cost import StageFacts, TileCost, Unrolls
+from gradloom.dsl.lazy import lazy
 
 _LONGEST_WINDOW = 11  # a reduction up to this long may be unrolled whole
 _MOST_UNROLL = 8
@@ -30,8 +31,16 @@ class RegisterTiler:
 
         searches = [self._search(loop) for loop in self._lane_loops()]
         rough = sorted((s.cost.rough_price(), k) for k, s in enumerate(searches))
-        contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 2 * rough[0][0]]
-        self.lane_loop = min(contenders, key=lambda search: search.best({})[0]).cost.loop
+        self._contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 2 * rough[0][0]]
+
+    @property
+    def likely_lane(self) -> Var | None:
+        """By a rough price, without the search."""
+        return self._contenders[0].cost.lane
+
+    @lazy
+    def lane_loop(self) -> Loop | None:
+        return min(self._contenders, key=lambda search: search.best({})[0]).cost.loop
 
     def nest(self, tiles: tuple[tuple[Var, int], ...] = ()) -> Nest:
         """The best loops whose steps divide the tiles that some variables are cut into."""
@@ -181,6 +190,7 @@ class _Search:
         if var not in self._factors:
             if var is self.cost.lane:
                 sizes = [size for size in (2, 3, 4, 8) if size <= self.cost.vectors]
+                sizes += [self.cost.vectors] * (4 < self.cost.vectors < 8)
             elif var in self.cost.blocks.values():
                 sizes = [width for width in BLOCK_WIDTHS if width <= var.extent]
             elif var in self.facts.over:

@@ -14,7 +14,7 @@ from gradloom.compiler.schedule.axes import carried_var, clocks_of
 from gradloom.compiler.schedule.fusion import Fuser
 from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
-from gradloom.compiler.schedule.packing import with_packed_operands
+from gradloom.compiler.schedule.packing import packable_loads, with_packed_operands
 from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.tile_cost import StageFacts
 from gradloom.compiler.target import Target
@@ -51,15 +51,25 @@ class _Scheduler:
         fixed = set(roots)
         staged: list[Stage | Scan] = []
         for original in nodes:
-            copies, node = with_packed_operands(original, self.layouts)
+            flexible = {tensor for tensor in original.writes if tensor not in fixed}
+            copies, node = self._packed(original, flexible)
             for copy in copies:
                 self._choose_lanes(copy, flexible=set())
-            self._choose_lanes(node, flexible={t for t in node.writes if t not in fixed})
+            self._choose_lanes(node, flexible)
             staged += [*copies, node]
         for group in Fuser(staged, roots, self.grouper).run(may_split_reductions=not is_combining):
             self.schedule.groups.append(group)
             if combiners := list(self._split_reductions(group)):
                 self.add(combiners, [stage.tensor for stage in combiners], is_combining=True)
+
+    def _packed(
+        self, node: Stage | Scan, flexible: set[Tensor]
+    ) -> tuple[list[Stage], Stage | Scan]:
+        """Packs for the lanes that would be best if the copies suited them."""
+        if not isinstance(node, Stage) or not (packable := packable_loads(node)):
+            return [], node
+        facts = StageFacts(node, self.schedule.target, self.layouts, flexible, [], None, packable)
+        return with_packed_operands(node, packable, RegisterTiler(facts).likely_lane, self.layouts)
 
     def _choose_lanes(self, node: Stage | Scan, flexible: set[Tensor]) -> None:
         """Lays each intermediate out to suit its lanes, before its readers choose theirs."""

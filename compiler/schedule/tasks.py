@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, log2, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 # Costs are in cycles of one core.
 MEMORY_BYTES_PER_CYCLE = 12
@@ -35,9 +37,13 @@ class Dealer:
     summed: dict[tuple[int, ...], int]
     cores: int
 
-    def at_best(self, cycles: float) -> float:
-        """No tiling of this much work finishes sooner."""
-        return cycles / self.cores + _LAUNCH
+    def outlook(self, tiles: Sequence[int], cycles: float) -> float:
+        """The work once the tiles are dealt. Balance is left out, as smaller tiles will mend it."""
+        counts = [ceil(extent / tile) for extent, tile in zip(self.extents, tiles)]
+        for axes, size in self.summed.items():
+            along = prod([counts[k] for k in axes])
+            cycles += _combining(size, min(along, ceil(2 * self.cores * along / prod(counts))))
+        return cycles
 
     def deal(self, tiles: tuple[int, ...], cycles: float) -> Tiling:
         """Splits the outer axes first, and reduced ones while that pays."""
@@ -57,7 +63,8 @@ class Dealer:
             axes = [k for k, run in enumerate(current.runs) if run > 1]
             if not axes:
                 break
-            current = first_near_cheapest([halved(current, k) for k in axes[:tried]], 1.02)
+            options = [halved(current, k) for k in axes[:tried]]
+            current = first_near_cheapest(options, lambda option: option.cycles, 1.02)
             if current.cycles < best.cycles:
                 best = current
         return best
@@ -67,8 +74,7 @@ class Dealer:
     ) -> Tiling:
         combine, chain = 0.0, 1
         for axes, size in self.summed.items():
-            if (partials := prod([chunks[k] for k in axes])) > 1:
-                combine += 3 * size * partials / MEMORY_BYTES_PER_CYCLE
+            combine += _combining(size, prod([chunks[k] for k in axes]))
             chain = max(chain, prod([runs[k] for k in axes]))
         tasks = prod(chunks)
         longest = prod([r * t / n for r, t, n in zip(runs, tiles, self.extents) if r * t < n])
@@ -81,7 +87,12 @@ class Dealer:
         return Tiling(tiles, runs, chunks, elapsed + _LAUNCH * (1 + bool(combine) + (tasks > 1)))
 
 
-def first_near_cheapest(tilings: Sequence[Tiling], margin: float) -> Tiling:
+def _combining(size: int, partials: int) -> float:
+    return 3 * size * partials / MEMORY_BYTES_PER_CYCLE if partials > 1 else 0
+
+
+def first_near_cheapest(options: Sequence[T], price: Callable[[T], float], margin: float) -> T:
     """On a near tie the outer axis wins, which keeps a tile's memory together."""
-    limit = margin * min([tiling.cycles for tiling in tilings])
-    return next(tiling for tiling in tilings if tiling.cycles <= limit)
+    prices = list(map(price, options))
+    limit = margin * min(prices)
+    return next(option for option, cycles in zip(options, prices) if cycles <= limit)

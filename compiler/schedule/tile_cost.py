@@ -20,9 +20,11 @@ from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, Layouts, access_cost
 from gradloom.compiler.schedule.nest import Loop
 from gradloom.compiler.target import Target
 
-_LATENCY = 4  # cycles until an accumulator can be added to again
+_LATENCY = 5  # cycles until an accumulator can be added to again, and one to spare
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
+_LONG_REDUCTION = 128
+_FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
 _CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
 
@@ -40,12 +42,15 @@ class StageFacts:
         flexible: Collection[Tensor],
         clocks: Collection[Var],
         carried: Var | None,
+        packable: Collection[Load] = (),
     ) -> None:
-        """`flexible` tensors will be laid out to suit the lanes. A scan steps the `clocks`.
+        """`flexible` tensors will be laid out to suit the lanes, and `packable` ones copied to.
 
+        A scan steps the `clocks`.
         A `carried` clock is instead an inner loop, like a reduction that stores every step.
         """
         self.stage, self.target, self.flexible, self.carried = stage, target, flexible, carried
+        self.packable = packable
         self.clocks = [var for var in clocks if var is not carried]
         loads = [read for read in stage.loads if not carried or read.tensor is not stage.tensor]
         self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in loads}
@@ -88,6 +93,7 @@ class TileCost:
         self.loads = {
             r: self._access(r.tensor, r.subscripts, at) for r, at in facts.offsets.items()
         }
+        self.loads |= {read: 1 for read in facts.packable if self.lane in read.subscripts}
         self.store = self._access(stage.tensor, stage.subscripts, facts.store)
         # For a strided load, the variable whose unrolling would have it read in blocks.
         self.blocks = {
@@ -98,6 +104,9 @@ class TileCost:
             for var in (*facts.axes, *facts.over)
             if offset.slope(var) in (1, -1)
         }
+        # The vectors of a long reduction do not stay in the first-level cache between its runs.
+        is_long = facts.accumulates and prod(var.extent for var in facts.over) >= _LONG_REDUCTION
+        self.streamed = [r for r in self.loads if is_long and self.lane in r.variables]
         if loop and loop.is_reduction:
             self.store += 1.5 * log2(loop.lanes)
 
@@ -121,6 +130,7 @@ class TileCost:
         loads = sum(self._load(read, widths) for read in self.loads)
         loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
+        step /= prod(t.divisor for t in self.facts.strides if self.lane not in t.variables)
         return self._trips(self.facts.axes, {}) * (
             self._trips(self.facts.over, {}) * step + self.store
         )
@@ -143,6 +153,7 @@ class TileCost:
         chain = _LATENCY * copies / accumulators if facts.accumulates else 0.8 * facts.arithmetic
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
+        tile += _FROM_L2 * sum([self._fetched(read, unrolls) for read in self.streamed])
         tile = tile / skipped + (skipped > 1)
 
         tiles = self._trips(facts.axes, unrolls) * prod(var.extent for var in facts.clocks)
@@ -154,6 +165,10 @@ class TileCost:
         # Inner axes keep a tile's rows close together in memory.
         depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
         return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))
+
+    def _fetched(self, read: Load, unrolls: dict[Var, int]) -> int:
+        """The vectors that a step meets for the first time. A sliding window has seen the rest."""
+        return prod([n for var, n in unrolls.items() if var in read.subscripts])
 
     def _load(self, read: Load, unrolls: dict[Var, int]) -> float:
         width = min(unrolls.get(self.blocks[read], 1), self.lanes) if read in self.blocks else 1

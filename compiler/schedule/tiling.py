@@ -7,7 +7,7 @@ that path. Nothing here depends on the number of threads, so neither does any re
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import ceil, lcm, log2, prod
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ _SCATTERED = 1.3  # a tile in several runs of addresses is not prefetched
 _RUN_BYTES = 192  # starting on a new run of addresses costs as much as reading this much
 _UNHIDDEN = 0.6  # the share of computing or of waiting for memory that the other does not hide
 _STAGE_ENTRY = 25
+_PAGE = 4096
 
 
 class _Access(NamedTuple):
@@ -74,11 +75,11 @@ class Tiler:
 
         self.uses: dict[_Access, int] = {}
         self.results: list[tuple[_Access, list[int]]] = []  # with the shared axes it sums over
-        self.operands: dict[Stage, list[tuple[Load, _Access]]] = {}
+        self.operands: dict[Stage, list[tuple[set[Var], _Access]]] = {}
         for stage in stages:
             written = self._access(stage, stage.tensor, stage.subscripts)
             self.operands[stage] = [
-                (r, self._access(stage, r.tensor, r.subscripts)) for r in stage.loads
+                (_walkers(r), self._access(stage, r.tensor, r.subscripts)) for r in stage.loads
             ]
             for access in dict.fromkeys([written, *(access for _, access in self.operands[stage])]):
                 self.uses[access] = self.uses.get(access, 0) + 1
@@ -91,7 +92,6 @@ class Tiler:
             for tensor in (stage.tensor, *stage.reads):
                 self.spans[tensor] = range(self.spans.get(tensor, [position])[0], position + 1)
         self.shared = {tensor for tensor, span in self.spans.items() if len(span) > 1}
-        self.shared.update(access.tensor for access, _ in self.results if len(axes) > 1)
         self.axes_of = {access: access.axes for access in self.uses}
         summed: Counter[tuple[int, ...]] = Counter()
         for access, reduced in self.results:
@@ -111,15 +111,14 @@ class Tiler:
         tiles = tuple(self.extents)
         best = self.dealer.deal(tiles, self._cycles(tiles))
         while halved := [smaller for k in range(len(tiles)) if (smaller := self._halve(tiles, k))]:
-            options: list[Tiling] = []
-            for smaller in halved:
-                cycles = self._cycles(smaller)
-                if all(self.dealer.at_best(cycles) < option.cycles for option in options):
-                    options.append(self.dealer.deal(smaller, cycles))
-            choice = first_near_cheapest(options, 1.002)
+            cycles = {smaller: self._cycles(smaller) for smaller in halved}
+            tiles = first_near_cheapest(
+                halved, lambda smaller: self.dealer.outlook(smaller, cycles[smaller]), 1.002
+            )
+            choice = self.dealer.deal(tiles, cycles[tiles])
             if choice.cycles > 1.3 * best.cycles:
                 break
-            tiles, best = choice.tiles, min(best, choice, key=lambda tiling: tiling.cycles)
+            best = min(best, choice, key=lambda tiling: tiling.cycles)
         return best
 
     def _halve(self, tiles: Sequence[int], axis: int) -> tuple[int, ...] | None:
@@ -157,20 +156,27 @@ class Tiler:
             if access.tensor not in largest or size > sizes[largest[access.tensor]][0]:
                 largest[access.tensor] = access
 
-        nests, computing = self.nests(tiles), 0.0
-        staying = set(self.shared)
-        for stage, nest in nests.items():
+        # The share of each tensor's tile that has to stay in the cache.
+        staying = dict.fromkeys(self.shared, 1.0)
+        computing = 0.0
+        for access, reduced in self.results:
+            if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
+                computing += prod(shares) * sizes[access][0] * 4 / _L2_BYTES_PER_CYCLE
+                staying[access.tensor] = 1
+        for stage, nest in self.nests(tiles).items():
             slowdown = 1.0
-            for access in self._swept_repeatedly(stage, nest, tiles):
-                staying.add(access.tensor)
-                slowdown = max(slowdown, self._crowding(access, *sizes[access]))
+            for access, share in self._revisited(stage, nest, tiles):
+                staying[access.tensor] = max(share, staying.get(access.tensor, 0))
+                size, run = sizes[access]
+                slowdown = max(slowdown, self._crowding(access, size * share, run))
             computing += nest.cycles * slowdown + prod(counts) * _STAGE_ENTRY
         capacity = 0.6 * self.target.l2_bytes
         footprint = sum(sizes[access][0] for access in largest.values())
         resident = [1.0] * len(self.stages)
-        for tensor, access in largest.items() if footprint > capacity else ():
-            for position in self.spans[tensor] if tensor in staying else ():
-                resident[position] += sizes[access][0]
+        for tensor, share in staying.items():
+            room = share * self._room(largest[tensor], *sizes[largest[tensor]])
+            for position in self.spans[tensor]:
+                resident[position] += room
         overflow = max(0.0, log2(max(resident) / capacity))
 
         fetched = reused = 0.0
@@ -187,24 +193,32 @@ class Tiler:
                 fetched += amount * ((1 if run == size else _SCATTERED) + _RUN_BYTES / run)
         waiting = (fetched + reused * min(overflow, 1)) / MEMORY_BYTES_PER_CYCLE
         computing += reused / _L2_BYTES_PER_CYCLE * (footprint > 0.7 * self.target.l1_bytes)
-        for access, reduced in self.results:
-            if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
-                computing += prod(shares) * sizes[access][0] * 4 / _L2_BYTES_PER_CYCLE
         # Smaller tiles are prefetched better, which matters as far as memory is waited for.
         waiting *= 1 + 0.03 * log2(max(footprint / self.target.l1_bytes, 1))
         cycles = max(computing, waiting) + _UNHIDDEN * min(computing, waiting)
         return cycles * (1 + 0.15 * overflow)
 
-    def _swept_repeatedly(self, stage: Stage, nest: Nest, tiles: Sequence[int]) -> list[_Access]:
-        """The operands that each pass of the stage's outermost loop reads again."""
+    def _revisited(
+        self, stage: Stage, nest: Nest, tiles: Sequence[int]
+    ) -> Iterator[tuple[_Access, float]]:
+        """The operands that some loop reads again in each pass, and what share of their tile."""
         sizes = {axis[stage]: tile for axis, tile in zip(self.axes, tiles)}
+        pending, share = self.operands[stage], 1.0
         for loop in nest.loops:
+            if loop.is_reduction or not pending:
+                return
             var = loop.members[0]
-            if sizes.get(var, var.extent) * loop.extent > loop.step * var.extent:
-                return [
-                    access for read, access in self.operands[stage] if var not in read.variables
-                ]
-        return []
+            passes = sizes.get(var, var.extent) * loop.extent / (loop.step * var.extent)
+            if passes > 1:
+                yield from [(access, share) for walkers, access in pending if var not in walkers]
+                pending, share = [pair for pair in pending if var in pair[0]], share / passes
+
+    def _room(self, access: _Access, size: float, run: float) -> float:
+        """Parts of rows that lie a power of two apart fill some cache sets, and leave the rest."""
+        if access.tensor in self.private or not access.sides:
+            return size
+        row = access.sides[0][0] * access.tensor.dtype.bytes
+        return size * max(1, min(row & -row, _PAGE) / run) if size else 0
 
     def _crowding(self, access: _Access, size: float, run: float) -> float:
         """Rows that lie far apart share a few cache sets, and are not prefetched."""
@@ -212,7 +226,17 @@ class Tiler:
             return 1
         row: float = access.sides[0][0] * access.tensor.dtype.bytes
         row = min(row, run) if access.tensor in self.private else row
-        return 1 + 0.08 * log2(min(max(row / 512, 1), 8))
+        return 1 + 0.08 * log2(min(max(row / 256, 1), 16))
+
+
+def _walkers(read: Load) -> set[Var]:
+    """The variables that lead on to other elements. Each tap of a window meets much the same."""
+    return {
+        var
+        for subscript, extent in zip(read.subscripts, read.tensor.shape)
+        for var in subscript.variables
+        if var is subscript or 2 * abs(subscript.slope(var) or extent) * var.extent >= extent
+    }
 
 
 def _spread(
