@@ -20,6 +20,7 @@ from gradloom.compiler.schedule.layout import Layouts
 _LEAST_REUSE = 24  # reads of each element, from which a copy pays
 _LEAST_SHARING = 4  # of those, the ones that the overlap of windows does not account for
 _HOT_REUSE = 200  # from which it pays just to have the rows aligned and close together
+_PANEL_BYTES = 256  # a register tile reads only a part of a longer row
 _SMALL_BYTES = 64 << 10
 _LONG_STRIDE = 1024  # bytes; rows this far apart crowd into a few cache sets
 
@@ -57,9 +58,10 @@ def with_packed_operands(
 
 def _is_awkward(read: Load, lane: Var, stage: Stage, layouts: Layouts) -> bool:
     offset = layouts.offset(read.tensor, read.subscripts)
-    stride = min(abs(offset.slope(var) or 1) for var in stage.over if var in read.variables)
-    is_crowded = stride * read.dtype.bytes >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
-    is_hot = stage.iterations >= _HOT_REUSE * read.tensor.size and stride * read.dtype.bytes > 256
+    steps = (abs(offset.slope(var) or 1) for var in stage.over if var in read.variables)
+    stride = min(steps) * read.dtype.bytes
+    is_crowded = stride >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
+    is_hot = stride > _PANEL_BYTES and stage.iterations >= _HOT_REUSE * read.tensor.size
     return offset.slope(lane) != 1 or is_crowded or is_hot
 
 

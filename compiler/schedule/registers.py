@@ -42,6 +42,13 @@ class RegisterTiler:
     def lane_loop(self) -> Loop | None:
         return min(self._contenders, key=lambda search: search.best({})[0]).cost.loop
 
+    @lazy
+    def storing(self) -> float:
+        """Cycles to write the whole result once."""
+        cost = self._search(self.lane_loop).cost
+        is_scalar = cost.loop is None or cost.loop.is_reduction
+        return self.facts.stage.tensor.size * cost.store / (1 if is_scalar else cost.lanes)
+
     def nest(self, tiles: tuple[tuple[Var, int], ...] = ()) -> Nest:
         """The best loops whose steps divide the tiles that some variables are cut into."""
         if tiles not in self._nests:

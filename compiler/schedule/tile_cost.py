@@ -20,9 +20,10 @@ from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, Layouts, access_cost
 from gradloom.compiler.schedule.nest import Loop
 from gradloom.compiler.target import Target
 
-_LATENCY = 5  # cycles until an accumulator can be added to again, and one to spare
+_LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
+_COPIED_BYTES_PER_CYCLE = 3
 _LONG_REDUCTION = 128
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
@@ -58,6 +59,9 @@ class StageFacts:
         self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
         self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
         self.accumulates = bool(self.over) and not stage.is_scatter
+        self.is_long = self.accumulates and prod(v.extent for v in stage.over) >= _LONG_REDUCTION
+        # Short reductions overlap each other, but a long one needs accumulators to spare.
+        self.latency = _LATENCY + self.is_long
 
         condition, value = stage.filtered_body
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
@@ -105,8 +109,7 @@ class TileCost:
             if offset.slope(var) in (1, -1)
         }
         # The vectors of a long reduction do not stay in the first-level cache between its runs.
-        is_long = facts.accumulates and prod(var.extent for var in facts.over) >= _LONG_REDUCTION
-        self.streamed = [r for r in self.loads if is_long and self.lane in r.variables]
+        self.streamed = [r for r in self.loads if facts.is_long and self.lane in r.variables]
         if loop and loop.is_reduction:
             self.store += 1.5 * log2(loop.lanes)
 
@@ -131,9 +134,9 @@ class TileCost:
         loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
         step /= prod(t.divisor for t in self.facts.strides if self.lane not in t.variables)
-        return self._trips(self.facts.axes, {}) * (
-            self._trips(self.facts.over, {}) * step + self.store
-        )
+        copied = sum(r.tensor.bytes for r in self.facts.packable if self.lane in r.subscripts)
+        each = self._trips(self.facts.over, {}) * step + self.store
+        return self._trips(self.facts.axes, {}) * each + copied / _COPIED_BYTES_PER_CYCLE
 
     def _cycles(self, unrolls: dict[Var, int]) -> float:
         facts, copies = self.facts, prod(unrolls.values())
@@ -150,7 +153,9 @@ class TileCost:
         folded, skipped = self._savings(unrolls)
         work = facts.arithmetic * copies / folded
         # A long formula overlaps its neighbours only if they are close by.
-        chain = _LATENCY * copies / accumulators if facts.accumulates else 0.8 * facts.arithmetic
+        chain = (
+            facts.latency * copies / accumulators if facts.accumulates else 0.8 * facts.arithmetic
+        )
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
         tile += _FROM_L2 * sum([self._fetched(read, unrolls) for read in self.streamed])

@@ -74,7 +74,7 @@ class Tiler:
         self.granules = [[tilers[s].nest().granule(axis[s]) for s in costliest] for axis in axes]
 
         self.uses: dict[_Access, int] = {}
-        self.results: list[tuple[_Access, list[int]]] = []  # with the shared axes it sums over
+        self.results: list[tuple[Stage, _Access, list[int]]] = []  # with the axes it sums over
         self.operands: dict[Stage, list[tuple[set[Var], _Access]]] = {}
         for stage in stages:
             written = self._access(stage, stage.tensor, stage.subscripts)
@@ -84,7 +84,7 @@ class Tiler:
             for access in dict.fromkeys([written, *(access for _, access in self.operands[stage])]):
                 self.uses[access] = self.uses.get(access, 0) + 1
             if reduced := [k for k, axis in enumerate(axes) if axis[stage] in stage.over]:
-                self.results.append((written, reduced))
+                self.results.append((stage, written, reduced))
         self.private = private
         # The stages between which each tensor has to stay in the cache.
         self.spans: dict[Tensor, range] = {}
@@ -94,7 +94,7 @@ class Tiler:
         self.shared = {tensor for tensor, span in self.spans.items() if len(span) > 1}
         self.axes_of = {access: access.axes for access in self.uses}
         summed: Counter[tuple[int, ...]] = Counter()
-        for access, reduced in self.results:
+        for _, access, reduced in self.results:
             summed[tuple(reduced)] += access.tensor.bytes
         self.dealer = Dealer(self.extents, summed, max(target.cores, 2))
 
@@ -156,25 +156,26 @@ class Tiler:
             if access.tensor not in largest or size > sizes[largest[access.tensor]][0]:
                 largest[access.tensor] = access
 
-        # The share of each tensor's tile that has to stay in the cache.
-        staying = dict.fromkeys(self.shared, 1.0)
+        # The room that each tensor takes, of those that have to stay in the cache.
+        staying = {tensor: sizes[largest[tensor]][0] for tensor in self.shared}
         computing = 0.0
-        for access, reduced in self.results:
-            if any(counts[k] > 1 for k in reduced):  # each tile adds into its running result
-                computing += prod(shares) * sizes[access][0] * 4 / _L2_BYTES_PER_CYCLE
-                staying[access.tensor] = 1
         for stage, nest in self.nests(tiles).items():
             slowdown = 1.0
             for access, share in self._revisited(stage, nest, tiles):
-                staying[access.tensor] = max(share, staying.get(access.tensor, 0))
                 size, run = sizes[access]
+                room = self._room(access, size * share, run)
+                staying[access.tensor] = max(room, staying.get(access.tensor, 0))
                 slowdown = max(slowdown, self._crowding(access, size * share, run))
             computing += nest.cycles * slowdown + prod(counts) * _STAGE_ENTRY
+        for stage, access, reduced in self.results:
+            if (visits := prod([counts[k] for k in reduced])) > 1:  # each adds into the result
+                moving = prod(shares) * sizes[access][0] * 4 / _L2_BYTES_PER_CYCLE
+                computing += max(moving, 2 * visits * self.tilers[stage].storing)
+                staying[access.tensor] = self._room(access, *sizes[access])
         capacity = 0.6 * self.target.l2_bytes
         footprint = sum(sizes[access][0] for access in largest.values())
         resident = [1.0] * len(self.stages)
-        for tensor, share in staying.items():
-            room = share * self._room(largest[tensor], *sizes[largest[tensor]])
+        for tensor, room in staying.items():
             for position in self.spans[tensor]:
                 resident[position] += room
         overflow = max(0.0, log2(max(resident) / capacity))
