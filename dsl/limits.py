@@ -26,6 +26,8 @@ def within_resources(task: str) -> Iterator[None]:
     """The caller may have left less stack or memory than the limits above count on."""
     try:
         yield
+    except Error:  # one for lack of memory is a MemoryError too
+        raise
     except RecursionError:
         raise Error(
             f"Python's stack is too deep to {task}\n"

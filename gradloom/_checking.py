@@ -20,6 +20,8 @@ from gradloom.dsl.diagnostics import Error
 
 Floats = NDArray[np.float64]
 
+HIGHEST_ORDER = 10  # each one about doubles the work
+
 _STEP = 1e-6
 _TOLERANCE = 1e-5
 _SAMPLES = 64  # of a larger input, this many elements are tried at random,
@@ -35,8 +37,8 @@ def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
     require_function("check_grads", fn)
     if not isinstance(args, list | tuple):
         raise Error("check_grads: `args` must be a tuple of the arguments, such as `(x,)`")
-    if type(order) is not int or order < 1:
-        raise Error(f"check_grads: `order` must be an int, 1 or more; got {order!r}")
+    if type(order) is not int or not 1 <= order <= HIGHEST_ORDER:
+        raise Error(f"check_grads: `order` must be an int from 1 to {HIGHEST_ORDER}; got {order!r}")
     function, names, values = _of_float_arrays(fn, args)
     title = getattr(fn, "__name__", "the function")
     specs = [Spec(value.shape, value.dtype) for value in values]

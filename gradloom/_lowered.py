@@ -22,6 +22,7 @@ from gradloom.compiler.frontend.values import is_number
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import within_resources
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Lowered:
         compilation, chosen = self._compilation, find_target(target)
         if chosen != compilation.target:
             compilation = Compilation(compilation.source, chosen)
-        with compiling(self._name):
+        with within_resources(f"compile {self._name}"), compiling(self._name):
             return listing(compilation, stage, kernel)
 
     def profile(self) -> Profile:

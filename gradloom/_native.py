@@ -18,6 +18,7 @@ from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import within_resources
 from gradloom.runtime.executable import Executable, Slot
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
@@ -36,7 +37,7 @@ _UNNAMED = "the function"
 def compile_graph(
     graph: Graph, are_numbers: Sequence[bool], returns_tuple: bool = True, name: str = _UNNAMED
 ) -> NativeCall:
-    with compiling(name):
+    with within_resources(f"compile {name}"), compiling(name):
         code = machine_code(graph, host_target())
     constants, messages = list(graph.constants.values()), code.messages
     return Executable(

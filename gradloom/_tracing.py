@@ -13,8 +13,7 @@ from gradloom._arrays import Argument, Spec, as_argument
 from gradloom._quoting import quoted
 from gradloom._scopes import Scope, Undo
 from gradloom.compiler.frontend import arithmetic, views
-from gradloom.compiler.frontend.calls import call_op, operator_op
-from gradloom.compiler.frontend.signatures import match_arguments
+from gradloom.compiler.frontend.calls import call_op, call_operator
 from gradloom.compiler.frontend.values import Array, Value, as_array, is_number, number_dtype
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
@@ -111,25 +110,25 @@ class NoSuchAttribute(Error, AttributeError):
 
 
 def _operator(
-    combine: Callable[[str, Value, Value], Value], symbol: str, is_reflected: bool = False
+    combine: Callable[[str, Value, Value], Value] | None, symbol: str, is_reflected: bool = False
 ) -> Callable[[Tracer, Any], Any]:
+    """Without `combine`, it is arithmetic, which may stand for an op of the library."""
+
     def method(self: Tracer, other: Any) -> Any:
         if symbol in ("==", "!=") and (other is None or isinstance(other, str)):
             return NotImplemented
         trace = self._live_trace()
         operands = [self._array, trace.value("operand", other)]
         left, right = operands[::-1] if is_reflected else operands
-        if op := operator_op(symbol, left, right):
-            return trace.tracer(
-                call_op(trace.builder, op, match_arguments(op.syntax, [left, right], {}))
-            )
+        if combine is None:
+            return trace.tracer(call_operator(trace.builder, symbol, left, right))
         return trace.tracer(combine(symbol, left, right))
 
     return method
 
 
 def _arithmetic(symbol: str) -> Sequence[Callable[[Tracer, Any], Any]]:
-    return _operator(arithmetic.binary, symbol), _operator(arithmetic.binary, symbol, True)
+    return _operator(None, symbol), _operator(None, symbol, True)
 
 
 def _logical(symbol: str, left: Value, right: Value) -> Value:

@@ -38,6 +38,8 @@ from gradloom.compiler.ir.reductions import first_extreme, position_in
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.compiler.ir.traversal import in_cycles, reachable
 
+_MOST_ADDENDS = 32
+
 
 def differentiate(
     builder: GraphBuilder,
@@ -113,6 +115,10 @@ class _Sweep:
     def _add_up(self, tensor: Tensor, gradient: Tensor) -> None:
         axes = axes_for(tensor.shape)
         parts = [load(part, axes) for part in self.contributions[tensor]]
+        # LLVM takes quadratic time over a loop that reads thousands of buffers.
+        while len(parts) > _MOST_ADDENDS:
+            subtotal = self.builder.compute(gradient.name, axes, total(parts[:_MOST_ADDENDS]))
+            parts[:_MOST_ADDENDS] = [load(subtotal, axes)]
         self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
 
     def pull_back(self, node: Node, is_recurrent: bool) -> None:

@@ -128,5 +128,6 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) ->
         )
     if program.checks:
         b.do(f"store {culprit}, {workspace}")
-    header = f"define i32 @{linkage.entry}({arguments}, {workspace}, {pool}) #0 {{"
+    # Optimising this one long block would gain nothing, and take quadratic time.
+    header = f"define i32 @{linkage.entry}({arguments}, {workspace}, {pool}) noinline optnone #0 {{"
     return "\n".join([header, *b.lines, f"  ret {status}", "}"])

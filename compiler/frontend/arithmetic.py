@@ -25,7 +25,6 @@ from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, widest
 from gradloom.compiler.ir.expr import all_of, any_of, apply, const, convert, negation, select
 from gradloom.compiler.ir.index import Index
 from gradloom.compiler.ir.terms import Term
-from gradloom.dsl.limits import LONGEST_LIST as LONGEST_LIST
 
 _PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod"}
 _ON_FLOATS: dict[str, Callable[[Any, Any], Any]] = {

@@ -62,7 +62,7 @@ class Elaborator(Evaluator):
         right = self.evaluate(node.right, scope)
         if node.operator == "**":
             right = powers.exponent(left, right, scope)
-        op = operator_op(node.operator, left, right)
+        op = _operator_op(node.operator, left, right)
         if op is None:
             return arithmetic.binary(node.operator, left, right)
 
@@ -200,7 +200,18 @@ def default_value(op: Definition, default: syntax.Expression) -> Value:
         return default.span.text
 
 
-def operator_op(symbol: str, left: Value, right: Value) -> Definition | None:
+def call_operator(builder: GraphBuilder, symbol: str, left: Value, right: Value) -> Value:
+    """An arithmetic operator, as Python code applies it to traced values."""
+    if symbol == "**":
+        power = library_lookup(syntax.OPERATOR_OPS[symbol])
+        assert power
+        right = powers.exponent(left, right, Scope(builder, power.module, "`**`", is_outside=True))
+    if op := _operator_op(symbol, left, right):
+        return call_op(builder, op, match_arguments(op.syntax, [left, right], {}))
+    return arithmetic.binary(symbol, left, right)
+
+
+def _operator_op(symbol: str, left: Value, right: Value) -> Definition | None:
     """The library op that an operator stands for on these operands, if it is not primitive."""
     is_primitive = symbol == "**" and arithmetic.is_small_power(left, right)
     if symbol not in syntax.OPERATOR_OPS or is_primitive or not arrays_in([left, right]):

@@ -16,7 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from gradloom.compiler.ir.dtypes import BOOL, I64, DType, Number
-from gradloom.compiler.ir.index import Index, Opaque, Quotient, linear, literal
+from gradloom.compiler.ir.index import MOST_DIVISIONS, Index, Opaque, Quotient, linear, literal
 from gradloom.compiler.ir.terms import Term, postorder
 from gradloom.dsl.lazy import lazy
 
@@ -235,7 +235,7 @@ def apply(op: str, *operands: Term) -> Term:
     if all(isinstance(operand, Index) for operand in operands):
         indices = cast(Sequence[Index], operands)
         result = _apply_to_indices(op, indices[0], indices[-1])
-        if result is not None and not _may_overflow(result):
+        if result is not None and _suits_the_algebra(result):
             return result
     if op in ("mul", "div") and numbers[1] == 1:
         return operands[0]
@@ -302,9 +302,11 @@ def _apply_to_indices(op: str, a: Index, b: Index) -> Term | None:
     return None
 
 
-def _may_overflow(term: Term) -> bool:
-    """The algebra is exact, but i64 wraps."""
-    return isinstance(term, Index) and max(-term.low, term.high) >= 1 << 62
+def _suits_the_algebra(term: Term) -> bool:
+    """It is exact, where i64 wraps, and it is slow on deep nests of divisions."""
+    if not isinstance(term, Index):
+        return True
+    return max(-term.low, term.high) < 1 << 62 and term.divisions <= MOST_DIVISIONS
 
 
 def as_index(value: Term) -> Index:

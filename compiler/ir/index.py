@@ -15,6 +15,10 @@ from typing import Any, cast
 
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.terms import Term
+from gradloom.dsl.lazy import lazy
+
+# Each nested `//` or `%` can double the work of simplifying, so no index is let grow past this.
+MOST_DIVISIONS = 24
 
 
 class Index(Term):
@@ -26,6 +30,12 @@ class Index(Term):
     low: int
     high: int
     order: tuple[Any, ...]  # sorts the terms of a sum, the same way in every run
+
+    @lazy
+    def divisions(self) -> int:
+        """With each use of a shared part counted, as simplifying it would."""
+        inner = (child.divisions for child in self.children if isinstance(child, Index))
+        return isinstance(self, Division) + sum(inner)
 
     def factor(self, atom: Atom) -> int:
         return next((factor for other, factor in self.terms if other is atom), 0)

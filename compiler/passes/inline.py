@@ -13,6 +13,7 @@ from itertools import islice
 from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.expr import Load, Tensor, inside, masked
 from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.index import MOST_DIVISIONS
 from gradloom.compiler.ir.terms import Term, postorder
 from gradloom.compiler.ir.traversal import read_early
 
@@ -57,6 +58,14 @@ def _cost(stage: Stage) -> float:
     )
 
 
+def _can_inline(stage: Stage) -> bool:
+    """A long chain of reshapes and transposes is stored now and then."""
+    return stage.is_elementwise and all(
+        sum([subscript.divisions for subscript in read.subscripts]) <= MOST_DIVISIONS
+        for read in stage.loads
+    )
+
+
 def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
     early, roots = read_early(graph.nodes), set(graph.roots)
     definitions: dict[Tensor, Stage] = {}
@@ -71,7 +80,7 @@ def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
     for stage in graph.stages:
         if not definitions.keys().isdisjoint(stage.reads):
             stage = stage.with_loads(expand)
-        if stage.is_elementwise and stage.tensor not in early and should_inline(stage):
+        if stage.tensor not in early and _can_inline(stage) and should_inline(stage):
             definitions[stage.tensor] = stage
         if stage.tensor not in definitions or stage.tensor in roots:
             kept.append(stage)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, log2, prod
 from typing import NamedTuple, TypeVar
@@ -64,7 +64,7 @@ class Dealer:
             if not axes:
                 break
             options = [halved(current, k) for k in axes[:tried]]
-            current = first_near_cheapest(options, lambda option: option.cycles, 1.02)
+            current = first_near_cheapest({option: option.cycles for option in options}, 1.02)
             if current.cycles < best.cycles:
                 best = current
         return best
@@ -91,8 +91,7 @@ def _combining(size: int, partials: int) -> float:
     return 3 * size * partials / MEMORY_BYTES_PER_CYCLE if partials > 1 else 0
 
 
-def first_near_cheapest(options: Sequence[T], price: Callable[[T], float], margin: float) -> T:
+def first_near_cheapest(prices: Mapping[T, float], margin: float) -> T:
     """On a near tie the outer axis wins, which keeps a tile's memory together."""
-    prices = list(map(price, options))
-    limit = margin * min(prices)
-    return next(option for option, cycles in zip(options, prices) if cycles <= limit)
+    limit = margin * min(prices.values())
+    return next(option for option, cycles in prices.items() if cycles <= limit)

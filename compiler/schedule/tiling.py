@@ -113,7 +113,7 @@ class Tiler:
         while halved := [smaller for k in range(len(tiles)) if (smaller := self._halve(tiles, k))]:
             cycles = {smaller: self._cycles(smaller) for smaller in halved}
             tiles = first_near_cheapest(
-                halved, lambda smaller: self.dealer.outlook(smaller, cycles[smaller]), 1.002
+                {t: self.dealer.outlook(t, n) for t, n in cycles.items()}, 1.002
             )
             choice = self.dealer.deal(tiles, cycles[tiles])
             if choice.cycles > 1.3 * best.cycles:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gradloom._arrays import Spec
-from gradloom._checking import check_grads
+from gradloom._checking import HIGHEST_ORDER, check_grads
 from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import split_target
 from gradloom._cli.terminal import announce_filling, report
@@ -25,8 +25,6 @@ EXAMPLES = """\
   gradloom check ops.loom more_ops.loom
   gradloom check ops.loom:layer_norm x=f32:4x8 gain=f32:8 bias=f32:8 --order 2
 """
-
-_HIGHEST_ORDER = 10  # each one about doubles the work
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -79,8 +77,8 @@ def _check_file(path: Path) -> bool:
 
 
 def _check_gradient(invocation: Invocation, order: int) -> None:
-    if not 1 <= order <= _HIGHEST_ORDER:
-        raise Error(f"--order must be 1 or more, and at most {_HIGHEST_ORDER}; got {order}")
+    if not 1 <= order <= HIGHEST_ORDER:
+        raise Error(f"--order must be 1 or more, and at most {HIGHEST_ORDER}; got {order}")
     graph = invocation.trace().graph
     invocation.require_floats()
     name, given = invocation.target.name, invocation.inputs

@@ -77,3 +77,11 @@ def test_attributes():
     seen = []
     gl.jit(lambda x: seen.extend([describe(copy.deepcopy(x)), f"{x}"])).lower(CUBE)
     assert seen == [describe(CUBE), "<traced float32[3, 4, 5]>"]
+
+
+def test_a_negative_power_of_python_ints_is_never_a_silent_zero():
+    power = gl.jit(lambda n: 2**n)
+    assert power(3) == 8
+    with pytest.raises(gl.Error, match="negative power -1"):
+        power(-1)
+    np.testing.assert_array_equal(gl.jit(lambda x: x**-1)(np.array([2, 4], np.int32)), [0.5, 0.25])
