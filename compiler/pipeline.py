@@ -13,7 +13,7 @@ from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.recompute import recompute_for_late_readers
-from gradloom.compiler.passes.recurrences import gather_scans
+from gradloom.compiler.passes.scans import gather_scans
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
 from gradloom.compiler.schedule.schedule import Schedule, schedule_graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
@@ -15,14 +16,17 @@ _MOST_FACTORS = 16
 
 
 def contribution(
-    result: Tensor, stage: Stage, read: Load, gradient: Term, is_recurrent: bool
+    result: Tensor, stage: Stage, read: Load, gradient: Term, times: Mapping[Tensor, int]
 ) -> list[Stage]:
     """The last stage defines `result`. In a recurrence it keeps the loops, and so the time axis."""
     gradient = _reusing_result(stage, gradient)
     used = [var for var in stage.variables if var in read.variables]
     unused = [var for var in stage.variables if var not in used]
-    if is_recurrent or not unused or 2 * prod(var.extent for var in used) > result.size:
-        return _factored(scatter(result, read.subscripts, gradient, stage.variables, stage.span))
+    if stage.tensor in times or not unused or 2 * prod(var.extent for var in used) > result.size:
+        time = times.get(read.tensor) if stage.tensor in times else None
+        return _factored(
+            scatter(result, read.subscripts, gradient, stage.variables, stage.span, time)
+        )
     # As for `x[i, i]` or `x[0, i]`: most elements get nothing, and need not run the sum.
     summed = replace(result, shape=tuple(var.extent for var in used))
     return [

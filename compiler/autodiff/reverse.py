@@ -34,6 +34,7 @@ from gradloom.compiler.ir.expr import (
 )
 from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, fresh_var, stages_of
 from gradloom.compiler.ir.index import flatten, unflatten
+from gradloom.compiler.ir.recurrences import time_axes
 from gradloom.compiler.ir.reductions import first_extreme, position_in
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.compiler.ir.traversal import in_cycles, reachable
@@ -69,12 +70,13 @@ def differentiate(
         needs = {tensor: [i for i in inputs if i not in idle] for tensor, inputs in needs.items()}
         useful, path = trace_back()
 
-    sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]))
+    recurrent = in_cycles(nodes)
+    times = time_axes(list(stages_of(node for node in nodes if node in recurrent)))
+    sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]), times)
     for tensor, gradient in seeds:
         sweep.contributions[tensor].append(gradient)
-    recurrent = in_cycles(nodes)
     for node in reversed(path):
-        sweep.pull_back(node, node in recurrent)
+        sweep.pull_back(node)
         sweep.unread.subtract(feeds[node])
     sweep.close_cycles()
     return [sweep.gradient_of(source) for source in sources]
@@ -89,10 +91,14 @@ def _differentiable_inputs(node: Node) -> tuple[Tensor, ...]:
 
 class _Sweep:
     def __init__(
-        self, builder: GraphBuilder, useful: dict[Tensor, None], unread: Counter[Tensor]
+        self,
+        builder: GraphBuilder,
+        useful: dict[Tensor, None],
+        unread: Counter[Tensor],
+        times: dict[Tensor, int],
     ) -> None:
         self.builder = builder
-        self.useful = useful
+        self.useful, self.times = useful, times
         self.unread = unread  # how many of a tensor's readers the sweep has yet to reach
         self.contributions: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
         self._promised: dict[Tensor, Tensor] = {}
@@ -121,7 +127,7 @@ class _Sweep:
             parts[:_MOST_ADDENDS] = [load(subtotal, axes)]
         self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
 
-    def pull_back(self, node: Node, is_recurrent: bool) -> None:
+    def pull_back(self, node: Node) -> None:
         """A gradient that is known to be zero goes no further, so it cannot become 0 * inf."""
         reached = [
             t
@@ -142,7 +148,7 @@ class _Sweep:
             condition, share = self._body_gradient(node, incoming[node.tensor])
             for read, value in load_gradients(node, condition, share, self.useful):
                 part = _gradient_like(read.tensor)
-                nodes += contribution(part, node, read, value, is_recurrent)
+                nodes += contribution(part, node, read, value, self.times)
                 self.contributions[read.tensor].append(part)
         if not partly_taken.isdisjoint(reached):
             nodes[start:] = keeping_zeros(nodes[start:], incoming.values())

@@ -16,9 +16,9 @@ from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import Array, Runaway, Value
 from gradloom.compiler.ir.dtypes import BOOL, F64, I64, DType
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Graph, compute
+from gradloom.compiler.ir.graph import compute, stages_of
 from gradloom.compiler.ir.index import Var
-from gradloom.compiler.passes.recurrences import gather_scans
+from gradloom.compiler.ir.recurrences import in_scans
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.targets import assigned_names, free_names, variable_name
@@ -88,7 +88,7 @@ class Cycle:
                 failures.append(error)
         else:
             raise max(failures, key=lambda error: error.span.start)
-        gather_scans(Graph((), tuple(self.builder.nodes[mark[0] :]), ()))  # refuses a bad cycle
+        in_scans(list(stages_of(self.builder.nodes[mark[0] :])))  # refuses a bad cycle
 
     def _settle(
         self, symbols: dict[str, Array], mark: tuple[int, int], names: dict[str, Value]

@@ -39,16 +39,26 @@ _MOST_WASTE_IN_GATHER, _MOST_WASTE_IN_SCATTER = 64, 4
 
 
 def scatter(
-    tensor: Tensor, subscripts: Sequence[Index], body: Term, over: Sequence[Var], span: Span | None
+    tensor: Tensor,
+    subscripts: Sequence[Index],
+    body: Term,
+    over: Sequence[Var],
+    span: Span | None,
+    time_axis: int | None = None,
 ) -> Stage:
-    """`tensor[subscripts] += body`, for all values of `over`."""
+    """`tensor[subscripts] += body`, for all values of `over`.
+
+    A `time_axis` is solved first, so that the adjoint of a recurrence steps along the same one.
+    """
     if tensor.size == 0 or any(var.extent == 0 for var in over):
         return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype), span=span)
     # Most often each axis has a variable to itself, which leaves nothing to solve.
     axes = [s for s, n in zip(subscripts, tensor.shape) if isinstance(s, Var) and s.extent == n]
     if len(set(axes)) == len(subscripts):
         return compute(tensor, axes, body, "add", [var for var in over if var not in axes], span)
-    order = sorted(range(len(subscripts)), key=lambda axis: _difficulty(subscripts, over, axis))
+    order = sorted(
+        range(len(subscripts)), key=lambda k: (k != time_axis, _difficulty(subscripts[k], over))
+    )
     stage = _solve(tensor, subscripts, body, over, span, order)
     if not _is_wasteful(stage, over):
         return stage
@@ -57,10 +67,9 @@ def scatter(
     return min(stage, plain, key=lambda option: option.iterations)
 
 
-def _difficulty(subscripts: Sequence[Index], over: Sequence[Var], axis: int) -> tuple[int, ...]:
-    """A shifted axis goes first, so that the adjoint of a recurrence steps along the same one."""
-    moving = subscripts[axis] - subscripts[axis].offset
-    return len(moving.variables), moving not in over, moving not in over[axis : axis + 1]
+def _difficulty(subscript: Index, over: Sequence[Var]) -> tuple[int, bool]:
+    moving = subscript - subscript.offset
+    return len(moving.variables), moving not in over
 
 
 def _is_shifted(subscript: Index) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from gradloom.compiler.ir.expr import Tensor, load, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
 from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.recurrences import edges_among, follow_axis
 from gradloom.compiler.ir.traversal import producers
-from gradloom.compiler.passes.recurrences import edges_among, follow_axis
 from gradloom.compiler.schedule.layout import Layouts
 
 _LONG_ROW = 1024  # bytes

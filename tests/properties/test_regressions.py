@@ -87,3 +87,9 @@ def test_the_types_of_a_long_cycle_settle_in_a_few_runs(monkeypatch):
     chain = op("a0[i] = x[i] + (y[i - 1] ?? 0)", *links, "y[i in 3] = a40[i]")
     assert chain(np.zeros(3), np.zeros(3)).tolist() == [40, 80, 120]
     assert len(runs) <= 3
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_the_adjoint_of_a_recurrence_steps_along_its_time_axis(size):
+    diagonal = op(f"y[i in {size}, j] = x[i, j] + w[i, j] * tanh(y[j, j - 1] ?? 0)")
+    check(diagonal, [numbers(size, size), numbers(size, size)], host_target(), order=2)

@@ -1,6 +1,4 @@
-"""Gathers each cycle of stages into a scan.
-
-    h[b, t] = a[b, t] * h[b, t - 1] + x[b, t]    ->    scan forwards along t: h[b, t] = ...
+"""Finds the axes along which cycles of stages step, which makes them scans.
 
 A scan needs an axis that runs through the whole cycle, and along which no round of the cycle gets
 ahead of itself. What then still forms a cycle within one step becomes an inner scan.
@@ -12,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gradloom.compiler.ir.expr import Load
-from gradloom.compiler.ir.graph import Clock, Graph, Scan, Stage
+from gradloom.compiler.ir.expr import Load, Tensor
+from gradloom.compiler.ir.graph import Clock, Scan, Stage, stages_of
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.traversal import components, producers
 from gradloom.dsl.diagnostics import SourceError
@@ -26,8 +24,19 @@ class Edge:
     read: Load
 
 
-def gather_scans(graph: Graph) -> Graph:
-    return graph.with_nodes(_in_order(graph.stages, edges_among(graph.stages)))
+def in_scans(stages: Sequence[Stage]) -> list[Stage | Scan]:
+    """Each after those that it reads, and each cycle as one scan."""
+    return list(_in_order(stages, edges_among(stages)))
+
+
+def time_axes(stages: Sequence[Stage]) -> dict[Tensor, int]:
+    """The position of the axis that the outermost scan steps, for each tensor in a cycle."""
+    return {
+        stage.tensor: stage.subscripts.index(scan.clocks[stage.tensor].var)
+        for scan in in_scans(stages)
+        if isinstance(scan, Scan)
+        for stage in stages_of([scan])
+    }
 
 
 def edges_among(stages: Sequence[Stage]) -> list[Edge]:
