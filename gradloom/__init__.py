@@ -1,12 +1,10 @@
 """A tensor compiler for CPUs: ops in index notation, differentiated and compiled to vector code."""
 
-import importlib
-import time
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-from gradloom._forks import guard_imports
-
-__version__ = "0.1.0"
+from gradloom._process import forks as _forks
+from gradloom._version import __version__ as __version__
 
 __all__ = [
     "Error",
@@ -25,48 +23,47 @@ __all__ = [
     "vjp",
 ]
 
-# The cache on disk distrusts any source file that is newer.
-_IMPORTED_AT = time.time()
-
-guard_imports()
+_forks.guard_imports()
 
 # A name is imported at its first use, so a program that runs exported code loads no compiler.
 _HOMES = {
     "Error": "dsl.diagnostics",
-    "Spec": "_arrays",
-    "check_grads": "_checking",
-    "grad": "_gradients",
-    "jit": "_jit",
-    "load": "_modules",
-    "load_compiled": "_load_compiled",
-    "loads": "_modules",
+    "Spec": "_values.spec",
+    "check_grads": "_api.checking",
+    "grad": "_api.grad",
+    "jit": "_api.jit",
+    "load": "_api.modules",
+    "load_compiled": "_api.load_compiled",
+    "loads": "_api.modules",
     "to_jax": "_adapters",
     "to_torch": "_adapters",
-    "tree_map": "_trees",
-    "value_and_grad": "_gradients",
-    "vjp": "_gradients",
+    "tree_map": "_values.trees",
+    "value_and_grad": "_api.grad",
+    "vjp": "_api.vjp",
 }
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from gradloom import ops
     from gradloom._adapters import to_jax, to_torch
-    from gradloom._arrays import Spec
-    from gradloom._checking import check_grads
-    from gradloom._gradients import grad, value_and_grad, vjp
-    from gradloom._jit import jit
-    from gradloom._load_compiled import load_compiled
-    from gradloom._modules import load, loads
-    from gradloom._trees import tree_map
+    from gradloom._api.checking import check_grads
+    from gradloom._api.grad import grad, value_and_grad
+    from gradloom._api.jit import jit
+    from gradloom._api.load_compiled import load_compiled
+    from gradloom._api.modules import load, loads
+    from gradloom._api.vjp import vjp
+    from gradloom._values.spec import Spec
+    from gradloom._values.trees import tree_map
     from gradloom.dsl.diagnostics import Error
 else:  # hidden from type checkers, which would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         if name == "ops":
-            return importlib.import_module("gradloom.ops")
+            return _importlib.import_module("gradloom.ops")
         if name not in _HOMES:
             raise AttributeError(f"module 'gradloom' has no attribute {name!r}")
-        home = importlib.import_module(f"gradloom.{_HOMES[name]}")
-        return globals().setdefault(name, getattr(home, name))
+        value = getattr(_importlib.import_module(f"gradloom.{_HOMES[name]}"), name)
+        value.__module__ = __name__  # so a pickle names the place that stays
+        return globals().setdefault(name, value)
 
 
 def __dir__() -> list[str]:

@@ -18,7 +18,7 @@ import numpy as np
 import gradloom as gl
 from benchmarks.row import Array, Row
 from benchmarks.sets import core
-from gradloom._trees import flatten
+from gradloom._values.trees import flatten
 from gradloom.runtime.host import thread_count
 
 ROUNDS, ROUND_SECONDS = 40, 0.01

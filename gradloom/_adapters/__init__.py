@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Sequence
 
-from gradloom._parameters import Function
+from gradloom._tracing.parameters import Function
 from gradloom.dsl.diagnostics import Error
 
 
@@ -17,7 +17,7 @@ def to_torch(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function
     _require_package("torch")
     from gradloom._adapters.pytorch import TorchFunction
 
-    return TorchFunction(fn, static_argnums)
+    return TorchFunction(to_torch, fn, static_argnums)
 
 
 def to_jax(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function:
@@ -28,7 +28,7 @@ def to_jax(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function:
     _require_package("jax")
     from gradloom._adapters.jax import JaxFunction
 
-    return JaxFunction(fn, static_argnums)
+    return JaxFunction(to_jax, fn, static_argnums)
 
 
 def _require_package(name: str) -> None:

@@ -8,15 +8,15 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
 from gradloom._adapters.program import Program
-from gradloom._arrays import Spec
-from gradloom._foreign_arrays import unsupported_type
-from gradloom._jit import Call, jit
-from gradloom._parameters import Function, function_name, require_function
-from gradloom._pickling import picklable
-from gradloom._progress import compiling
-from gradloom._tracing import Trace, Tracer
-from gradloom._trees import Structure, flatten, leaf_names
-from gradloom._variants import Variants
+from gradloom._api.jit import Call, jit
+from gradloom._api.pickling import picklable
+from gradloom._native.variants import Variants
+from gradloom._process.progress import compiling
+from gradloom._tracing.parameters import Function, function_name, require_function
+from gradloom._tracing.trace import Trace, Tracer
+from gradloom._values.foreign_arrays import unsupported_type
+from gradloom._values.spec import Spec
+from gradloom._values.trees import Structure, flatten, leaf_names
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.diagnostics import Error
@@ -25,8 +25,10 @@ from gradloom.dsl.diagnostics import Error
 class AdaptedFunction(ABC):
     """A function of trees of a framework's arrays."""
 
-    def __init__(self, transform: str, fn: Function, static_argnums: int | Sequence[int]) -> None:
-        require_function(transform, fn)
+    def __init__(
+        self, transform: Function, fn: Function, static_argnums: int | Sequence[int]
+    ) -> None:
+        require_function(transform.__name__, fn)
         functools.update_wrapper(self, fn, assigned=["__doc__"], updated=())
         self.__name__ = self.__qualname__ = function_name(fn)
         self._fn, self._static_argnums = fn, static_argnums
@@ -72,7 +74,7 @@ class AdaptedFunction(ABC):
         raise Error(f"{self.__name__}: `{name}` {problem}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (picklable(self._fn), self._static_argnums)
+        return self._transform, (picklable(self._fn), self._static_argnums)
 
     def __repr__(self) -> str:
-        return f"<{self._transform} of {self._fn!r}>"
+        return f"<{self._transform.__name__} of {self._fn!r}>"

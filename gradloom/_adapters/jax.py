@@ -14,10 +14,9 @@ from jax.interpreters import ad, batching, mlir
 from gradloom._adapters.function import AdaptedFunction
 from gradloom._adapters.program import Derivative, Program
 from gradloom._adapters.xla_handler import handler_of
-from gradloom._arrays import Spec
-from gradloom._jit import Call
-from gradloom._parameters import Function
-from gradloom._trees import unflatten
+from gradloom._api.jit import Call
+from gradloom._values.spec import Spec
+from gradloom._values.trees import unflatten
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.dsl.diagnostics import Error
 
@@ -29,9 +28,6 @@ _call.multiple_results = True
 
 
 class JaxFunction(AdaptedFunction):
-    def __init__(self, fn: Function, static_argnums: int | Sequence[int]) -> None:
-        super().__init__("to_jax", fn, static_argnums)
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self._jitted, args, kwargs)
         program, structure = self._program(call, tuple(map(_type_of, call.leaves)))

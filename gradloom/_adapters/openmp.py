@@ -12,7 +12,7 @@ import torch
 
 from gradloom._adapters.loading import load_template
 from gradloom._adapters.program import Program
-from gradloom._native import NativeCall
+from gradloom._native.calls import NativeCall
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.binding import once
 from gradloom.runtime.executable import Executable, Slot, load_entry

@@ -18,9 +18,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._machine_code import MachineCode, host_target, machine_code
-from gradloom._native import NativeCall
-from gradloom._progress import compiling
+from gradloom._native.calls import NativeCall
+from gradloom._native.machine_code import MachineCode, host_target, machine_code
+from gradloom._process.progress import compiling
 from gradloom.compiler.autodiff.reverse import differentiate
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Tensor, const

@@ -21,10 +21,11 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from gradloom._adapters.function import AdaptedFunction
 from gradloom._adapters.openmp import native_call
 from gradloom._adapters.program import Program
-from gradloom._arrays import Spec, as_argument
-from gradloom._jit import Call
-from gradloom._parameters import Function
-from gradloom._trees import tree_map, unflatten
+from gradloom._api.jit import Call
+from gradloom._tracing.parameters import Function
+from gradloom._values.arrays import as_argument
+from gradloom._values.spec import Spec
+from gradloom._values.trees import tree_map, unflatten
 from gradloom.compiler.ir.dtypes import I32
 from gradloom.dsl.diagnostics import Error
 
@@ -47,8 +48,10 @@ _handles: dict[Program, str] = {}
 
 
 class TorchFunction(AdaptedFunction):
-    def __init__(self, fn: Function, static_argnums: int | Sequence[int]) -> None:
-        super().__init__("to_torch", fn, static_argnums)
+    def __init__(
+        self, transform: Function, fn: Function, static_argnums: int | Sequence[int]
+    ) -> None:
+        super().__init__(transform, fn, static_argnums)
         self._handle = _new_handle(self.__name__)
         _functions[self._handle] = self
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gradloom._adapters.loading import load_template
 from gradloom._adapters.program import Program
-from gradloom._machine_code import MachineCode
+from gradloom._native.machine_code import MachineCode
 from gradloom.runtime.executable import ENTRY
 from gradloom.runtime.host import thread_count
 from gradloom.runtime.loader import LoadedCode

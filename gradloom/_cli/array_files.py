@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from gradloom._foreign_arrays import unsupported_type
+from gradloom._values.foreign_arrays import unsupported_type
 from gradloom.dsl.diagnostics import Error, suggest
 
 _OTHER_FORMATS = {b"PK": "an .npz archive", b"\x80": "a pickle, which is never loaded"}

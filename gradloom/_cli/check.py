@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gradloom._arrays import Spec
-from gradloom._checking import HIGHEST_ORDER, check_grads
+from gradloom._api.checking import HIGHEST_ORDER, check_grads
 from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import split_target
 from gradloom._cli.terminal import announce_filling, report
 from gradloom._cli.trials import Untried, try_op
-from gradloom._native import run_graph
-from gradloom._random_data import filled
+from gradloom._native.calls import run_graph
+from gradloom._values.random_data import filled
+from gradloom._values.spec import Spec
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import load_file

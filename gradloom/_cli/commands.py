@@ -7,9 +7,9 @@ import re
 import sys
 from collections.abc import Sequence
 
-from gradloom import __version__
 from gradloom._cli import build, check, emit, explore, profile, run
 from gradloom._cli.terminal import report, report_bug
+from gradloom._version import __version__
 from gradloom.dsl.diagnostics import Error
 
 _COMMANDS = {

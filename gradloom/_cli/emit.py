@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.terminal import wants_colour
+from gradloom._files.writing import vet_destinations, write_files
 from gradloom._inspect.listings import STAGES
-from gradloom._output_files import vet_destinations, write_files
 from gradloom.compiler.target import TARGET_NAMES
 
 SUMMARY = "print what the compiler makes of an op, from index notation to assembly"

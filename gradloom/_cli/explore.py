@@ -6,7 +6,7 @@ import argparse
 
 from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.terminal import note
-from gradloom._output_files import vet_destinations, write_files
+from gradloom._files.writing import vet_destinations, write_files
 
 SUMMARY = "write a page with the graph, the code of each kernel, and its profile"
 EXAMPLES = """\

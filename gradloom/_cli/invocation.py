@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradloom._arrays import Argument, Spec
+from gradloom._api.lowered import Lowered
+from gradloom._api.vjp import vjp
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
 from gradloom._cli.values import parse_arguments
-from gradloom._gradients import is_float, vjp
-from gradloom._lowered import Lowered, Signature
-from gradloom._tracing import Trace
-from gradloom._trees import flatten, unflatten
+from gradloom._tracing.signature import Signature
+from gradloom._tracing.trace import Trace
+from gradloom._values.arrays import Argument, is_float
+from gradloom._values.spec import Spec
+from gradloom._values.trees import flatten, unflatten
 from gradloom.compiler.frontend.values import as_array
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradloom._arrays import Argument, Spec
 from gradloom._cli.array_files import write_archive, write_array
 from gradloom._cli.invocation import Invocation
 from gradloom._cli.targets import as_tensor
 from gradloom._cli.terminal import announce_filling
-from gradloom._native import run_graph
-from gradloom._output_files import vet_destinations, write_files
-from gradloom._random_data import filled
+from gradloom._files.writing import vet_destinations, write_files
+from gradloom._native.calls import run_graph
+from gradloom._values.arrays import Argument
+from gradloom._values.random_data import filled
+from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.diagnostics import Error
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import ops
-from gradloom._arrays import Spec, as_argument
+from gradloom._api.jit import Jitted
+from gradloom._api.modules import load
+from gradloom._api.op import Op
 from gradloom._cli.array_files import read_array
 from gradloom._cli.python_files import blaming, import_file
-from gradloom._jit import Jitted
-from gradloom._modules import load
-from gradloom._op import Op
-from gradloom._trees import flatten, leaf_names, tree_map
+from gradloom._values.arrays import as_argument
+from gradloom._values.spec import Spec
+from gradloom._values.trees import flatten, leaf_names, tree_map
 from gradloom.compiler.frontend.signatures import match_arguments
 from gradloom.dsl.diagnostics import Error, suggest
 from gradloom.dsl.modules import library_names

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 import llvmlite
 import numpy as np
 
-from gradloom import __version__
-from gradloom._arrays import Argument, Spec
+from gradloom._values.arrays import Argument
+from gradloom._values.spec import Spec
+from gradloom._version import __version__
 
 
 def wants_colour() -> bool:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gradloom._arrays import Spec
+from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.builtin_names import ELEMENT_TYPES
 from gradloom.dsl.diagnostics import Error

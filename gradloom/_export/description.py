@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradloom import __version__
 from gradloom._export.names import identifiers
 from gradloom._export.nesting import encode_nesting
-from gradloom._lowered import Lowered
+from gradloom._native.machine_code import scheduled
+from gradloom._tracing.signature import Signature
+from gradloom._version import __version__
 from gradloom.compiler.codegen.module import program_is_parallel
 from gradloom.compiler.ir import graph
-from gradloom.compiler.loops.ir import Program
-from gradloom.compiler.target import Target
+from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Buffer, Check, Function, Manifest, Platform, Status
 
@@ -20,20 +20,19 @@ _WASM_BYTES = 1 << 31  # what a module can count on addressing
 
 def describe(
     name: str,
-    lowered: Sequence[Lowered],
-    programs: Sequence[Program],
+    signatures: Sequence[Signature],
+    compilations: Sequence[Compilation],
     target_name: str,
-    target: Target,
     max_threads: int,
 ) -> Manifest:
-    symbols = [f"{name}_{k}" for k in range(len(lowered))] if lowered[1:] else [name]
-    functions = [_function(*each, max_threads) for each in zip(symbols, lowered, programs)]
+    symbols = [f"{name}_{k}" for k in range(len(signatures))] if signatures[1:] else [name]
+    functions = [_function(*each, max_threads) for each in zip(symbols, signatures, compilations)]
+    signature, target = signatures[0], compilations[0].target
     if target.triple.startswith("wasm"):
-        for function, program in zip(functions, programs):
-            needed = function.workspace_bytes + sum(t.bytes for t in program.arguments)
+        for function, compilation in zip(functions, compilations):
+            needed = function.workspace_bytes + sum(t.bytes for t in compilation.program.arguments)
             if needed >= _WASM_BYTES:
                 raise Error(f"{name} needs {needed >> 20} MiB, and wasm32 has room for 2048")
-    signature = lowered[0]._signature
     return Manifest(
         name=name,
         gradloom=__version__,
@@ -45,8 +44,10 @@ def describe(
     )
 
 
-def _function(symbol: str, lowered: Lowered, program: Program, max_threads: int) -> Function:
-    signature, source = lowered._signature, lowered._compilation.source
+def _function(
+    symbol: str, signature: Signature, compilation: Compilation, max_threads: int
+) -> Function:
+    source, program = compilation.source, scheduled(compilation)
     names = [*signature.arguments, *signature.results]
     are_numbers = [*signature.are_numbers, *[False] * len(signature.results)]
     buffers = [

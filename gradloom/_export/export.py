@@ -12,10 +12,10 @@ from gradloom._export.header import header_text
 from gradloom._export.javascript import loader_text
 from gradloom._export.names import require_symbol
 from gradloom._export.object_file import export_target, object_file
-from gradloom._lowered import Lowered
-from gradloom._machine_code import scheduled
-from gradloom._output_files import vet_destinations, write_files
-from gradloom._progress import compiling
+from gradloom._files.writing import vet_destinations, write_files
+from gradloom._process.progress import compiling
+from gradloom._tracing.signature import Signature
+from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.host import MAX_THREADS
@@ -24,17 +24,19 @@ DEFAULT_MAX_THREADS = 64
 
 
 def export(
-    lowered: Sequence[Lowered],
-    path: str | os.PathLike[str],
+    graphs: Sequence[Graph],
+    signatures: Sequence[Signature],
+    path: str,
     *,
-    target: str = "host",
-    max_threads: int | None = None,
-    static: bool = False,
-    shared: bool = False,
+    target: str,
+    max_threads: int | None,
+    static: bool,
+    shared: bool,
 ) -> list[Path]:
     """Returns the files that it wrote. The last part of `path` names them and their symbols."""
-    _require_one_function(lowered)
-    folder, name = _folder_and_name(path)
+    _require_one_function(*signatures)
+    folder, name = os.path.split(path)
+    require_symbol(name)
     cpu = export_target(target)
     is_wasm = cpu.triple.startswith("wasm")
     max_threads = _thread_limit(max_threads, is_wasm)
@@ -42,40 +44,25 @@ def export(
     links = [plan(name, cpu) for plan, is_wanted in wanted.items() if is_wanted]
     links += [linking.wasm_module(name)] if is_wasm else []
 
-    compilations = [Compilation(each._compilation.source, cpu) for each in lowered]
+    compilations = [Compilation(graph, cpu) for graph in graphs]
     with compiling(name):
-        programs = [scheduled(compilation) for compilation in compilations]
-        manifest = describe(name, lowered, programs, target, cpu, max_threads)
+        manifest = describe(name, signatures, compilations, target, max_threads)
         code = object_file(manifest, compilations)
     files = {f"{name}.o": code, f"{name}.h": header_text(manifest).encode()}
     files |= {link.product: link.run(manifest, code) for link in links}
     if is_wasm:
         files[f"{name}.mjs"] = loader_text(manifest).encode()
     files[f"{name}.json"] = manifest.encode(code)
-    return _write(folder, files)
+    return _write(Path(folder), files)
 
 
-def _require_one_function(lowered: Sequence[Lowered]) -> None:
-    for other in lowered:
-        if not isinstance(other, Lowered):
-            raise Error(
-                f"export: after the path come more results of `lower`, got {other!r:.60}\n"
-                'Give options by name, as in target="aarch64".'
-            )
-        first, this = lowered[0]._signature, other._signature
+def _require_one_function(first: Signature, *others: Signature) -> None:
+    for this in others:
         if (first.argument_tree, first.result_tree) != (this.argument_tree, this.result_tree):
             raise Error(
                 "export: one artifact holds one function at several shapes, but the arguments or "
                 f"results of {first.name} and {this.name} differ in their names or nesting"
             )
-
-
-def _folder_and_name(path: str | os.PathLike[str]) -> tuple[Path, str]:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"export: `path` must be a path such as out/name, got {path!r:.60}")
-    folder, name = os.path.split(os.fsdecode(path))
-    require_symbol(name)
-    return Path(folder), name
 
 
 def _thread_limit(asked: int | None, is_wasm: bool) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from types import NoneType
 from typing import Any
 
-from gradloom._trees import Structure, leaf_names
+from gradloom._values.trees import Structure, leaf_names
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Manifest
 

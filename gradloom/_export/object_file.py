@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradloom._machine_code import find_target, machine_for
-from gradloom._progress import enter_phase
+from gradloom._native.machine_code import find_target, machine_for
+from gradloom._process.progress import enter_phase
 from gradloom.compiler.codegen.builder import I1, I32, I64, PTR, Builder, Value, constant
 from gradloom.compiler.codegen.module import Linkage, emit_program, module_text
 from gradloom.compiler.loops.ir import ALIGNMENT

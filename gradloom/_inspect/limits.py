@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from gradloom._inspect.timing import launch_times
-from gradloom._machine_code import host_target
+from gradloom._native.machine_code import host_target
 from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import Tensor, apply, load, total
 from gradloom.compiler.ir.graph import Graph, compute

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from gradloom._inspect import origins
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.wording import counted
-from gradloom._machine_code import generated, machine_for, scheduled, simplified
+from gradloom._native.machine_code import generated, machine_for, scheduled, simplified
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.ir.printing import Names, graph_text, node_lines, printable
 from gradloom.compiler.loops.ir import Program

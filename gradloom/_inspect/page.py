@@ -21,7 +21,7 @@ from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.pictures import MOST_STAGES, stage_picture, whole_picture
 from gradloom._inspect.profile import COLUMNS, Profile, caption, cells
 from gradloom._inspect.wording import counted
-from gradloom._progress import enter_phase
+from gradloom._process.progress import enter_phase
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable, type_text
 from gradloom.compiler.loops.printing import block_title

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradloom._arrays import Argument, Spec
 from gradloom._inspect.limits import copy_bandwidth, peak_flops
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.timing import launch_times
 from gradloom._inspect.wording import counted, duration
-from gradloom._random_data import filled
+from gradloom._values.arrays import Argument
+from gradloom._values.random_data import filled
+from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import F64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.graph import Stage

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradloom._machine_code import host_target
+from gradloom._native.machine_code import host_target
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.loops.ir import Program
 from gradloom.runtime import llvm

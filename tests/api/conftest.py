@@ -1,17 +1,17 @@
 import pytest
 
-from gradloom import _native
+from gradloom._native import calls
 
 
 @pytest.fixture
 def compilations(monkeypatch):
     """Grows by one whenever machine code is loaded."""
-    made, executable = [], _native.Executable
+    made, executable = [], calls.Executable
 
     def counted(*args, **kwargs):
         made.append(executable(*args, **kwargs))
         return made[-1]
 
-    monkeypatch.setattr(_native, "Executable", counted)
-    _native._shared_code.cache_clear()
+    monkeypatch.setattr(calls, "Executable", counted)
+    calls._shared_code.cache_clear()
     return made

@@ -11,8 +11,8 @@ import pytest
 from file_faults import before_step, in_child, kill, limit_file_size, no_space
 
 import gradloom as gl
-from gradloom import _machine_code, _native
-from gradloom._sources import sources_digest
+from gradloom._native import calls, machine_code
+from gradloom._native.sources import sources_digest
 
 X = np.array([1, 2, 3], np.float32)
 OUTER = """
@@ -36,10 +36,10 @@ print(*gl.jit(gl.value_and_grad(lambda x: gl.ops.sum(op(x))))(np.ones(1, np.floa
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
     """Turns the cache on. Grows by one whenever the compiler runs."""
-    made, compilation = [], _machine_code.Compilation
+    made, compilation = [], machine_code.Compilation
     monkeypatch.setenv("GRADLOOM_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_machine_code, "own_digest", lambda: "sources")
-    monkeypatch.setattr(_machine_code, "Compilation", lambda *a: made.append(a) or compilation(*a))
+    monkeypatch.setattr(machine_code, "own_digest", lambda: "sources")
+    monkeypatch.setattr(machine_code, "Compilation", lambda *a: made.append(a) or compilation(*a))
     return made
 
 
@@ -81,15 +81,15 @@ def test_checks_keep_their_own_messages(compiles):
 
 
 def test_the_key_covers_the_compiler_and_the_target(compiles, monkeypatch):
-    target = _native.host_target()
+    target = calls.host_target()
     assert double() and double() and len(compiles) == 1
     changes = [
-        (_machine_code, "own_digest", lambda: "edited"),
-        (_machine_code.llvm, "version", lambda: "newer"),
-        (_native, "host_target", lambda: replace(target, cores=target.cores + 1)),
-        (_native, "host_target", lambda: replace(target, features=target.features | {"new"})),
-        (_machine_code, "own_digest", lambda: None),
-        (_machine_code, "own_digest", lambda: None),
+        (machine_code, "own_digest", lambda: "edited"),
+        (machine_code.llvm, "version", lambda: "newer"),
+        (calls, "host_target", lambda: replace(target, cores=target.cores + 1)),
+        (calls, "host_target", lambda: replace(target, features=target.features | {"new"})),
+        (machine_code, "own_digest", lambda: None),
+        (machine_code, "own_digest", lambda: None),
     ]
     for count, change in enumerate(changes, start=2):
         monkeypatch.setattr(*change)
@@ -150,9 +150,9 @@ def test_processes_that_race_for_the_same_entries(tmp_path):
     script = """
 import numpy as np
 import gradloom as gl
-from gradloom import _machine_code
+from gradloom._native import machine_code
 
-_machine_code.own_digest = lambda: "sources"
+machine_code.own_digest = lambda: "sources"
 for size in 2 * [*range(1, 9)]:
     assert gl.jit(lambda x: gl.ops.sum(x))(np.ones(size, np.float32)) == size
 """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradloom as gl
-from gradloom._arrays import as_argument
+from gradloom._values.arrays import as_argument
 
 X = np.float32([[-1, 2], [3, -4]])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gradloom as gl
-from gradloom import _variants
+from gradloom._native import variants
 
 
 def test_a_huge_result_names_the_op_and_the_size():
@@ -14,8 +14,8 @@ def test_a_huge_result_names_the_op_and_the_size():
 
 @pytest.mark.parametrize("is_jitted", [False, True])
 def test_code_is_bounded_and_recompiling_warns_once(compilations, monkeypatch, is_jitted):
-    monkeypatch.setattr(_variants, "MOST_VARIANTS", 3)
-    monkeypatch.setattr(_variants, "WARN_AT_COMPILATION", 4)
+    monkeypatch.setattr(variants, "MOST_VARIANTS", 3)
+    monkeypatch.setattr(variants, "WARN_AT_COMPILATION", 4)
     fn = gl.loads("op twice(x: T[...]) -> y:\n    y = x * 2").twice
     fn = gl.jit(fn) if is_jitted else fn
     with pytest.warns(RuntimeWarning, match="twice keeps recompiling") as caught:
@@ -29,8 +29,8 @@ def test_code_is_bounded_and_recompiling_warns_once(compilations, monkeypatch, i
 
 @pytest.mark.parametrize("transform", [lambda fn, x: gl.grad(fn)(x), gl.vjp])
 def test_a_gradient_outside_jit_warns_once_too(compilations, monkeypatch, transform):
-    monkeypatch.setattr(_variants, "WARN_AT_COMPILATION", 2)
-    monkeypatch.setattr(_variants, "_by_function", {})
+    monkeypatch.setattr(variants, "WARN_AT_COMPILATION", 2)
+    monkeypatch.setattr(variants, "_by_function", {})
     with pytest.warns(RuntimeWarning, match="keeps recompiling") as caught:
         for size in range(1, 5):
             transform(lambda x: gl.ops.sum(x), np.ones(size))

@@ -9,7 +9,8 @@ from contextlib import nullcontext
 import pytest
 
 import gradloom as gl
-from gradloom import _machine_code, _progress
+from gradloom._native import machine_code
+from gradloom._process import progress
 
 ERASE = "\r\x1b[K"
 PHASES = ["tracing", "simplifying", "scheduling", "generating code", "running LLVM"]
@@ -35,7 +36,7 @@ def terminal(monkeypatch):
     """Attach it within the test: pytest replaces stderr again after the fixtures."""
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delitem(sys.modules, "pdb", raising=False)
-    monkeypatch.setattr(_progress, "_REDRAW_SECONDS", 0.005)
+    monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0.005)
     screen, device = pty.openpty()
     threads = threading.enumerate()
     with open(device, "w") as stream:
@@ -46,13 +47,13 @@ def terminal(monkeypatch):
 
 def attach(monkeypatch, stream, quiet_seconds=0):
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
 
 
 @pytest.mark.parametrize("transform", [gl.jit, gl.grad])
 def test_a_slow_compile_shows_each_phase_on_one_line(terminal, monkeypatch, transform):
     def enter_slowly(phase):
-        _progress.enter_phase(phase)
+        progress.enter_phase(phase)
         terminal.wait_for(phase)
 
     def model(x):
@@ -60,7 +61,7 @@ def test_a_slow_compile_shows_each_phase_on_one_line(terminal, monkeypatch, tran
         return x * x
 
     attach(monkeypatch, terminal.stream)
-    monkeypatch.setattr(_machine_code, "enter_phase", enter_slowly)
+    monkeypatch.setattr(machine_code, "enter_phase", enter_slowly)
     assert transform(model)(2.0) == 4
     shown, name = terminal.everything(), "model" if transform is gl.jit else "grad(model)"
     assert all(f"{ERASE}compiling {name}: {phase}, " in shown for phase in PHASES)

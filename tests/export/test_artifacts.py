@@ -85,7 +85,7 @@ def test_degenerate_functions(function, arguments, tmp_path):
 def test_loading_imports_no_compiler(original):
     script = f"import sys, gradloom; gradloom.load_compiled({str(original)!r}); print(*sys.modules)"
     modules = tools.run(sys.executable, "-c", script).decode().split()
-    assert "gradloom._load_compiled" in modules
+    assert "gradloom._api.load_compiled" in modules
     assert [m for m in modules if "lark" in m or ".passes" in m or ".codegen" in m] == []
 
 
@@ -159,7 +159,7 @@ def test_a_missing_file_is_named(stem):
     ],
 )
 def test_another_cpus_code_is_refused(change, message, monkeypatch):
-    monkeypatch.setattr("gradloom._load_compiled.host", lambda: replace(host(), **change))
+    monkeypatch.setattr("gradloom._api.load_compiled.host", lambda: replace(host(), **change))
     with pytest.raises(gl.Error, match=message):
         gl.load_compiled(FORMAT_1 / "scores")
 

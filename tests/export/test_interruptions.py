@@ -11,7 +11,7 @@ from file_faults import before_step, in_child, kill, limit_file_size, no_space
 
 import gradloom as gl
 from gradloom._cli import main
-from gradloom._output_files import write_files
+from gradloom._files.writing import write_files
 
 
 def visible(folder):

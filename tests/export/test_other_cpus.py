@@ -8,8 +8,8 @@ from conformance.test_conformance import FILES, assert_matches, tensor
 from export import tools
 
 import gradloom as gl
-from gradloom._machine_code import host_target
-from gradloom._trees import flatten
+from gradloom._native.machine_code import host_target
+from gradloom._values.trees import flatten
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.target import named_target
 from gradloom.runtime import llvm

@@ -12,7 +12,7 @@ from fuzz.driver import Target
 from fuzz.mutators import mutate_bytes
 
 import gradloom as gl
-from gradloom import _machine_code
+from gradloom._native import machine_code
 
 X = np.float32([1, 2, 3])
 REPLACEMENTS = {
@@ -28,7 +28,7 @@ REPLACEMENTS = {
 def scale(factor, cache):
     with (
         mock.patch.dict(os.environ, GRADLOOM_CACHE_DIR=str(cache)),
-        mock.patch.object(_machine_code, "own_digest", lambda: "sources"),
+        mock.patch.object(machine_code, "own_digest", lambda: "sources"),
     ):
         return gl.jit(lambda x: x * factor)(X)
 

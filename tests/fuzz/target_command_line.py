@@ -16,9 +16,9 @@ from fuzz.mutators import mutate_bytes, mutate_items, mutate_text
 from numpy.lib import format as npy
 
 import gradloom as gl
-from gradloom._arrays import as_argument
 from gradloom._cli import commands, main
 from gradloom._cli.array_files import read_array
+from gradloom._values.arrays import as_argument
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 OPS = """\

@@ -7,7 +7,7 @@ import pytest
 
 import gradloom as gl
 from gradloom._inspect.listings import STAGES
-from gradloom._machine_code import find_target, machine_for
+from gradloom._native.machine_code import find_target, machine_for
 from gradloom.compiler.target import TARGET_NAMES
 from gradloom.runtime import llvm
 

@@ -5,7 +5,7 @@ import pytest
 from reference.agreement import check, graph_of, with_gradients
 
 import gradloom as gl
-from gradloom._machine_code import host_target
+from gradloom._native.machine_code import host_target
 from gradloom.compiler.frontend.cycles import Cycle
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gradloom as gl
-from gradloom._tracing import Trace
+from gradloom._tracing.trace import Trace
 from reference.interpreter import interpret, push_forward
 from reference.machine import Compiled
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradloom import Error
-from gradloom._machine_code import host_target
+from gradloom._native.machine_code import host_target
 from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.verify import verify_graph
 from gradloom.compiler.loops.verify import verify_program

@@ -114,7 +114,7 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_no_trace():
         import gc, inspect
         from concurrent.futures import ThreadPoolExecutor
         import gradloom as gl
-        from gradloom._tracing import active_trace
+        from gradloom._tracing.trace import active_trace
 
         def fresh():
             return gl.jit(gl.grad(lambda x: gl.ops.sum(x * x)))

@@ -10,9 +10,9 @@ from runtime_programs import run_script
 BUSY = """
         import gc, itertools, signal, threading, time
         import gradloom as gl
-        from gradloom import _variants
+        from gradloom._native import variants
 
-        _variants.MOST_VARIANTS = 3
+        variants.MOST_VARIANTS = 3
         sys.setswitchinterval(1e-4)
         twice, wide = gl.jit(lambda x: x + x), np.ones((256, 1024), np.float32)
         square = gl.grad(lambda x: gl.ops.sum(x * x))
@@ -41,9 +41,9 @@ def test_threads_share_functions_whose_code_is_being_evicted():
     run_script("""
         from concurrent.futures import ThreadPoolExecutor
         import gradloom as gl
-        from gradloom import _variants
+        from gradloom._native import variants
 
-        _variants.MOST_VARIANTS = 2
+        variants.MOST_VARIANTS = 2
         sys.setswitchinterval(1e-5)
         shared = [gl.jit(lambda x: x + x), gl.loads("op f(x: T[N]) -> y:\\n    y = 2 * x").f]
 
@@ -133,7 +133,7 @@ import gradloom as gl
 
 class SlowFinder:
     def find_spec(self, name, path, target):
-        if name == "gradloom._tracing" and not importing.is_set():
+        if name == "gradloom._tracing.trace" and not importing.is_set():
             importing.set()
             time.sleep(0.2)
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 
-from gradloom._collector import pause_collector
-from gradloom._scopes import Scope, Undo
+from gradloom._process.collector import pause_collector
+from gradloom._process.scopes import Scope, Undo
 
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1

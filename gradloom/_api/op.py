@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-import gradloom
-from gradloom._arrays import Argument, as_argument, as_attribute, frozen, kind_of
-from gradloom._native import NO_CODE, Code, NativeCall, are_numbers, compile_graph, no_code
-from gradloom._progress import compiling
-from gradloom._tracing import Trace, Tracer, active_trace
-from gradloom._trees import Structure, flatten, leaf_names, unflatten
-from gradloom._variants import Variants
+from gradloom._native.calls import NO_CODE, Code, NativeCall, are_numbers, compile_graph, no_code
+from gradloom._native.variants import Variants
+from gradloom._process.progress import compiling
+from gradloom._tracing.trace import Trace, Tracer, active_trace
+from gradloom._values.arrays import Argument, as_argument, kind_of
+from gradloom._values.attributes import as_attribute, frozen
+from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
 from gradloom.compiler.frontend.calls import call_op, default_value
 from gradloom.compiler.frontend.signatures import match_arguments
 from gradloom.compiler.frontend.values import Array, Value
@@ -28,7 +28,7 @@ from gradloom.dsl.limits import within_resources
 from gradloom.dsl.modules import Definition
 
 if TYPE_CHECKING:
-    from gradloom._lowered import Lowered
+    from gradloom._api.lowered import Lowered
 
 
 class Op:
@@ -37,8 +37,10 @@ class Op:
     It is compiled at the first call with each combination of shapes, types and attributes.
     """
 
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
+    def __init__(self, definition: Definition, home: str | None = None) -> None:
+        """`home` is the Python module that holds it under its name, if one does."""
+        self._definition, self._home = definition, home
+        self.__module__ = home or "gradloom"
         self._types = {parameter.name: parameter.type for parameter in definition.syntax.parameters}
         self._static_positions = tuple(k for k, type in enumerate(self._types.values()) if not type)
         self.__name__ = self.__qualname__ = definition.syntax.name
@@ -98,7 +100,8 @@ class Op:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
-        from gradloom._lowered import Lowered, Signature  # a plain call need not wait for these
+        from gradloom._api.lowered import Lowered  # a plain call need not wait for these
+        from gradloom._tracing.signature import Signature
 
         with self._compiling():
             given = self._bind(args, kwargs)
@@ -185,21 +188,15 @@ class Op:
         """Binds nothing. With it, `help` takes an op for a function and shows all of it."""
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """A user's op takes its parsed file along, with the imports, but no machine code."""
-        if self._definition.module.source.in_library:
-            return _library_op, (self.__name__,)
-        return Op, (self._definition,)
+        return self.__name__ if self._home else (Op, (self._definition,))
 
     def __repr__(self) -> str:
         parameters = ", ".join(
             parameter.span.text for parameter in self._definition.syntax.parameters
         )
         return f"<op {self.__name__}({parameters})>"
-
-
-def _library_op(name: str) -> Any:
-    return getattr(gradloom.ops, name)
 
 
 def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from gradloom._progress import enter_phase
-from gradloom._sources import own_digest
+from gradloom._native.sources import own_digest
+from gradloom._process.progress import enter_phase
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program

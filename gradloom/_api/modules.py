@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from gradloom._op import Op
-from gradloom._tracing import NoSuchAttribute
+from gradloom._api.op import Op
+from gradloom._tracing.trace import NoSuchAttribute
 from gradloom.dsl import modules, syntax
 from gradloom.dsl.diagnostics import suggest
 

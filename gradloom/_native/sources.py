@@ -8,20 +8,20 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from gradloom import _IMPORTED_AT, compiler, runtime
+from gradloom import _native, _version, compiler, runtime
 
 # The margin covers a coarse file system clock.
-_IMPORT_BEGAN = _IMPORTED_AT - 2
+_IMPORT_BEGAN = _version.IMPORTED_AT - 2
 
 
 @functools.cache
 def own_digest() -> str | None:
-    """The version is among these sources. The DSL need not be: all it does shows in the graph."""
-    folders = [Path(folder) for folder in (*compiler.__path__, *runtime.__path__)]
+    """Of all that lies between a graph and its code. Whatever comes earlier shows in the graph."""
+    folders = [Path(package.__path__[0]) for package in (compiler, runtime, _native)]
     files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
     if not files:  # a zipped or frozen application
         return None
-    return sources_digest([*files, *sorted(Path(__file__).parent.glob("*.py"))], _IMPORT_BEGAN)
+    return sources_digest([*files, Path(_version.__file__)], _IMPORT_BEGAN)
 
 
 def sources_digest(files: Iterable[Path], imported_at: float) -> str | None:

@@ -6,7 +6,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from gradloom._parameters import Function
+from gradloom._tracing.parameters import Function
 
 
 def picklable(fn: Function) -> Function:

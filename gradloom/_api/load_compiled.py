@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gradloom._arrays import as_argument
 from gradloom._export.nesting import decode_signature
-from gradloom._trees import leaves_like, unflatten
+from gradloom._files.paths import path_text
+from gradloom._values.arrays import as_argument
+from gradloom._values.trees import leaves_like, unflatten
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Buffer, Function, Manifest, Platform, read_artifact
 from gradloom.runtime.call import Builtin
@@ -26,9 +27,8 @@ def load_compiled(path: str | os.PathLike[str]) -> Compiled:
 
     The function takes the arguments that it was lowered with, less the compile-time ones.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"load_compiled: `path` must be a path such as out/name, got {path!r:.60}")
-    stem = os.fsdecode(path).removesuffix(".json").removesuffix(".o")
+    stem = path_text("load_compiled", path, example="out/name")
+    stem = stem.removesuffix(".json").removesuffix(".o")
     try:
         manifest, code = read_artifact(stem)
         _require_runnable(manifest.target)

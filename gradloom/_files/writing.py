@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from gradloom._drafts import drafts_in, real_path
+from gradloom._files.drafts import drafts_in, real_path
 from gradloom.dsl.diagnostics import Error
 
 Content = bytes | Callable[[BinaryIO], None]  # a function writes it, which saves a copy

@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradloom._arrays import Argument, Spec, as_argument
-from gradloom._quoting import quoted
-from gradloom._scopes import Scope, Undo
+from gradloom._process.scopes import Scope, Undo
+from gradloom._values.arrays import Argument, as_argument
+from gradloom._values.quoting import quoted
+from gradloom._values.spec import Spec
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, call_operator
 from gradloom.compiler.frontend.values import Array, Value, as_array, is_number, number_dtype

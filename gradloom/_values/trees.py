@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from gradloom._quoting import quoted
+from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
 # Trees are walked by recursion, and so are their structures when Python compares them.

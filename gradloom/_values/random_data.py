@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradloom._arrays import Argument, Spec
+from gradloom._values.arrays import Argument
+from gradloom._values.spec import Spec
 from gradloom.dsl.diagnostics import Error
 
 

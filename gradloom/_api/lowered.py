@@ -4,47 +4,24 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from gradloom._arrays import Argument
+from gradloom._files.paths import path_text
+from gradloom._files.writing import vet_destinations, write_files
 from gradloom._inspect.extra import require_extra
 from gradloom._inspect.listings import listing
 from gradloom._inspect.outline import Outline
 from gradloom._inspect.profile import Profile, measure
-from gradloom._machine_code import find_target, host_target, scheduled
-from gradloom._output_files import write_files
-from gradloom._progress import compiling
-from gradloom._trees import Structure, flatten, leaf_names
-from gradloom.compiler.frontend.values import is_number
+from gradloom._native.machine_code import find_target, host_target, scheduled
+from gradloom._process.progress import compiling
+from gradloom._tracing.signature import Signature
+from gradloom._values.arrays import Argument
+from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
-
-
-@dataclass(frozen=True)
-class Signature:
-    """What a graph forgets about the function that it was traced from."""
-
-    name: str
-    arguments: tuple[str, ...]  # one for each input of the graph, such as `params.conv.0`
-    are_numbers: tuple[bool, ...]  # whether each was given as a Python number
-    argument_tree: Structure  # a dict, by parameter, of all that is not static
-    results: tuple[str, ...]  # one for each output of the graph
-    result_tree: Structure
-
-    @classmethod
-    def of(
-        cls, name: str, arguments: Mapping[str, Any], results: Iterable[str], result_tree: Structure
-    ) -> Signature:
-        leaves, tree = flatten(dict(arguments))
-        names = [leaf for key in arguments for leaf in leaf_names(flatten(arguments[key])[1], key)]
-        return cls(
-            name, tuple(names), tuple(map(is_number, leaves)), tree, tuple(results), result_tree
-        )
 
 
 class Lowered:
@@ -73,7 +50,9 @@ class Lowered:
 
     def explore(self, path: str | os.PathLike[str]) -> None:
         """Writes an HTML page with the graph, the code of each kernel, and its profile."""
-        write_files([(os.fsdecode(path), self._page({}).encode())])
+        name = path_text("explore", path, example="page.html")
+        vet_destinations([name], ())
+        write_files([(name, self._page({}).encode())])
 
     def _profile(self, inputs: Mapping[str, Argument]) -> Profile:
         with compiling(self._name):
@@ -117,11 +96,18 @@ class Lowered:
 
         `others` are the same function at other shapes. `static` and `shared` add libraries.
         """
-        from gradloom._export.export import export  # it imports this module
+        from gradloom._export.export import export  # reading the IR need not wait for it
 
+        for other in others:
+            if not isinstance(other, Lowered):
+                raise Error(
+                    f"export: after the path come more results of `lower`, got {quoted(other)}\n"
+                    'Give options by name, as in target="aarch64".'
+                )
         return export(
-            [self, *others],
-            path,
+            [each._compilation.source for each in (self, *others)],
+            [each._signature for each in (self, *others)],
+            path_text("export", path, example="out/name"),
             target=target,
             max_threads=max_threads,
             static=static,

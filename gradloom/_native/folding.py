@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gradloom._native import run_graph
+from gradloom._native.calls import run_graph
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.constants import foldable_tensors
 from gradloom.compiler.passes.prune import prune

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gradloom._arrays import Argument, Spec
-from gradloom._machine_code import host_target, machine_code
-from gradloom._progress import compiling
-from gradloom._trees import Structure
-from gradloom._variants import Recompilations
+from gradloom._native.machine_code import host_target, machine_code
+from gradloom._native.variants import Recompilations
+from gradloom._process.progress import compiling
+from gradloom._values.arrays import Argument
+from gradloom._values.spec import Spec
+from gradloom._values.trees import Structure
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune

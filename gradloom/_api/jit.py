@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gradloom._arrays import Argument, as_argument, frozen, kind_of
-from gradloom._folding import fold_constants
-from gradloom._native import NO_CODE, Code, are_numbers, compile_graph
-from gradloom._parameters import (
+from gradloom._api.pickling import picklable
+from gradloom._native.calls import NO_CODE, Code, are_numbers, compile_graph
+from gradloom._native.folding import fold_constants
+from gradloom._native.variants import Variants
+from gradloom._process.progress import compiling
+from gradloom._tracing.parameters import (
     Function,
     as_positions,
     function_name,
@@ -18,16 +20,15 @@ from gradloom._parameters import (
     static_positions,
     takes_any_number,
 )
-from gradloom._pickling import picklable
-from gradloom._progress import compiling
-from gradloom._tracing import Trace, Tracer, active_trace
-from gradloom._trees import Structure, flatten, leaf_names, unflatten
-from gradloom._variants import Variants
+from gradloom._tracing.trace import Trace, Tracer, active_trace
+from gradloom._values.arrays import Argument, as_argument, kind_of
+from gradloom._values.attributes import frozen
+from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
 if TYPE_CHECKING:
-    from gradloom._lowered import Lowered
+    from gradloom._api.lowered import Lowered
 
 
 def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
@@ -44,7 +45,7 @@ def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
             f"`static_argnums` is {static_argnums}, "
             f"but the function has {count} positional parameters"
         )
-    return Jitted(fn, (*static, *static_positions(fn)))
+    return Jitted(fn, tuple({*static, *static_positions(fn)}))
 
 
 class Jitted:
@@ -93,7 +94,8 @@ class Jitted:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""
-        from gradloom._lowered import Lowered, Signature  # a plain call need not wait for these
+        from gradloom._api.lowered import Lowered  # a plain call need not wait for these
+        from gradloom._tracing.signature import Signature
 
         call, name = Call(self, args, kwargs), function_name(self._fn)
         with compiling(name):
@@ -107,7 +109,7 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves the machine code behind, as the next CPU may be another."""
-        return Jitted, (picklable(self._fn), self._static_positions)
+        return jit, (picklable(self._fn), self._static_positions)
 
     def __repr__(self) -> str:
         return f"<jit of {self._fn!r}>"

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradloom._arrays import Spec, as_argument
-from gradloom._gradients import Arguments, is_float, vjp
-from gradloom._native import NativeCall, are_numbers, compile_graph
-from gradloom._parameters import Function, require_function
-from gradloom._tracing import Trace
-from gradloom._trees import flatten
+from gradloom._api.vjp import vjp
+from gradloom._native.calls import NativeCall, are_numbers, compile_graph
+from gradloom._tracing.parameters import Function, require_function
+from gradloom._tracing.recording import Arguments
+from gradloom._tracing.trace import Trace
+from gradloom._values.arrays import as_argument, is_float
+from gradloom._values.spec import Spec
+from gradloom._values.trees import flatten
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.widen import widen
 from gradloom.dsl.diagnostics import Error

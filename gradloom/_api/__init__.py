@@ -1,0 +1,1 @@
+"""The objects and functions that `gradloom` offers, one to a module."""

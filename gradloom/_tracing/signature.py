@@ -1,0 +1,32 @@
+"""The names and the nesting of a traced function's arguments and results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gradloom._values.trees import Structure, flatten, leaf_names
+from gradloom.compiler.frontend.values import is_number
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a graph forgets about the function that it was traced from."""
+
+    name: str
+    arguments: tuple[str, ...]  # one for each input of the graph, such as `params.conv.0`
+    are_numbers: tuple[bool, ...]  # whether each was given as a Python number
+    argument_tree: Structure  # a dict, by parameter, of all that is not static
+    results: tuple[str, ...]  # one for each output of the graph
+    result_tree: Structure
+
+    @classmethod
+    def of(
+        cls, name: str, arguments: Mapping[str, Any], results: Iterable[str], result_tree: Structure
+    ) -> Signature:
+        leaves, tree = flatten(dict(arguments))
+        names = [leaf for key in arguments for leaf in leaf_names(flatten(arguments[key])[1], key)]
+        return cls(
+            name, tuple(names), tuple(map(is_number, leaves)), tree, tuple(results), result_tree
+        )

@@ -1,0 +1,1 @@
+"""What callers pass in: arrays, numbers, attributes, and trees of them."""

@@ -1,0 +1,85 @@
+"""What callers pass in, as the arrays and numbers that compiled code takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradloom._values.foreign_arrays import read_array, unsupported_type
+from gradloom._values.quoting import quoted
+from gradloom._values.spec import Spec
+from gradloom._values.trees import flatten
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
+from gradloom.dsl.diagnostics import Error
+
+Number = bool | int | float
+_LOSSLESS = {
+    **{name: name for name in ("float32", "float64", "int32", "int64", "bool")},
+    **dict.fromkeys(["int8", "int16", "uint8", "uint16"], "int32"),
+    **dict.fromkeys(["uint32", "uint64"], "int64"),
+    "float16": "float32",
+}
+_PLAIN = frozenset(dtype.numpy for dtype in DTYPE_NAMES.values())
+
+
+Argument = NDArray[Any] | Number | Spec
+
+
+def as_argument(name: str, value: Any) -> Argument:
+    """A plain array in a supported type, copied only if it is not one already, or a number."""
+    if type(value) is np.ndarray:
+        if value.dtype in _PLAIN and value.flags.c_contiguous and value.flags.aligned:
+            return value
+    elif type(value) is int:
+        if I32.lowest <= value <= I32.highest:
+            return value
+        if not I64.lowest <= value <= I64.highest:
+            raise Error(f"`{name}` is an integer of more than 64 bits. Pass it as a float.")
+    elif type(value) is float or type(value) is bool or type(value) is Spec:
+        return value
+    return _as_array(name, value)
+
+
+def _as_array(name: str, value: Any) -> NDArray[Any]:
+    array = read_array(name, value)
+    is_list = isinstance(value, list | tuple)
+    items = flatten(value)[0] if is_list else [value]
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") and np.ma.is_masked(x) for x in items):
+        raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
+    if array.dtype.kind == "f" and items and all(isinstance(x, int) for x in items):
+        raise Error(f"`{name}` holds an integer that int64 cannot. Pass it as a float.")
+    if array.dtype.name not in _LOSSLESS:
+        if not (hasattr(value, "dtype") or array.dtype.kind == "c"):
+            raise Error(f"`{name}` must be an array or a number, got {quoted(value)}")
+        raise Error(f"`{name}` {unsupported_type(array.dtype)}")
+    if array.dtype.name == "uint64" and array.size and array.max() > I64.highest:
+        raise Error(f"`{name}` is uint64, and int64 cannot hold its value {array.max()}")
+    array = np.require(array, _LOSSLESS[array.dtype.name], ["C", "A", "E"])
+    if is_list and all(type(x) in (bool, int, float) for x in items):
+        return _narrowed(array)
+    return array
+
+
+def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    """Lists of Python numbers take 32 bits, as single ones do, unless that would overflow."""
+    if array.dtype == np.bool_:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    fits = np.isinf(narrow) == np.isinf(array) if array.dtype.kind == "f" else narrow == array
+    return narrow if fits.all() else array
+
+
+def is_float(leaf: Any) -> bool:
+    if isinstance(leaf, float):
+        return True
+    return "float" in str(getattr(leaf, "dtype", ""))
+
+
+def kind_of(argument: Argument) -> object:
+    """Arguments of one kind can share compiled code."""
+    if isinstance(argument, np.ndarray | Spec):
+        return argument.shape, argument.dtype, type(argument)
+    return type(argument)

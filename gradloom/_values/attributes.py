@@ -1,0 +1,52 @@
+"""Values that are known at compile time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradloom._values.quoting import quoted
+from gradloom._values.spec import dtype_name
+from gradloom.compiler.ir.dtypes import I64
+from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import LONGEST_LIST
+
+_EXACT_KEYS = frozenset([int, bool, str, type(None)])
+
+
+def as_attribute(name: str, value: Any) -> Any:
+    """A compile-time value, in the plain Python types that the language has."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, list | tuple | range):
+        if value[LONGEST_LIST:]:  # `len` overflows on a huge range
+            raise Error(f"`{name}` may hold {LONGEST_LIST} items at most. Pass data as a tensor.")
+        return [as_attribute(name, item) for item in value]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuU":
+        return as_attribute(name, value.tolist())
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
+        return value.astype(np.float64).tolist()
+    if isinstance(value, int) and I64.lowest <= value <= I64.highest:
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # of an enum, its value
+    if dtype := dtype_name(value):
+        return dtype
+    raise Error(
+        f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {quoted(value)}"
+    )
+
+
+def frozen(value: Any) -> object:
+    """A key for a compile-time value. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    kind = type(value)
+    if kind in _EXACT_KEYS:
+        return kind, value
+    if isinstance(value, (list, tuple)):
+        return kind, *map(frozen, value)
+    if isinstance(value, dict):
+        return kind, *map(frozen, value.items())
+    return kind, repr(value) if isinstance(value, (float, np.floating)) else value
