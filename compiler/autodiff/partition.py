@@ -13,10 +13,8 @@ def partition(graph: Graph, outputs: int, cotangents: int) -> tuple[Graph, Graph
     saved tensors and then the cotangents. It computes for itself whatever only it needs.
     """
     stages, reader = graph.stages, readers(graph.stages)
-    primals, late = (
-        graph.inputs[: len(graph.inputs) - cotangents],
-        graph.inputs[len(graph.inputs) - cotangents :],
-    )
+    cut = len(graph.inputs) - cotangents
+    primals, late = graph.inputs[:cut], graph.inputs[cut:]
     is_late = reachable(late, lambda tensor: [stage.tensor for stage in reader[tensor]])
     checks = [check for check in graph.checks if check.tensor not in is_late]
     early = {*needed_by(stages, [*graph.outputs[:outputs], *(c.tensor for c in checks)]), *primals}

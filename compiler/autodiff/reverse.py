@@ -143,7 +143,8 @@ class _Sweep:
             gradients = node.pullback([incoming.get(tensor) for tensor in node.writes])
             zeros = _zero_tensors(nodes[start:])
             for tensor, gradient in zip(node.inputs, gradients, strict=True):
-                self.contributions[tensor] += [] if gradient in zeros else [gradient]
+                if gradient not in zeros:
+                    self.contributions[tensor].append(gradient)
         elif isinstance(node, Stage):
             condition, share = self._body_gradient(node, incoming[node.tensor])
             for read, value in load_gradients(node, condition, share, self.useful):
@@ -194,6 +195,7 @@ def _zero_tensors(nodes: Sequence[Node]) -> set[Tensor]:
         value = stage.body
         if isinstance(value, Apply) and value.op == "cast":
             (value,) = value.children
-        if number_of(value) == 0 or (isinstance(value, Load) and value.tensor in zeros):
-            zeros |= {stage.tensor} if stage.is_elementwise else set()
+        is_zero = number_of(value) == 0 or (isinstance(value, Load) and value.tensor in zeros)
+        if is_zero and stage.is_elementwise:
+            zeros.add(stage.tensor)
     return zeros

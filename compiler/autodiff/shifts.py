@@ -42,7 +42,9 @@ def cancelling_extremes(
 ) -> set[Tensor]:
     """The results of those `max` and `min` stages among the candidates that cancel."""
     extremes = [n for n in candidates if isinstance(n, Stage) and n.reducer in ("min", "max")]
-    needed = needed_by(nodes, [t for node in candidates for t in node.writes]) if extremes else {}
+    if not extremes:
+        return set()
+    needed = needed_by(nodes, [t for node in candidates for t in node.writes])
     nodes = [node for node in nodes if any(tensor in needed for tensor in node.writes)]
     reader, position = readers(nodes), {node: k for k, node in enumerate(nodes)}
     for node in nodes:

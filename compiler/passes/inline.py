@@ -27,7 +27,7 @@ _MOST_TERMS = 250
 
 def inline_views(graph: Graph) -> Graph:
     """Runs first, so that the readers of a view count as readers of its source."""
-    return _inline(graph, lambda stage: _cost(stage) == 0)
+    return _inline(graph, _is_free)
 
 
 def inline_cheap_stages(graph: Graph) -> Graph:
@@ -38,16 +38,21 @@ def inline_cheap_stages(graph: Graph) -> Graph:
     roots = set(graph.roots)
 
     def is_worthwhile(stage: Stage) -> bool:
-        size, cost = stage.tensor.size, _cost(stage)
         if stage.tensor in roots or next(islice(postorder([stage.body]), _MOST_TERMS, None), None):
-            return cost == 0
-        if size == 1:  # it is hoisted out of every loop
+            return _is_free(stage)
+        size = stage.tensor.size
+        repeats = evaluations[stage.tensor] - size
+        if size == 1 or repeats <= 0:  # a scalar is hoisted out of every loop
             return True
         is_expanded = size > 4 * sum(tensor.size for tensor in stage.reads) and size > 1 << 16
-        repeats = evaluations[stage.tensor] - size
-        return cost * repeats <= size * (_EXPANDED_STORE_COST if is_expanded else _STORE_COST)
+        store_cost = _EXPANDED_STORE_COST if is_expanded else _STORE_COST
+        return _cost(stage) * repeats <= size * store_cost
 
     return _inline(graph, is_worthwhile)
+
+
+def _is_free(stage: Stage) -> bool:
+    return len(stage.loads) <= 1 and arithmetic_cost(stage.body) == 0
 
 
 def _cost(stage: Stage) -> float:

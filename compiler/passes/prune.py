@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from gradloom.compiler.ir.graph import Graph
-from gradloom.compiler.ir.traversal import dependency_order, needed_by
+from gradloom.compiler.ir.traversal import dependency_order, needed_by, read_early
 
 
 def prune(graph: Graph) -> Graph:
     stages = graph.stages
     needed = needed_by(stages, graph.roots)
     live = [stage for stage in stages if stage.tensor in needed]
-    ordered = [stage for component in dependency_order(live) for stage in component]
+    if read_early(live):  # otherwise they are in order already
+        live = [stage for component in dependency_order(live) for stage in component]
     constants = {tensor: array for tensor, array in graph.constants.items() if tensor in needed}
-    return Graph(graph.inputs, tuple(ordered), graph.outputs, constants, graph.checks)
+    return Graph(graph.inputs, tuple(live), graph.outputs, constants, graph.checks)

@@ -18,17 +18,36 @@ from gradloom.compiler.ir.traversal import read_early
 
 def share_equal_stages(graph: Graph) -> Graph:
     early = read_early(graph.nodes)
-    first: dict[Hashable, Tensor] = {}
+    originals = _Originals()
     twins: dict[Tensor, Tensor] = {}
     kept = []
     for stage in graph.stages:
         stage = stage.reading(twins)
-        original = first.setdefault(_fingerprint(stage), stage.tensor)
+        original = originals.find_or_add(stage)
         if original is stage.tensor or stage.tensor in early:
             kept.append(stage)
         else:
             twins[stage.tensor] = original
     return graph.with_nodes(kept).with_roots(twins)
+
+
+class _Originals:
+    """Takes fingerprints only of stages whose outline recurs, as few do."""
+
+    def __init__(self) -> None:
+        self._by_outline: dict[Hashable, Stage | None] = {}  # None once it has a fingerprint
+        self._by_fingerprint: dict[Hashable, Tensor] = {}
+
+    def find_or_add(self, stage: Stage) -> Tensor:
+        """The tensor of the first stage that equals this one."""
+        outline = stage.tensor.shape, stage.reducer, frozenset(stage.reads)
+        first = self._by_outline.setdefault(outline, stage)
+        if first is stage:
+            return stage.tensor
+        if first:
+            self._by_fingerprint[_fingerprint(first)] = first.tensor
+            self._by_outline[outline] = None
+        return self._by_fingerprint.setdefault(_fingerprint(stage), stage.tensor)
 
 
 def _fingerprint(stage: Stage) -> Hashable:
