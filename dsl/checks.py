@@ -15,7 +15,14 @@ from gradloom.dsl import syntax
 from gradloom.dsl.builtin_names import CONSTANTS, ELEMENT_TYPES, FUNCTIONS, REDUCERS
 from gradloom.dsl.diagnostics import SourceError, suggest
 from gradloom.dsl.limits import DEEPEST_TREE
-from gradloom.dsl.targets import free_names, scatter_binders, target_binders, variable_name
+from gradloom.dsl.targets import (
+    assigned_names,
+    assigned_variables,
+    free_names,
+    scatter_binders,
+    target_binders,
+    variable_name,
+)
 
 Function = syntax.Op | syntax.Def | syntax.Grad
 Assignment = syntax.Assign | syntax.Accumulate
@@ -86,21 +93,12 @@ def _all(kind: type[N], root: syntax.Node) -> Iterator[N]:
     return (node for node in root.walk() if isinstance(node, kind))
 
 
-def _targets(target: syntax.Expression) -> Iterator[tuple[str, syntax.Node]]:
-    if isinstance(target, syntax.List):
-        for item in target.items:
-            yield from _targets(item)
-    else:
-        node = target.value if isinstance(target, syntax.Subscript) else target
-        yield str(variable_name(node)), node
-
-
 def _assignments(function: Function) -> Iterator[Assignment]:
-    return (node for node in function.walk() if isinstance(node, Assignment))
+    return (node for node in _flattened(function.body) if isinstance(node, Assignment))
 
 
 def _assigned(function: Function) -> set[str]:
-    return {name for statement in _assignments(function) for name, _ in _targets(statement.target)}
+    return {name for s in _assignments(function) for name in assigned_names(s.target)}
 
 
 def _bound_by_types(root: syntax.Node) -> set[str]:
@@ -260,7 +258,7 @@ def _check_assigned_once(
             sometimes |= paths[0] | paths[-1]
             always |= {name: first for name, first in paths[0].items() if name in paths[-1]}
         elif isinstance(statement, Assignment):
-            for name, node in _targets(statement.target):
+            for name, node in assigned_variables(statement.target):
                 first = so_far.get(name) or sometimes.get(name)
                 adds_again = all(isinstance(s, syntax.Accumulate) for s in (first, statement))
                 if name in given or (first and not adds_again):
@@ -295,7 +293,7 @@ def _check_gradient_targets(rule: syntax.Grad, op: syntax.Op, variables: set[str
     types = {parameter.name: parameter.type for parameter in op.parameters}
     inputs = {name: type for name, type in types.items() if type}
     for statement in _assignments(rule):
-        for target, node in _targets(statement.target):
+        for target, node in assigned_variables(statement.target):
             name = target.removesuffix(".grad")
             if name not in variables or (name != target and name in types.keys() - inputs.keys()):
                 hint = suggest(name, inputs) or f"Its tensors are {_listed(inputs)}."

@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from typing import TypeVar
 
 from gradloom.dsl.diagnostics import Span
 
 # The operators that are not primitive, and the library ops that they stand for on tensors.
 OPERATOR_OPS = {"@": "matmul", "**": "pow"}
+
+
+N = TypeVar("N", bound="Node")
+T = TypeVar("T")
+
+
+def once_per_node(compute: Callable[[N], T]) -> Callable[[N], T]:
+    """Keeps the answer on the node, as every call of an op asks about its syntax again."""
+    key = f"{compute.__module__}.{compute.__qualname__}"
+
+    @wraps(compute)
+    def recall(node: N) -> T:
+        known = vars(node)
+        answer: T = known[key] if key in known else known.setdefault(key, compute(node))
+        return answer
+
+    return recall
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +38,8 @@ class Node:
         """Leaves out whatever has been cached on the node."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def children(self) -> list[Node]:
+    @once_per_node
+    def children(self) -> Sequence[Node]:
         children = []
         for name in self.__dataclass_fields__:
             value = getattr(self, name)

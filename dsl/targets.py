@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gradloom.dsl import syntax
@@ -21,10 +21,16 @@ def variable_name(node: syntax.Node) -> str | None:
     return None
 
 
-def assigned_names(target: syntax.Expression) -> list[str]:
+def assigned_variables(target: syntax.Expression) -> list[tuple[str, syntax.Expression]]:
+    """Each name on the left side of a statement, with the node that spells it."""
     if isinstance(target, syntax.List):
-        return [name for item in target.items for name in assigned_names(item)]
-    return [str(variable_name(target.value if isinstance(target, syntax.Subscript) else target))]
+        return [found for item in target.items for found in assigned_variables(item)]
+    node = target.value if isinstance(target, syntax.Subscript) else target
+    return [(str(variable_name(node)), node)]
+
+
+def assigned_names(target: syntax.Expression) -> list[str]:
+    return [name for name, _ in assigned_variables(target)]
 
 
 def as_binder(item: syntax.Expression) -> syntax.Binder | None:
@@ -48,16 +54,14 @@ def target_binders(target: syntax.Subscript) -> list[syntax.Binder]:
     return binders
 
 
-def free_names(root: syntax.Node) -> list[Mention]:
+@syntax.once_per_node
+def free_names(root: syntax.Node) -> Sequence[Mention]:
     """Each variable that no loop inside `root` binds, with the node around it."""
-    # Kept on the node, as every call of an op asks about its statements again.
-    found: list[Mention] | None = vars(root).get("free_names")
-    if found is None:
-        found = vars(root)["free_names"] = list(_find_free_names(root))
-    return found
+    return list(_find_free_names(root))
 
 
-def names_read(root: syntax.Node) -> list[str]:
+@syntax.once_per_node
+def names_read(root: syntax.Node) -> Sequence[str]:
     return list(dict.fromkeys(str(variable_name(node)) for node, _ in free_names(root)))
 
 
