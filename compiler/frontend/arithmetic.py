@@ -49,6 +49,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
+    if len(distinct := {tuple(shape) for shape in shapes if shape}) <= 1:
+        return max(distinct, default=())
     rank = max(map(len, shapes))
     result = []
     for extents in zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes)):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.ranges import NoRange
@@ -23,10 +23,20 @@ from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.targets import assigned_names, free_names, variable_name
 
-if TYPE_CHECKING:
-    from gradloom.compiler.frontend.statements import Body
+
+class Body(Protocol):
+    """What a cycle needs of the body that it stands in."""
+
+    scope: Scope
+
+    def execute(self, statement: syntax.Statement) -> object: ...
+
+    def indices_of(
+        self, target: syntax.Subscript, value: syntax.Expression
+    ) -> tuple[Scope, list[list[Var]]]: ...
 
 
+@syntax.once_per_node
 def _subscripted(statement: syntax.Statement) -> set[str]:
     if not isinstance(statement, syntax.Assign | syntax.Accumulate):
         return set()
@@ -52,8 +62,8 @@ def cycle_at(
     defined: set[str | None] = set()
     for end in range(start, len(statements)):
         early = {
-            name for name in _subscripted(statements[end]) if name not in scope.names
-        } - defined
+            name for name in _subscripted(statements[end]) - defined if name not in scope.names
+        }
         if early - awaited:
             awaited |= early & {_defined(statement) for statement in statements[end:]}
         if not awaited:
@@ -128,7 +138,7 @@ class Cycle:
                         symbols[str(name)] = self._symbol(statement)
                         del unknown[name]
                 if len(unknown) == count:
-                    self._symbol(next(iter(unknown.values())))
+                    self._symbol(next(iter(unknown.values())))  # raises, this time for good
         finally:
             self.names.maps.pop()
         return symbols

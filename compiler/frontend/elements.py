@@ -1,4 +1,4 @@
-"""What index expressions are made of: reads, reductions, and calls of ops on elements."""
+"""What index expressions are made of: reads and reductions."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 from gradloom.compiler.frontend.arithmetic import as_condition, elementwise
 from gradloom.compiler.frontend.scope import Scope
-from gradloom.compiler.frontend.values import Array, Misuse, Value, arrays_in, as_array, describe
+from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array, describe
 from gradloom.compiler.ir.dtypes import BOOL, I32, I64
 from gradloom.compiler.ir.expr import (
-    Load,
-    Tensor,
     all_of,
     apply,
     as_index,
@@ -22,14 +20,14 @@ from gradloom.compiler.ir.expr import (
     negation,
     select,
 )
-from gradloom.compiler.ir.graph import Node, identity, stages_of
-from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.graph import identity
+from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.proofs import is_within
 from gradloom.compiler.ir.reductions import first_extreme
-from gradloom.compiler.ir.terms import Term, postorder
-from gradloom.compiler.ir.traversal import needed_by
+from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
+from gradloom.dsl.targets import names_read
 
 REDUCERS = {
     "sum": "add",
@@ -79,10 +77,20 @@ def demand_inside(
             reach = f"from {index.low} to {index.high}" if index.variables else f"{index.low}"
             raise SourceError(node.span, f"the subscript, {reach}, may be outside {place}", hint)
         fails = all_of([guard, negation(in_range(index, extent))])
-        source = "" if node.span.source.in_library else f"\n{node.span}\n{node.span.excerpt()}"
+        source = f"\n{node.span}\n{node.span.excerpt()}"
+        if node.span.source.in_library:  # its text would mean nothing to the caller
+            source = _origin(subscript, node, scope)
         message = f"{scope.owner}: index ", f" is out of range for {place}{source}"
         over = scope.ordered(fails.variables | subscript.variables)
         scope.builder.check(fails, subscript, over, message, is_subscript=True)
+
+
+def _origin(subscript: Term, node: syntax.Subscript, scope: Scope) -> str:
+    """Names the tensors that a subscript is read from."""
+    tensors = {read.tensor for read in loads_in(subscript)}
+    values = {name: scope.names.get(name) for name in names_read(node)}
+    names = [f"`{n}`" for n, v in values.items() if isinstance(v, Array) and v.tensor in tensors]
+    return f"\nThe index comes from {' and '.join(names)}." if names else ""
 
 
 def reduce(
@@ -104,31 +112,3 @@ def reduce(
     first = first_extreme(outer.builder, name, axes, over, condition, element.term, result)
     is_empty = apply("eq", first, identity("min", first.dtype))
     return Array(convert(select(is_empty, const(0, first.dtype), first), I64), is_weak=True)
-
-
-def beyond_masks(nodes: Sequence[Node], side: Value) -> set[Tensor]:
-    """The tensors behind one side of a conditional, if masks by position cannot protect them."""
-    results = [read.tensor for array in arrays_in(side) for read in loads_in(array.term)]
-    needed = needed_by(nodes, results)
-    used = [node for node in nodes if any(tensor in needed for tensor in node.writes)]
-    return set() if are_elementwise(used) else {tensor for node in used for tensor in node.writes}
-
-
-def are_elementwise(nodes: Sequence[Node]) -> bool:
-    """Whether each element that the nodes define depends on the same position alone."""
-    for stage in stages_of(nodes):
-        if not stage.is_elementwise:
-            return False
-        outside_loads = postorder([stage.body], lambda term: not isinstance(term, Load))
-        if any(isinstance(term, Var) for term in outside_loads):
-            return False
-        for read in stage.loads:
-            aligned: list[Index] = list(stage.axes[::-1])
-            if len(read.subscripts) > len(aligned):
-                return False
-            for subscript, extent, axis in zip(
-                read.subscripts[::-1], read.tensor.shape[::-1], aligned
-            ):
-                if subscript is not (axis if extent > 1 else literal(0)):
-                    return False
-    return True

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from gradloom.compiler.frontend import arithmetic, elements
 from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget, check_length
 from gradloom.compiler.frontend.builtins import attribute
+from gradloom.compiler.frontend.elementwise import are_elementwise, mixes_positions, nodes_behind
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.situations import Findings
@@ -68,13 +70,13 @@ class Evaluator(ABC):
                     return self._gradient(gradient, scope)
                 return attribute(self.evaluate(owner, scope.for_elements()), name)
             case syntax.Call():
-                return self.budget.weigh(
-                    self.call(node, self._for_operands(node, scope)), node.span
-                )
+                result = self.call(node, self._for_operands(node, scope))
+                return self.budget.weigh(result, node.span)
             case syntax.Reduction():
                 return self._reduction(node, scope)
             case syntax.Comprehension():
-                return self.budget.weigh(self._comprehension(node, scope), node.span)
+                result = self.without_stray_masks(partial(self._comprehension, node), scope)
+                return self.budget.weigh(result, node.span)
         raise Misuse("this belongs in a list, a call or a subscript")
 
     def sequence(self, nodes: Sequence[syntax.Expression], scope: Scope) -> list[Value]:
@@ -86,6 +88,22 @@ class Evaluator(ABC):
             else:
                 values.append(self.evaluate(node, scope))
         return values
+
+    def without_stray_masks(self, compute: Callable[[Scope], Value], scope: Scope) -> Value:
+        """Under a whole-tensor guard, an op's result is right only at the positions taken.
+
+        Code that names or rearranges such results may read other positions. Then it runs unmasked.
+        """
+        if not scope.guard.shape:
+            return compute(scope)
+        mark = scope.builder.mark()
+        value = compute(scope)
+        if not mixes_positions(scope.builder.nodes[mark[0] :], value):
+            return value
+        scope.builder.rewind(mark)
+        value = compute(scope.for_tensors().for_elements())
+        scope.protect(scope.builder.nodes[mark[0] :])
+        return value
 
     def compile_time_test(self, node: syntax.Expression, scope: Scope) -> bool:
         value = self.evaluate(node, scope)
@@ -180,7 +198,9 @@ class Evaluator(ABC):
         start = len(scope.builder.nodes)
         value = self.evaluate(node, scope)
         if scope.guard.shape:
-            scope.builder.partly_taken |= elements.beyond_masks(scope.builder.nodes[start:], value)
+            used = nodes_behind(scope.builder.nodes[start:], value)
+            if not are_elementwise(used):
+                scope.protect(used)
         return value
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
@@ -216,7 +236,7 @@ class Evaluator(ABC):
     def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
         if not isinstance(value, Array) or value.indices:
             raise SourceError(node.value.span, f"cannot subscript {describe(value)}")
-        return value.store(scope.builder, scope.label.of(node.span, "read"), node.span)
+        return scope.store(value, scope.label.of(node.span, "read"), node.span)
 
     def _item(self, node: syntax.Subscript, items: list[Value], scope: Scope) -> Value:
         if len(node.items) != 1:
@@ -237,11 +257,6 @@ class Evaluator(ABC):
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
         kind = node.reducer.name
-        if kind not in elements.REDUCERS:
-            hint = (
-                suggest(kind, elements.REDUCERS) or f"Use one of: {', '.join(elements.REDUCERS)}."
-            )
-            raise SourceError(node.reducer.span, f"`{kind}` is not a reduction", hint)
         inner, groups = bind_indices(node.binders, [node.element, node.condition], scope, self)
         if node.condition:
             with located(node.condition.span):

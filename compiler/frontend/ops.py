@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.rules import attach_rule
@@ -22,6 +23,7 @@ from gradloom.compiler.frontend.values import (
     is_number,
     map_arrays,
 )
+from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.graph import Node
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
@@ -37,10 +39,8 @@ def enter(function: Definition, caller: Scope) -> Scope:
             f"`{name}` is called more than {DEEPEST_CALL} calls deep",
             "End the recursion with a compile-time `if`, or use a comprehension.",
         )
-    is_detail = caller.module.source.in_library and not caller.is_outside
-    return Scope(
-        caller.builder, function.module, caller.owner if is_detail else name, caller.depth + 1
-    )
+    owner = caller.owner if caller.in_library else name
+    return Scope(caller.builder, function.module, owner, caller.depth + 1)
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def blaming(
 ) -> Iterator[None]:
     """Reports a failure inside the library as one of the call that the user wrote."""
     name = function.syntax.name
-    if caller.module.source.in_library and not caller.is_outside:
+    if caller.in_library:
         yield
         return
     try:
@@ -70,6 +70,18 @@ def blaming(
         raise SourceError(error.span, error.message, hint) from None
 
 
+@contextmanager
+def attempt(builder: GraphBuilder) -> Iterator[Callable[[], None]]:
+    """Undoes a block that fails, or asks for it. A real mistake comes up again in the next try."""
+    undo = partial(builder.rewind, builder.mark())
+    try:
+        yield undo
+    except Runaway:
+        raise
+    except (Misuse, SourceError):
+        undo()
+
+
 class Instance:
     def __init__(
         self,
@@ -84,18 +96,26 @@ class Instance:
         self.op, self.syntax, self.caller, self.label = op, op.syntax, caller, label
         self.scope = enter(op, caller)
         self.body = Body(evaluator, self.scope, self._printed_name)
-        self.nodes: list[Node] = []  # those of the body
+        # Once it has run: the nodes that lead from its inputs to its outputs, without the rule.
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.outputs: list[Value] = []
         self._scalars_take_any_shape = scalars_take_any_shape
 
     def run(self, arguments: Mapping[str, Value]) -> Value:
         with blaming(self.op, self.caller, arguments):
-            inputs = self._bind(arguments)
+            declared = self._declared(self.syntax.parameters)
+            inputs = self._accept(arguments, declared)
             start = len(self.scope.builder.nodes)
+            for name, value in inputs.items():
+                self.scope.names[name] = _each(self._seen, name, value, declared[name])
+            self.body.signature.check_sizes()
             self.body.declared |= self._declared(self.syntax.outputs)
             self.body.run(self.syntax.body)
             outputs = {output.name: self._output(output) for output in self.syntax.outputs}
             self.body.signature.check_sizes()
-            self.nodes = self.scope.builder.nodes[start:]
+        self.inputs, self.outputs = list(inputs.values()), list(outputs.values())
+        self.nodes = self.scope.builder.nodes[start:]
         if self.op.rule:
             outputs = attach_rule(self.op.rule, self.body, inputs, outputs)
         results = list(outputs.values())
@@ -116,10 +136,11 @@ class Instance:
                 )
         return declared
 
-    def _bind(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
-        """Fills the scope. Returns the tensor arguments as the caller sees them."""
+    def _accept(
+        self, arguments: Mapping[str, Value], declared: Mapping[str, syntax.TensorType]
+    ) -> dict[str, Value]:
+        """Binds the attributes and types. Returns the tensors, with the caller's order of axes."""
         names, signature = self.scope.names, self.body.signature
-        declared = self._declared(self.syntax.parameters)
         inputs: dict[str, Value] = {}
         for parameter in self.syntax.parameters:
             name = parameter.name
@@ -138,21 +159,16 @@ class Instance:
         signature.bind_types(
             [(declared[n], a) for n, value in inputs.items() for a in arrays_in(value)]
         )
-        for name, value in inputs.items():
-            inputs[name], names[name] = self._accept(name, value, declared[name])
-        signature.check_sizes()
-        return inputs
+        return {n: _each(self._converted, n, value, declared[n]) for n, value in inputs.items()}
 
-    def _accept(self, name: str, value: Value, declared: syntax.TensorType) -> tuple[Value, Value]:
-        """An argument in its declared type, as the caller sees it and as the body does."""
-        if isinstance(value, list):
-            pairs = [self._accept(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
-            return [outer for outer, _ in pairs], [inner for _, inner in pairs]
-        check_size(value.shape)
-        signature, builder = self.body.signature, self.scope.builder
-        label = self._printed_name(name)
-        outer = signature.converted(name, value, declared, is_input=True).store(builder, label)
-        return outer, signature.view(name, outer, declared).store(builder, label)
+    def _converted(self, name: str, array: Array, declared: syntax.TensorType) -> Array:
+        check_size(array.shape)
+        array = self.body.signature.converted(name, array, declared, is_input=True)
+        return array.store(self.scope.builder, self._printed_name(name))
+
+    def _seen(self, name: str, array: Array, declared: syntax.TensorType) -> Array:
+        array = self.body.signature.view(name, array, declared)
+        return array.store(self.scope.builder, self._printed_name(name))
 
     def _output(self, output: syntax.Parameter) -> Value:
         name, declared = output.name, self.body.declared.get(output.name)
@@ -173,6 +189,18 @@ class Instance:
                 output.span, f"the output `{name}` is {describe(value)}, not a tensor"
             )
         return map_arrays(value, finish)
+
+
+def _each(
+    function: Callable[[str, Array, syntax.TensorType], Array],
+    name: str,
+    value: Value,
+    declared: syntax.TensorType,
+) -> Value:
+    """Applies a function to a tensor argument, or to each of a list of them."""
+    if isinstance(value, list):
+        return [function(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
+    return function(name, value, declared)
 
 
 def _as_attribute(name: str, value: Value) -> Value:

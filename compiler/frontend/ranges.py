@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from gradloom.compiler.frontend.budget import STEPS_PER_ITEM
+from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget
 from gradloom.compiler.frontend.scope import Scope, located
+from gradloom.compiler.frontend.situations import Findings
 from gradloom.compiler.frontend.values import (
     Array,
     Pack,
@@ -25,11 +26,16 @@ from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.targets import names_read, variable_name
 
-if TYPE_CHECKING:
-    from gradloom.compiler.frontend.expressions import Evaluator
-
-Evaluate = Callable[[syntax.Expression, Scope], Value]
 Extents = tuple[int, ...]  # one for an index, any number for a pack
+
+
+class Evaluator(Protocol):
+    """What the search for ranges needs of the evaluator that started it."""
+
+    budget: Budget
+    previews: Findings
+
+    def evaluate(self, node: syntax.Expression, scope: Scope) -> Value: ...
 
 
 class NoRange(SourceError):
@@ -190,9 +196,7 @@ class _Inference:
         for item, count in zip(items, counts):
             alone = item.value if isinstance(item, syntax.Starred) else item
             if isinstance(alone, syntax.Name) and alone.name not in use.hidden:
-                self._learn(
-                    alone, isinstance(item, syntax.Starred), shape[start : start + count], use
-                )
+                self._learn(alone, alone is not item, shape[start : start + count], use)
             start += count
         return True
 

@@ -50,6 +50,11 @@ def _tensors(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
     return tuple(array.stored for array in arrays_in(list(values.values())))
 
 
+@syntax.once_per_node
+def _mentioned(rule: syntax.Grad) -> set[str]:
+    return {node.name for s in rule.body for node in s.walk() if isinstance(node, syntax.Name)}
+
+
 class _Pullback:
     def __init__(
         self,
@@ -104,9 +109,7 @@ class _Pullback:
     def _visible_values(self) -> tuple[dict[str, Value], dict[Tensor, str]]:
         """A tensor that is not saved has a stand-in, which serves for its type and shape."""
         saved = {name.name for name in self.rule.saves}
-        mentioned = {
-            node.name for s in self.rule.body for node in s.walk() if isinstance(node, syntax.Name)
-        }
+        mentioned = _mentioned(self.rule)
         visible = dict(self.values)
         stand_ins: dict[Tensor, str] = {}
         for name, value in self.values.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +18,8 @@ from gradloom.compiler.frontend.values import (
     broadcast_axes,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.expr import all_of, conjuncts, load
+from gradloom.compiler.ir.expr import TRUE, all_of, conjuncts, load
+from gradloom.compiler.ir.graph import Node
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl.diagnostics import SourceError, Span, suggest
 from gradloom.dsl.modules import Module
@@ -54,6 +55,11 @@ class Scope:
         is_builtin = name in CONSTANTS or name in COMPILE_TIME
         return name in self.names or is_builtin or self.module.lookup(name) is not None
 
+    @property
+    def in_library(self) -> bool:
+        """Whether this is the library's own code, whose details no message should show."""
+        return self.module.source.in_library and not self.is_outside
+
     def has_value(self, name: str) -> bool:
         """Unlike a function's name, which an index or a tensor may shadow."""
         return name in self.names or name in CONSTANTS
@@ -76,7 +82,7 @@ class Scope:
         )
 
     def where(self, condition: Value) -> Scope:
-        fits = broadcasts(self.guard, as_array(condition))
+        fits = _broadcasts(self.guard, as_array(condition))
         return replace(self, guard=both((self if fits else self.for_elements()).guard, condition))
 
     def for_elements(self) -> Scope:
@@ -90,14 +96,27 @@ class Scope:
 
     def for_tensors(self) -> Scope:
         """A whole tensor is computed once for all indices, so conditions on them do not hold."""
+        if self.guard is ALWAYS:
+            return self
         parts = [c for c in conjuncts(self.guard.term) if c.variables.isdisjoint(self.indices)]
         return replace(self, guard=Array(all_of(parts), self.guard.shape))
+
+    def protect(self, nodes: Iterable[Node]) -> None:
+        """No mask covers these nodes, so under a guard their gradients must keep zeros at zero."""
+        if self.guard.term is not TRUE:
+            self.builder.partly_taken.update(tensor for node in nodes for tensor in node.writes)
+
+    def store(self, array: Array, name: str, span: Span) -> Array:
+        if array.tensor is None:
+            array = array.copy(self.builder, name, span)
+            self.protect(self.builder.nodes[-1:])
+        return array
 
     def ordered(self, variables: frozenset[Var]) -> list[Var]:
         return [var for var in self.indices if var in variables]
 
 
-def broadcasts(*arrays: Array) -> bool:
+def _broadcasts(*arrays: Array) -> bool:
     with suppress(Misuse):
         broadcast(*(array.shape for array in arrays))
         return True

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.builtins import as_dtype
-from gradloom.compiler.frontend.ranges import Evaluate
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.values import Array, Misuse, Value, as_shape, as_size, describe
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType
-from gradloom.compiler.ir.expr import apply, const, convert, negation, number_of
+from gradloom.compiler.ir.expr import TRUE, apply, const, convert, negation, number_of, select
 from gradloom.compiler.ir.graph import axes_for
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import suggest
+from gradloom.dsl.targets import names_read
+
+Evaluate = Callable[[syntax.Expression, Scope], Value]
 
 
 def match_arguments(
@@ -41,6 +43,13 @@ def match_arguments(
         if parameter.name not in given and parameter.default is None:
             raise Misuse(f"the argument `{parameter.name}` is missing", usage())
     return given
+
+
+def tensor_types(
+    function: syntax.Op | syntax.Def, named: Mapping[str, Value]
+) -> dict[str, syntax.TensorType]:
+    """The declared type of each tensor argument."""
+    return {p.name: p.type for p in function.parameters if p.type and p.name in named}
 
 
 class Signature:
@@ -98,9 +107,7 @@ class Signature:
         changes = negation(apply("eq", convert(convert(value, dtype), value.dtype), value))
         if dtype.is_float:  # the way back saturates, which would hide that the largest rounds up
             limit = const(value.dtype.highest, dtype)
-            changes = apply(
-                "select", apply("lt", convert(value, dtype), limit), changes, const(1, BOOL)
-            )
+            changes = select(apply("lt", convert(value, dtype), limit), changes, TRUE)
         if number_of(changes) is not False:
             message = f"{self.scope.owner}: `{name}` must be {dtype}, which cannot hold its value "
             self.scope.builder.check(changes, value, axes, (message, ""), is_subscript=False)
@@ -124,7 +131,7 @@ class Signature:
         groups = []
         for dimension in declared.dimensions:
             size = dimension.size
-            if size is None or not all(map(self.scope.knows, _names_in(size))):
+            if size is None or not all(map(self.scope.knows, names_read(size))):
                 return None
             if isinstance(size, syntax.Name) and not self.scope.has_value(size.name):
                 return None
@@ -146,10 +153,8 @@ class Signature:
         placed: dict[int, list[int]] = {}
         for entry, dimension in enumerate(dimensions):
             if dimension.position:
-                label, where = (
-                    dimension.position.span.text,
-                    self.evaluate(dimension.position, self.scope),
-                )
+                label = dimension.position.span.text
+                where = self.evaluate(dimension.position, self.scope)
                 if dimension.is_pack:
                     placed[entry] = sorted(views.axis_numbers(label, where, rank))
                 else:
@@ -179,9 +184,8 @@ class Signature:
     def _count(self, dimension: syntax.Dimension) -> int | None:
         if not dimension.is_pack:
             return 1
-        known = isinstance(dimension.size, syntax.Name) and self.scope.names.get(
-            dimension.size.name
-        )
+        size = dimension.size
+        known = self.scope.names.get(size.name) if isinstance(size, syntax.Name) else None
         return len(known) if isinstance(known, list) else None
 
     def _bind_sizes(
@@ -212,7 +216,3 @@ def _always_fits(array: Array, dtype: DType) -> bool:
     if array.dtype in (dtype, BOOL) or (array.is_weak and dtype.is_float):
         return True
     return (array.dtype, dtype) in ((I32, I64), (I32, F64), (F32, F64))
-
-
-def _names_in(node: syntax.Node) -> list[str]:
-    return [part.name for part in node.walk() if isinstance(part, syntax.Name)]

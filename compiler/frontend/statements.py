@@ -24,6 +24,10 @@ from gradloom.dsl.targets import assigned_names, scatter_binders, target_binders
 _MOST_IN_LABEL = 8  # of the names that a statement assigns
 
 
+class Refusal(SourceError):
+    """A `require` that does not hold: the fault is the caller's."""
+
+
 @dataclass(frozen=True)
 class Returned:
     value: Value
@@ -93,7 +97,7 @@ class Body:
             return
         name = str(variable_name(target))
         if isinstance(value, Array) and not value.indices:
-            value = value.store(self.scope.builder, self.printed_name(name), target.span)
+            value = self.scope.store(value, self.printed_name(name), target.span)
         self._define(name, target, value)
 
     def _define(self, name: str, node: syntax.Node, value: Value) -> None:
@@ -129,12 +133,14 @@ class Body:
         return bind_indices(target_binders(target), [value], scope, self.evaluator, uses)
 
     def _assign_elements(self, target: syntax.Subscript, value: syntax.Expression) -> None:
+        start = len(self.scope.builder.nodes)
         inner, groups = self.indices_of(target, value)
         with located(value.span):
             element = elements.as_element(self.evaluate(value, inner))
         axes = [var for group in groups for var in group]
         self._refuse_outer_indices(element.term)
         tensor = inner.builder.compute(inner.label.name, axes, element.term, span=target.span)
+        self.scope.protect(inner.builder.nodes[start:])
         (name,) = assigned_names(target)
         self._define(name, target, Array.of(tensor, element.is_weak).with_axes(groups))
 
@@ -144,7 +150,7 @@ class Body:
             raise Misuse("a tensor cannot depend on the indices of the caller", hint)
 
     def _accumulate(self, statement: syntax.Accumulate) -> None:
-        name = str(variable_name(statement.target.value))
+        name, start = str(variable_name(statement.target.value)), len(self.scope.builder.nodes)
         expected = self.expected(name)
         if expected is None:
             hint = f"Declare it first, as in `{name}: T[N, D]`, here or among the outputs."
@@ -171,6 +177,7 @@ class Body:
         scope.builder.nodes.append(
             scatter(tensor, [*map(as_index, terms)], body, over, target.span)
         )
+        self.scope.protect(scope.builder.nodes[start:])
 
         result = Array.of(tensor, groups=expected.groups)
         if name in self._scattered and name in scope.names.maps[0]:
@@ -191,7 +198,3 @@ class Body:
         except NoRange as error:
             hint = scope.suggest(error.span.text) if len(error.span.text) > 2 else None
             raise NoRange(error.span, error.message, hint or error.hint) from None
-
-
-class Refusal(SourceError):
-    """A `require` that does not hold: the fault is the caller's."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -63,6 +64,8 @@ class Array:
         return Array(term, tensor.shape, is_weak, tensor, groups)
 
     def with_axes_of(self, other: Array) -> Array:
+        if (self.groups, self.index_names) == (other.groups, other.index_names):
+            return self
         return replace(self, groups=other.groups, index_names=other.index_names)
 
     def with_axes(self, groups: Sequence[Sequence[Var]]) -> Array:
@@ -119,7 +122,8 @@ def check_size(shape: Sequence[int]) -> None:
         raise Misuse(f"the sizes {list(shape)} are too large: their product may be 2 ** 47 at most")
 
 
-def broadcast_axes(shape: Sequence[int]) -> tuple[Var, ...]:
+@lru_cache(maxsize=256)
+def broadcast_axes(shape: tuple[int, ...]) -> tuple[Var, ...]:
     return tuple(Var(f".{len(shape) - axis}", extent) for axis, extent in enumerate(shape))
 
 

@@ -144,3 +144,63 @@ def test_op_on_a_scalar_under_a_condition_on_elements(value):
 def test_and_guards_its_right_side():
     f = op("op f(x: T[N]) -> y:\n  y[i] = i > 0 and x[i - 1] < x[i]")
     assert_same(f(f32(1, 2, 0)), np.array([False, True, False]))
+
+
+HELPERS = """
+    def total(t):
+        return sum(t)
+    def total_of_exp(x):
+        t = exp(x)
+        return sum(t)
+    def flipped(t):
+        r[i in 3, j in 3] = t[2 - i, j]
+        return r
+    def inverse(x):
+        t = 1 / x
+        return t
+    def inverses(x):
+        t[i] = 1 / x[i]
+        return t
+    op share(x: T[...]) -> y:
+        y = x / prod(x.shape)
+    op turned(x: T[M, N @ 0]) -> y:
+        y = x
+"""
+SQUARE = np.arange(9.0).reshape(3, 3) / 4
+
+
+@pytest.mark.parametrize(
+    ("side", "x", "reference"),
+    [
+        ("total(exp(x))", SQUARE, lambda x: np.exp(x).sum()),
+        ("total_of_exp(x)", SQUARE, lambda x: np.exp(x).sum()),
+        ("flipped(exp(x))", SQUARE, lambda x: np.exp(x)[::-1]),
+        ("[sum(t) for t in [exp(x)]][0]", SQUARE, lambda x: np.exp(x).sum()),
+        ("math.transpose(exp(x), [1, 0])", SQUARE, lambda x: np.exp(x).T),
+        ("turned(x)", SQUARE, np.transpose),
+        ("squeeze(x)", SQUARE[:, :1], np.squeeze),
+        ("expand_dims(x, 0)", SQUARE[1], lambda x: x[None]),
+        ("share(x)", SQUARE[1], lambda x: x / 3),
+        ("share(exp(x))", SQUARE[1], lambda x: np.exp(x) / 3),
+    ],
+)
+def test_a_condition_does_not_change_the_values_of_its_side(side, x, reference):
+    f = op(f"{HELPERS}    op f(x: T[...], c: bool[...]) -> y:\n        y = {side} if c else 0")
+    c = SQUARE > 0.8
+    assert_close(f(x, c), np.where(c, reference(x), 0))
+    gl.check_grads(lambda x: f(x, c), (x,), order=2)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y = inverse(x) if x > 0 else 0",
+        "y = inverses(x) if x > 0 else 0",
+        "y[i] = inverse(x)[i] if x[i] > 0 else 0",
+        "y[i] = (1 / x)[i] if x[i] > 0 else 0",
+        "y[i] = reciprocal(x)[i] if x[i] > 0 else 0",
+    ],
+)
+def test_untaken_positions_of_a_tensor_that_is_stored_inside_the_conditional(statement):
+    f = op(f"{HELPERS}    op f(x: T[N]) -> y:\n        {statement}")
+    assert_same(gradient(f, f32(0, 1, 2)), f32(0, -1, -0.25))

@@ -166,3 +166,33 @@ def test_scatter_with_a_computed_shape_a_filter_and_two_statements():
             y[n // 2] += 100 * x[n]
     """)
     assert_same(f(f32(1, 2, 3, 4), i32(2, -1, 3, 2)), f32(300, 700, 5))
+
+
+def on_elements(header, statement):
+    return f"op g({header}) -> y:\n  {statement}\nop f(x: T[M, N]) -> y:\n  y[i, j] = g(x[i, j])"
+
+
+@pytest.mark.parametrize(
+    ("header", "statement", "reason"),
+    [
+        ("x: T[N]", "y[n] = x[n] / N", "depends on the shape"),
+        ("x: T[...]", "y = x * x.ndim", "depends on the shape"),
+        ("x: T[...]", "y = x if prod(x.shape) < 5 else -x", "depends on the shape"),
+        ("x: T[N]", "y[n] = x[n] * n", "is not elementwise"),
+        ("x: T[M, N @ 0]", "y = x", "is not elementwise"),
+    ],
+)
+def test_an_op_on_elements_cannot_see_the_callers_indices(header, statement, reason):
+    assert reason in refusal(on_elements(header, statement), normal(3, 3))
+
+
+def test_an_op_on_elements_may_use_its_size_as_a_range():
+    x = normal(2, 3)
+    assert_close(
+        op(on_elements("x: T[N], a: T[] = 2", "y[n in N] = a * exp(x[n])"))(x), 2 * np.exp(x)
+    )
+
+
+def test_a_power_of_a_pack_goes_entry_by_entry():
+    f = op("op f(x: T[*S]) -> y:\n  y[*i in S] = sum(i ** 2)")
+    assert f(normal(2, 3)).tolist() == [[0, 1, 4], [1, 2, 5]]

@@ -265,3 +265,8 @@ X = np.zeros((3, 4), "f4")
 def test_refusals(name, args, cause):
     with pytest.raises(gl.Error, match=f"^{name}: .*{re.escape(cause)}"):
         getattr(ops, name)(*args)
+
+
+def test_a_bad_label_is_blamed_on_the_labels():
+    with pytest.raises(gl.Error, match=r"index 7 is out of range.*\n.*comes from `labels`"):
+        ops.softmax_cross_entropy(normal(2, 5), np.array([1, 7]))
