@@ -31,7 +31,7 @@ CHANNELS, CLASSES = 32, 10
 EPOCHS, BATCH, HELD_OUT = 30, 32, 360
 LEARNING_RATE, MOMENTUM = 0.05, 0.9
 
-layers = gl.load(Path(__file__).with_suffix(".loom"))
+cross_entropy = gl.load(Path(__file__).with_suffix(".loom")).cross_entropy
 
 
 def initial_parameters(random: np.random.Generator) -> Parameters:
@@ -48,13 +48,13 @@ def initial_parameters(random: np.random.Generator) -> Parameters:
 
 
 def logits(parameters: Parameters, images: Array) -> Array:
-    x = layers.relu(gl.ops.depthwise_conv2d(images, parameters["expand"], strides=1, pad="same"))
-    x = layers.relu(gl.ops.depthwise_conv2d(x, parameters["shrink"], strides=2, pad="same"))
+    x = gl.ops.relu(gl.ops.depthwise_conv2d(images, parameters["expand"], strides=1, pad="same"))
+    x = gl.ops.relu(gl.ops.depthwise_conv2d(x, parameters["shrink"], strides=2, pad="same"))
     return gl.ops.reshape(x, [len(x), -1]) @ parameters["weights"] + parameters["bias"]
 
 
 def loss(parameters: Parameters, images: Array, labels: Array) -> Array:
-    return layers.cross_entropy(logits(parameters, images), labels)
+    return cross_entropy(logits(parameters, images), labels)
 
 
 @gl.jit

@@ -5,7 +5,13 @@ import pytest
 
 @pytest.mark.parametrize(
     ("script", "module"),
-    [("train_gpt.py", "tqdm"), ("train_mobilenet.py", "tqdm"), ("saliency.py", "safetensors")],
+    [
+        ("digits.py", "sklearn.datasets"),
+        ("digits.py", "tqdm"),
+        ("train_gpt.py", "tqdm"),
+        ("train_mobilenet.py", "tqdm"),
+        ("saliency.py", "safetensors"),
+    ],
 )
 def test_names_the_missing_extra(run_example, monkeypatch, script, module):
     monkeypatch.setitem(sys.modules, module, None)
