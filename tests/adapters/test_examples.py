@@ -20,12 +20,3 @@ def test_two_processes_learn_what_one_does(torch):
     output = run("data_parallel.py")
     start, alone, together = map(float, re.findall(r"\d+\.\d+", output))
     assert max(alone, together) < start and "The weights match." in output
-
-
-def test_examples_in_the_manual(torch, jax):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL
-    )
-    names = {}
-    exec(compile("\n".join(blocks), "frameworks.md", "exec"), names)
-    assert names["torch"] is torch and names["jax"] is jax

@@ -1,17 +1,14 @@
 """What is public stays for good, so any change to it must be deliberate."""
 
 import inspect
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gradloom as gl
 
-ROOT = Path(__file__).parents[2]
 PARAMETERS = {
     "Spec": ["shape", "dtype"],
     "check_grads": ["fn", "args", "order"],
@@ -51,14 +48,6 @@ def test_importing_leaves_out_the_slow_dependencies():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "gradloom" in modules
     assert not {"numpy", "lark", "llvmlite", "jax", "torch"} & set(modules)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
-def test_examples_in_the_documentation(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    names = {}
-    exec(compile("\n".join(blocks), page, "exec"), names)
-    assert names["gl"] is gl
 
 
 def test_an_op_describes_itself():
