@@ -14,7 +14,8 @@ from numpy import ndarray
 from gradloom.runtime.call import Builtin, Plan, SlotRecord, new_builtin
 from gradloom.runtime.host import thread_count
 from gradloom.runtime.loader import LoadedCode
-from gradloom.runtime.pool import PARALLEL, dispatcher, pool
+from gradloom.runtime.pool import PARALLEL, Dispatcher, dispatcher, pool
+from gradloom.runtime.sizes import size_text
 from gradloom.runtime.symbols import undefined_symbols
 
 ENTRY = "gradloom_entry"
@@ -81,8 +82,7 @@ class Executable:
         if not returns_tuple and len(outputs) != 1:
             raise ValueError(f"{len(outputs)} outputs can only be returned as a tuple")
         constants = [np.require(constant, requirements=["C", "A"]) for constant in constants]
-        # Even an empty workspace has room for the value of a failed check.
-        workspace_bytes = max(64, arena_bytes + thread_count() * scratch_bytes)
+        workspace_bytes = workspace_size(arena_bytes, scratch_bytes)
         frame_bytes = workspace_bytes + 8 * (2 * len(inputs) + len(constants) + len(outputs))
 
         entry = code if isinstance(code, Entry) else load_entry(code)
@@ -105,13 +105,18 @@ class Executable:
         self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
 
 
-def load_entry(code: bytes, threads: Callable[[], Array[c_void_p]] = dispatcher) -> Entry:
+def load_entry(code: bytes, threads: Callable[[], Dispatcher] = dispatcher) -> Entry:
     """`threads` gives the dispatcher for the tasks of parallel kernels."""
     # Code without parallel loops need not wait for the pool to compile.
     if PARALLEL not in undefined_symbols(code):
         return Entry(LoadedCode(code, {}), ENTRY, None)
     loaded = LoadedCode(code, {PARALLEL: pool().watched_parallel})
     return Entry(loaded, ENTRY, addressof(threads()))
+
+
+def workspace_size(arena_bytes: int, scratch_bytes: int) -> int:
+    """Even an empty workspace has room for the value of a failed check."""
+    return max(64, arena_bytes + thread_count() * scratch_bytes)
 
 
 def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int) -> str:
@@ -122,13 +127,6 @@ def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int)
     else:
         part = f"and its largest result is {largest.dtype}{list(largest.shape)}"
     return f"{name}: there is not enough memory. The call needs {size_text(total)}, {part}."
-
-
-def size_text(size: int) -> str:
-    for power, unit in enumerate(["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]):
-        if size < 1024 ** (power + 1):
-            return f"{size / 1024**power:.4g} {unit}"
-    return "over 1024 EiB"
 
 
 def _records(slots: Sequence[Slot]) -> Array[SlotRecord]:

@@ -59,15 +59,15 @@ class LoadedCode:
         self._engine._owned = True
 
 
-def runtime_text(*files: str, **constants: object) -> str:
-    """This package's `.ll` files as one module, with each `$constant` filled in."""
-    text = "\n".join(Path(__file__).with_name(file).read_text("utf-8") for file in files)
+def runtime_text(*files: str | Path, **constants: object) -> str:
+    """`.ll` files as one module, with each `$constant` filled in. A bare name is of this folder."""
+    text = "\n".join((Path(__file__).parent / file).read_text("utf-8") for file in files)
     return Template(text).substitute(constants)
 
 
-def load_runtime(*files: str, imports: Mapping[str, int], **constants: object) -> LoadedCode:
+def load_runtime(*files: str | Path, imports: Mapping[str, int], **constants: object) -> LoadedCode:
     # Every process pays for this at start-up, and the code is mostly calls and atomics.
     machine = replace(host_machine(), codegen_level=0)
     loaded = LoadedCode(object_code(runtime_text(*files, **constants), machine), imports)
-    loaded.keep_forever()  # workers and array destructors outlast every Python object
+    loaded.keep_forever()  # threads and array destructors outlast every Python object
     return loaded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from ctypes import PYFUNCTYPE, Array, c_int64, c_void_p
+from ctypes import PYFUNCTYPE, Structure, c_int64, c_void_p
 from dataclasses import dataclass
 
 from gradloom.runtime.binding import OutOfMemory, once
@@ -24,6 +24,12 @@ _PAUSE = {
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
     "arm64": "call void @llvm.aarch64.hint(i32 1)",
 }
+
+
+class Dispatcher(Structure):
+    """What runs the tasks of a parallel kernel: see `dispatch.ll`."""
+
+    _fields_ = (("parallel", c_void_p), ("pool", c_void_p))
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,6 @@ def pool() -> Pool:
 
 
 @once
-def dispatcher() -> Array[c_void_p]:
-    """The pool as a call takes it: see `dispatch.ll`."""
-    return (c_void_p * 2)(pool().parallel, pool().state)
+def dispatcher() -> Dispatcher:
+    """The pool as a call takes it."""
+    return Dispatcher(pool().parallel, pool().state)

@@ -8,10 +8,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
 from gradloom._adapters.program import Program
-from gradloom._api.jit import Call, jit
+from gradloom._api.jit import STATIC_HINT, Call, jit
 from gradloom._api.pickling import picklable
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
+from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import Function, function_name, require_function
 from gradloom._tracing.trace import Trace, Tracer
 from gradloom._values.foreign_arrays import unsupported_type
@@ -50,7 +51,7 @@ class AdaptedFunction(ABC):
         return found
 
     def _trace(self, call: Call) -> tuple[Program, Structure]:
-        with compiling(self.__name__), Trace().active() as trace:
+        with within_stack(self.__name__), compiling(self.__name__), Trace().active() as trace:
             inputs = [self._input(trace, *pair) for pair in zip(call.names(), call.leaves)]
             leaves, structure = flatten(call.apply(inputs))
             outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
@@ -67,8 +68,8 @@ class AdaptedFunction(ABC):
         return Spec(shape, dtype)
 
     def _refuse_as_data(self, name: str, leaf: Any, expected: str) -> NoReturn:
-        hint = "If it is a setting rather than data, list it in `static_argnums`."
-        self._refuse(name, f"must be {expected} or a number, got {type(leaf).__name__}\n{hint}")
+        problem = f"must be {expected} or a number, got {type(leaf).__name__}"
+        self._refuse(name, f"{problem}\n{STATIC_HINT}")
 
     def _refuse(self, name: str, problem: str) -> NoReturn:
         raise Error(f"{self.__name__}: `{name}` {problem}") from None

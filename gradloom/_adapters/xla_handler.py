@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._adapters.loading import load_template
 from gradloom._adapters.program import Program
 from gradloom._native.machine_code import MachineCode
-from gradloom.runtime.executable import ENTRY
-from gradloom.runtime.host import thread_count
-from gradloom.runtime.loader import LoadedCode
+from gradloom.runtime.executable import ENTRY, workspace_size
+from gradloom.runtime.loader import LoadedCode, load_runtime
 from gradloom.runtime.pool import PARALLEL, pool
 
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
@@ -40,13 +39,12 @@ class Handler:
 
         self._program = LoadedCode(code.object_file, {PARALLEL: pool().parallel})
         self._program.keep_forever()
-        self._code = load_template(
-            "xla_handler.ll",
+        self._code = load_runtime(
+            Path(__file__).with_suffix(".ll"),
             imports={},
             entry=self._program.address(ENTRY),
             pool=pool().state,
-            # Even an empty workspace has room for the value of a failed check.
-            workspace_bytes=max(64, code.arena_bytes + thread_count() * code.scratch_bytes),
+            workspace_bytes=workspace_size(code.arena_bytes, code.scratch_bytes),
             constant_count=len(constants),
             constants=ctypes.addressof(self._data),
             messages=ctypes.addressof(self._messages),

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from gradloom._api.vjp import vjp
 from gradloom._native.calls import NativeCall, are_numbers, compile_graph
+from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import Function, require_function
 from gradloom._tracing.recording import Arguments
 from gradloom._tracing.trace import Trace
 from gradloom._values.arrays import as_argument, is_float
+from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten
 from gradloom.compiler.passes.prune import prune
@@ -40,7 +42,8 @@ def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
     if not isinstance(args, list | tuple):
         raise Error("check_grads: `args` must be a tuple of the arguments, such as `(x,)`")
     if type(order) is not int or not 1 <= order <= HIGHEST_ORDER:
-        raise Error(f"check_grads: `order` must be an int from 1 to {HIGHEST_ORDER}; got {order!r}")
+        problem = f"must be an int from 1 to {HIGHEST_ORDER}; got {quoted(order)}"
+        raise Error(f"check_grads: `order` {problem}")
     function, names, values = _of_float_arrays(fn, args)
     title = getattr(fn, "__name__", "the function")
     specs = [Spec(value.shape, value.dtype) for value in values]
@@ -98,7 +101,7 @@ def _pulled_back(fn: Function, count: int) -> Function:
 
 def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec]]:
     """The code is widened. The types of its results are those before widening."""
-    with Trace().active() as trace:
+    with within_stack("check_grads"), Trace().active() as trace:
         results = fn(*(trace.input("x", spec) for spec in specs))
         outputs = [trace.output("result", result) for result in results]
     graph = widen(prune(trace.builder.finish(outputs)))
@@ -155,11 +158,8 @@ class _Probe:
         return start
 
     def _disagreement(self, element: int) -> str | None:
-        part, step, claimed = (
-            slice(element, element + 1),
-            self.steps[element],
-            self.gradient[element],
-        )
+        part = slice(element, element + 1)
+        step, claimed = self.steps[element], self.gradient[element]
         low, high = sorted(self._change(part, move) / move for move in (-step, step))
         slack = _TOLERANCE * abs(claimed) + self.rounding / step + 1e-9
         if np.isfinite(claimed) and low - slack <= claimed <= high + slack:

@@ -15,6 +15,7 @@ from gradloom._api.pickling import picklable
 from gradloom._native.calls import ready_to_run
 from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling
+from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import (
     Function,
     as_positions,
@@ -61,9 +62,8 @@ class _Differentiated:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not all(-len(args) <= number < len(args) for number in self._numbers):
-            raise Error(
-                f"`argnums` is {self._argnums}, but the call has {len(args)} positional arguments"
-            )
+            problem = f"the call has {len(args)} positional arguments"
+            raise Error(f"`argnums` is {quoted(self._argnums)}, but {problem}")
         positions = [number % len(args) for number in self._numbers]
         arguments = Arguments(self._fn, args, positions)
         _require_floats(self._fn, arguments, positions)
@@ -77,7 +77,7 @@ class _Differentiated:
         if trace := active_trace.get():
             return in_trace(trace)
         name = f"grad({function_name(self._fn)})"
-        with compiling(name), Trace().active() as trace:
+        with within_stack(name), compiling(name), Trace().active() as trace:
             feed = arguments.as_inputs(trace)
             leaves, structure = flatten(in_trace(trace))
             traced = [trace.output("result", leaf) for leaf in leaves if isinstance(leaf, Tracer)]

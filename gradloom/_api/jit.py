@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from gradloom._api.pickling import picklable
@@ -11,6 +12,7 @@ from gradloom._native.calls import NO_CODE, Code, are_numbers, compile_graph
 from gradloom._native.folding import fold_constants
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
+from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import (
     Function,
     as_positions,
@@ -23,12 +25,15 @@ from gradloom._tracing.parameters import (
 from gradloom._tracing.trace import Trace, Tracer, active_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
 from gradloom._values.attributes import frozen
+from gradloom._values.quoting import quoted
 from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
 if TYPE_CHECKING:
     from gradloom._api.lowered import Lowered
+
+STATIC_HINT = "If it is a setting rather than data, list it in `static_argnums`."
 
 
 def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
@@ -42,7 +47,7 @@ def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
     static, count = as_positions("static_argnums", static_argnums), len(parameter_names(fn, 0))
     if not takes_any_number(fn) and not all(-count <= k < count for k in static):
         raise Error(
-            f"`static_argnums` is {static_argnums}, "
+            f"`static_argnums` is {quoted(static_argnums)}, "
             f"but the function has {count} positional parameters"
         )
     return Jitted(fn, tuple({*static, *static_positions(fn)}))
@@ -84,7 +89,7 @@ class Jitted:
 
     def _compile(self, key: Hashable, call: Call, arguments: Sequence[Argument]) -> Code:
         flags, name = are_numbers(arguments), function_name(self._fn)
-        with compiling(name):
+        with within_stack(name), compiling(name):
             graph, structure = call.trace(arguments)
             code = compile_graph(graph, flags, name=name), structure
         if self._compiled.is_crowded:
@@ -98,7 +103,7 @@ class Jitted:
         from gradloom._tracing.signature import Signature
 
         call, name = Call(self, args, kwargs), function_name(self._fn)
-        with compiling(name):
+        with within_stack(name), compiling(name):
             arguments = call.arguments()
             graph, structure = call.trace(arguments)
         results = leaf_names(structure, "result")
@@ -115,12 +120,28 @@ class Jitted:
         return f"<jit of {self._fn!r}>"
 
 
-class _Method(functools.partial[Any]):
-    """A jitted method, bound to its object."""
+class _Method:
+    """A jitted method, bound to its object. Python's own would not pass that on to `lower`."""
+
+    def __init__(self, jitted: Jitted, instance: object) -> None:
+        self._jitted, self._instance = jitted, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(self._instance, *args, **kwargs)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        assert isinstance(self.func, Jitted)
-        return self.func.lower(*self.args, *args, **kwargs)
+        return self._jitted.lower(self._instance, *args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Function:
+        return MethodType(self._jitted, self._instance)
+
+    @property
+    def _static_positions(self) -> tuple[int, ...]:
+        return static_positions(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
 
 
 class Call:
@@ -182,8 +203,7 @@ class Call:
         try:
             return list(map(convert, self.names(), self.leaves))
         except Error as error:
-            hint = "If it is a setting rather than data, list it in `static_argnums`."
-            raise Error(f"{getattr(self.fn, '__name__', 'jit')}: {error}\n{hint}") from None
+            raise Error(f"{getattr(self.fn, '__name__', 'jit')}: {error}\n{STATIC_HINT}") from None
 
     def _labels(self) -> list[str]:
         names = parameter_names(self.fn, self.count)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -95,6 +95,9 @@ class Compiled:
         raise Error(
             "\n  ".join([f"{self.__name__} got {', '.join(given)}, but was exported for:", *forms])
         )
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(f"{self!r} is machine code, and cannot be pickled. Load it in each process.")
 
     def __repr__(self) -> str:
         return f"<compiled {self.__name__}({', '.join(self._parameters)})>"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 import keyword
 import operator
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
@@ -40,7 +39,7 @@ class Op:
     def __init__(self, definition: Definition, home: str | None = None) -> None:
         """`home` is the Python module that holds it under its name, if one does."""
         self._definition, self._home = definition, home
-        self.__module__ = home or "gradloom"
+        self.__module__ = home or __name__  # where `pickle` looks for it
         self._types = {parameter.name: parameter.type for parameter in definition.syntax.parameters}
         self._static_positions = tuple(k for k, type in enumerate(self._types.values()) if not type)
         self.__name__ = self.__qualname__ = definition.syntax.name
@@ -90,7 +89,7 @@ class Op:
         key = tuple([self._key(name, value, arguments) for name, value in given.items()])
         if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)
-            with self._compiling():
+            with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
                 graph, structure = self._trace(given)
                 code = compile_graph(graph, flags, structure is not None, self.__name__), structure
             if self._compiled.is_crowded:
@@ -103,17 +102,12 @@ class Op:
         from gradloom._api.lowered import Lowered  # a plain call need not wait for these
         from gradloom._tracing.signature import Signature
 
-        with self._compiling():
+        with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
             given = self._bind(args, kwargs)
             graph, structure = self._trace(given)
         tensors = {name: value for name, value in given.items() if self._types[name]}
         results = self._result_names(structure)
         return Lowered(graph, Signature.of(self.__name__, tensors, results, structure))
-
-    @contextmanager
-    def _compiling(self) -> Iterator[None]:
-        with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
-            yield
 
     def _result_names(self, structure: Structure) -> list[str]:
         names = [output.name for output in getattr(self._definition.syntax, "outputs", ())]

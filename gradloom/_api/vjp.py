@@ -10,6 +10,7 @@ import numpy as np
 from gradloom._native.calls import ready_to_run, run_graph
 from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling, enter_phase
+from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import (
     Function,
     function_name,
@@ -53,7 +54,7 @@ def vjp(fn: Function, *args: Any) -> tuple[Any, Pullback]:
 def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
     """The pullback keeps its own copies of what it needs, so later changes cannot reach it."""
     name = f"vjp({function_name(fn)})"
-    with compiling(name), Trace().active() as trace:
+    with within_stack(name), compiling(name), Trace().active() as trace:
         feed = arguments.as_inputs(trace)
         recording = Recording(trace, fn, arguments)
         leaves, structure = flatten(recording.result)

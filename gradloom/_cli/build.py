@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from gradloom._cli.invocation import Invocation
+from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom.compiler.target import TARGET_NAMES
 
 SUMMARY = "compile ahead of time, to an object file and a C header that need no Python"
@@ -18,11 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, metavar="PATH", help="names the files and the C function"
     )
-    parser.add_argument(
-        "--grad",
-        action="store_true",
-        help="add the gradient of each float input; the cotangent of y is an input, y_grad",
-    )
+    add_grad_option(parser, cotangent="an input, y_grad")
     parser.add_argument(
         "--target", dest="cpu", default="host", metavar="CPU", help=", ".join(TARGET_NAMES)
     )

@@ -62,6 +62,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         description="Runs, checks, inspects and builds tensor ops and their gradients.",
         epilog=f"{_HELP}\nSee `gradloom COMMAND --help` for examples.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or a new flag could break a script
     )
     parser.add_argument("--version", action="version", version=f"gradloom {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
@@ -72,6 +73,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             description=command.SUMMARY,
             epilog=f"{_HELP}\nexamples:\n{command.EXAMPLES}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
         subparser.add_argument("target", help="a library op, file.loom:op or file.py:function")
         subparser.add_argument(

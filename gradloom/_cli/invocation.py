@@ -23,11 +23,11 @@ from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
 
-def add_grad_option(parser: argparse.ArgumentParser) -> None:
+def add_grad_option(parser: argparse.ArgumentParser, cotangent: str = "an input, y.grad") -> None:
     parser.add_argument(
         "--grad",
         action="store_true",
-        help="add the gradient of each float input; the cotangent of y is an input, y.grad",
+        help=f"add the gradient of each float input; the cotangent of y is {cotangent}",
     )
 
 

@@ -15,6 +15,9 @@ from gradloom.dsl.diagnostics import Error
 # Not `__main__`, so that a script's own work is skipped; nor its stem, which may be taken.
 _MODULE_NAME = "__target__"
 
+# Elsewhere in Gradloom, a TypeError can be that of a user's function with the wrong arguments.
+_CALL_NO_USERS_CODE = ("gradloom.compiler.", "gradloom.dsl.", "gradloom.runtime.")
+
 
 def import_file(path: Path) -> ModuleType:
     """As with `python file.py`, the file can import those beside it."""
@@ -32,6 +35,7 @@ def import_file(path: Path) -> ModuleType:
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
+    """A bug of Gradloom's own passes through."""
     try:
         yield
     except BrokenPipeError:
@@ -42,9 +46,16 @@ def blaming(path: Path) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if _is_bug(error, frame):
+                raise
             if _is_users(frame, path):
                 raise _located(frame.f_code.co_filename, line, message) from None
         raise Error(f"{path}: {message}") from None
+
+
+def _is_bug(error: BaseException, frame: FrameType) -> bool:
+    is_foreseen = isinstance(error, Error | RecursionError | MemoryError)
+    return not is_foreseen and frame.f_globals.get("__name__", "").startswith(_CALL_NO_USERS_CODE)
 
 
 def _is_users(frame: FrameType, path: Path) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradloom._cli.array_files import write_archive, write_array
-from gradloom._cli.invocation import Invocation
+from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.targets import as_tensor
 from gradloom._cli.terminal import announce_filling
 from gradloom._files.writing import vet_destinations, write_files
@@ -30,11 +30,7 @@ EXAMPLES = """\
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--grad",
-        action="store_true",
-        help="add the gradient of each float input; the cotangent of y is y.grad=..., or else ones",
-    )
+    add_grad_option(parser, cotangent="y.grad=..., or else ones")
     parser.add_argument(
         "-o",
         "--output",

@@ -16,6 +16,7 @@ from gradloom._api.modules import load
 from gradloom._api.op import Op
 from gradloom._cli.array_files import read_array
 from gradloom._cli.python_files import blaming, import_file
+from gradloom._tracing.parameters import parameter_names
 from gradloom._values.arrays import as_argument
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten, leaf_names, tree_map
@@ -83,10 +84,7 @@ class FunctionTarget(Target):
             signature.bind(*positional, **named)
         except TypeError as error:
             raise Error(f"{self.name}: {error}\nIt is called as {self.name}{signature}.") from None
-        names = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        self._positional = [
-            names[k] if k < len(names) else f"arg{k}" for k in range(len(positional))
-        ]
+        self._positional = parameter_names(self._function, len(positional))[: len(positional)]
         if twice := named.keys() & self._positional:
             raise Error(f"{self.name}: `{min(twice)}` also names an argument given in order")
         tensors, values = {}, {}

@@ -15,6 +15,7 @@ from gradloom._export.object_file import export_target, object_file
 from gradloom._files.writing import vet_destinations, write_files
 from gradloom._process.progress import compiling
 from gradloom._tracing.signature import Signature
+from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
@@ -69,7 +70,9 @@ def _thread_limit(asked: int | None, is_wasm: bool) -> int:
     if asked is None:
         return 1 if is_wasm else DEFAULT_MAX_THREADS
     if type(asked) is not int or not 1 <= asked <= MAX_THREADS:
-        raise Error(f"the most threads must be a number from 1 to {MAX_THREADS}, got {asked!r:.60}")
+        raise Error(
+            f"the most threads must be a number from 1 to {MAX_THREADS}, got {quoted(asked)}"
+        )
     if is_wasm and asked > 1:
         raise Error("code for wasm32 runs on one thread")
     return asked

@@ -9,6 +9,7 @@ from __future__ import annotations
 from types import NoneType
 from typing import Any
 
+from gradloom._values.quoting import quoted
 from gradloom._values.trees import Structure, leaf_names
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Manifest
@@ -22,7 +23,7 @@ def encode_nesting(structure: Structure) -> Any:
     if issubclass(kind, dict):
         for key in keys:
             if not isinstance(key, str | int):
-                raise Error(f"export: a dict's keys must be strings or integers, got {key!r:.60}")
+                raise Error(f"export: a dict's keys must be strings or integers, got {quoted(key)}")
         return {"dict": [[key, child] for key, child in zip(keys, children)]}
     if kind is NoneType:
         return None
@@ -53,11 +54,11 @@ def _decode(nesting: Any) -> Structure:
             return list, (), tuple(map(_decode, children))
         case {"tuple": [*children]}:
             return tuple, (), tuple(map(_decode, children))
-    raise Error(f"{nesting!r:.60} is not a nesting of tensors")
+    raise Error(f"{quoted(nesting)} is not a nesting of tensors")
 
 
 def _decode_entry(entry: Any) -> tuple[str | int, Structure]:
     match entry:
         case [str() | int() as key, child]:
             return key, _decode(child)
-    raise Error(f"{entry!r:.60} is not a key with its child")
+    raise Error(f"{quoted(entry)} is not a key with its child")

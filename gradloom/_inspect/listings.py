@@ -10,6 +10,7 @@ from gradloom._inspect import origins
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.wording import counted
 from gradloom._native.machine_code import generated, machine_for, scheduled, simplified
+from gradloom._values.quoting import quoted
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.ir.printing import Names, graph_text, node_lines, printable
 from gradloom.compiler.loops.ir import Program
@@ -17,7 +18,7 @@ from gradloom.compiler.loops.printing import program_text
 from gradloom.compiler.mlir.module import module_text
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error, Span, suggest
-from gradloom.runtime.executable import size_text
+from gradloom.runtime.sizes import size_text
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ STAGES = ("graph", *FORMS)
 def listing(compilation: Compilation, stage: str, kernel: int | str | None = None) -> str:
     if not isinstance(stage, str) or stage not in STAGES:
         hint = suggest(str(stage), STAGES) or ""
-        raise Error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}. {hint}".strip())
+        raise Error(
+            f"there is no stage {quoted(stage)}; there are {', '.join(STAGES)}. {hint}".strip()
+        )
     if stage == "graph" and kernel is None:
         return graph_text(simplified(compilation))
     program, outline = scheduled(compilation), Outline(compilation)

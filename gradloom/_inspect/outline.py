@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gradloom._inspect.attribution import Attribution
+from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable
@@ -63,7 +64,7 @@ class Outline:
         known = ", ".join(f"{number} ({name})" for number, name in enumerate(names[:8]))
         more = f" and {len(names) - 8} more" * (len(names) > 8)
         hint = suggest(str(kernel), names) or f"It has {known or 'none'}{more}."
-        raise Error(f"the program has no kernel {kernel!r}. {hint}")
+        raise Error(f"the program has no kernel {quoted(kernel)}. {hint}")
 
     def result(self, stage: Stage) -> Tensor:
         """What it writes: its tensor, or parts of that for the next kernel to combine."""

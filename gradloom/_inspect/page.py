@@ -26,7 +26,7 @@ from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable, type_text
 from gradloom.compiler.loops.printing import block_title
 from gradloom.dsl.diagnostics import Source, Span
-from gradloom.runtime.executable import size_text
+from gradloom.runtime.sizes import size_text
 
 _STAGES = ("loops", "llvm", "asm")
 
@@ -132,15 +132,19 @@ def _arena(outline: Outline) -> Json:
             "last": steps[-1],
             "offset": program.arena[tensor],
             "bytes": tensor.bytes,
-            "role": "saved"
-            if tensor in outline.saved
-            else "backward" * (tensor in outline.backward),
+            "role": _role(outline, tensor),
         }
         for tensor, steps in uses.items()
         if steps
     ]
     kernels = [run.number for run in outline.runs]
     return {"bytes": program.arena_bytes, "steps": kernels, "buffers": buffers}
+
+
+def _role(outline: Outline, tensor: Tensor) -> str:
+    if tensor in outline.saved:
+        return "saved"
+    return "backward" if tensor in outline.backward else ""
 
 
 def _packed(value: object) -> str:

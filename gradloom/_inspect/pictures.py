@@ -9,7 +9,7 @@ from pygraphviz import AGraph
 from gradloom._inspect.outline import Outline, Run
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable, type_text
-from gradloom.runtime.executable import size_text
+from gradloom.runtime.sizes import size_text
 
 # Past this many stages, a picture of them all is too large to read.
 MOST_STAGES = 60

@@ -58,11 +58,9 @@ class Profile(tuple[KernelProfile, ...]):
 
 
 def cells(profile: Profile, kernel: KernelProfile) -> tuple[str, ...]:
-    name = (
-        kernel.name
-        if len(kernel.name) <= _LONGEST_NAME
-        else f"{kernel.name[: _LONGEST_NAME - 3]}..."
-    )
+    name = kernel.name
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 3]}..."
     rates = kernel.gflops, kernel.peak_gflops, kernel.gbps, kernel.copy_gbps
     compute, memory = kernel.gflops / kernel.peak_gflops, kernel.gbps / kernel.copy_gbps
     return (

@@ -20,7 +20,8 @@ from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
-from gradloom.runtime.executable import Executable, Slot
+from gradloom.runtime.executable import Executable, Slot, load_entry
+from gradloom.runtime.pool import Dispatcher, dispatcher
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
 NativeCall = Callable[..., Any]
@@ -36,13 +37,17 @@ _UNNAMED = "the function"
 
 
 def compile_graph(
-    graph: Graph, are_numbers: Sequence[bool], returns_tuple: bool = True, name: str = _UNNAMED
+    graph: Graph,
+    are_numbers: Sequence[bool],
+    returns_tuple: bool = True,
+    name: str = _UNNAMED,
+    threads: Callable[[], Dispatcher] = dispatcher,
 ) -> NativeCall:
     with within_resources(f"compile {name}"), compiling(name):
         code = machine_code(graph, host_target())
     constants, messages = list(graph.constants.values()), code.messages
     return Executable(
-        code.object_file,
+        load_entry(code.object_file, threads),
         inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
         constants=[constants[place] for place in code.constants],
         outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
 Function = Callable[..., Any]
@@ -17,13 +18,15 @@ def function_name(fn: Function) -> str:
 
 def require_function(transform: str, fn: object) -> None:
     if not callable(fn):
-        raise Error(f"{transform}: the first argument must be an op or a function, got {fn!r:.60}")
+        raise Error(
+            f"{transform}: the first argument must be an op or a function, got {quoted(fn)}"
+        )
 
 
 def as_positions(name: str, positions: int | Sequence[int]) -> tuple[int, ...]:
     items: Any = positions if isinstance(positions, list | tuple | range) else [positions]
     if not all(type(item) is int for item in items):
-        raise Error(f"`{name}` must be an int or a sequence of ints, got {positions!r}")
+        raise Error(f"`{name}` must be an int or a sequence of ints, got {quoted(positions)}")
     return tuple(items)
 
 

@@ -130,3 +130,13 @@ def test_keeps_name_and_documentation():
             "documented",
             "Words.",
         )
+
+
+def test_a_bound_method_keeps_its_static_arguments_under_a_transform():
+    class Model:
+        def power(self, x, exponent):
+            return x * x if exponent == 2 else x
+
+        power = gl.jit(power, static_argnums=(0, 2))
+
+    assert gl.vjp(Model().power, 3.0, 2.0)[1](1.0) == (6, None)

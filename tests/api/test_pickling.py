@@ -45,6 +45,17 @@ def test_a_library_op_is_itself():
     assert round_trip(gl.ops.softmax) is copy.deepcopy(gl.ops.softmax) is gl.ops.softmax
 
 
+def test_a_pickle_names_only_public_places():
+    values = [gl.Spec((2,)), gl.jit(gl.grad(gl.ops.sum)), gl.value_and_grad(gl.ops.sum)]
+    assert b"gradloom._" not in pickle.dumps(values)
+
+
+def test_a_loaded_artifact_is_refused(tmp_path):
+    gl.ops.abs.lower(X).export(tmp_path / "model")
+    with pytest.raises(gl.Error, match="cannot be pickled"):
+        pickle.dumps(gl.load_compiled(tmp_path / "model"))
+
+
 def test_a_module_takes_its_imports_and_rules_along(tmp_path):
     files = {
         "base.loom": "op step(x: T[N]) -> y:\n    y = floor(x)\n\ngrad step:\n    x.grad = y.grad",

@@ -23,6 +23,19 @@ def test_a_bug_is_called_one_and_can_be_reported(gradloom, monkeypatch):
     assert "gradloom run neg '[1.0]'" in err and __version__ in err
 
 
+def test_a_bug_under_a_python_target_is_not_the_users(gradloom, monkeypatch):
+    Path("model.py").write_text("def f(x):\n    return x.T\n")
+    monkeypatch.setattr("gradloom.compiler.frontend.views.Array", None)
+    status, _, err = gradloom("run model.py:f f32:2x3")
+    assert status == 70 and "a bug in Gradloom" in err
+
+
+def test_wrong_arguments_to_a_jitted_function_are_the_users(gradloom):
+    Path("model.py").write_text("import gradloom\ndef f(x):\n    return gradloom.jit(f)(x, x)\n")
+    status, _, err = gradloom("run model.py:f f32:2")
+    assert status == 1 and "model.py:3: TypeError" in err
+
+
 def test_ctrl_c_is_quiet(gradloom):
     Path("slow.py").write_text("import time\nprint('ready', flush=True)\ntime.sleep(100)\n")
     with subprocess.Popen(
