@@ -12,7 +12,7 @@ from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ops import Instance, attempt
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.signatures import tensor_types
-from gradloom.compiler.frontend.values import Array, Value, arrays_in, map_arrays
+from gradloom.compiler.frontend.values import Array, Value, map_arrays
 from gradloom.compiler.ir.expr import TRUE, load, loads_in, masked, select
 from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.index import literal
@@ -31,12 +31,11 @@ def call_on_tensors(
     scope, label = as_written.for_tensors(), as_written.label.of(node.span, op.syntax.name)
     if scope.guard.shape:
         with attempt(scope.builder) as undo:
-            if not _stretches_an_argument(scope.guard, op, named):
-                instance = Instance(evaluator, op, scope, label)
-                result = _run_masked(instance, named)
-                if are_elementwise(instance.nodes):
-                    return result
-                undo()
+            instance = Instance(evaluator, op, scope, label)
+            result = _run_masked(instance, named)
+            if are_elementwise(instance.nodes):
+                return result
+            undo()
         # The guard is about the result's positions, which here are not those of the arguments.
         evaluator.mixers.note(node, as_written, True)
         scope = scope.for_elements()
@@ -53,12 +52,6 @@ def masked_by(guard: Array, array: Array) -> Array:
     return result.with_axes_of(array) if shape == array.shape else result
 
 
-def _stretches_an_argument(guard: Array, op: Definition, named: Mapping[str, Value]) -> bool:
-    """The op would then see another shape than it was given."""
-    shaped = [named[n] for n, type in tensor_types(op.syntax, named).items() if type.dimensions]
-    return any(masked_by(guard, array).shape != array.shape for array in arrays_in(shaped))
-
-
 def _run_masked(instance: Instance, named: Mapping[str, Value]) -> Value:
     """Masks the arguments, and mutes the run-time checks if the guard holds nowhere."""
     scope, builder = instance.caller, instance.caller.builder
@@ -66,13 +59,22 @@ def _run_masked(instance: Instance, named: Mapping[str, Value]) -> Value:
         return instance.run(named)
     # Only on demand: it is a reduction, with which the calling op is no longer elementwise.
     anywhere = cache(lambda: scope.for_elements().guard)
-    hidden = dict(named)
+    hidden, unmasked = dict(named), []
+
+    def mask(guard: Array, array: Array) -> Array:
+        if (result := masked_by(guard, array)).shape == array.shape:
+            return result
+        unmasked.append(array)  # the mask would stretch it, and the op may look at its shape
+        return array
+
     for name, type in tensor_types(instance.syntax, named).items():
         guard = scope.guard if type.dimensions else anywhere()
-        hidden[name] = map_arrays(named[name], partial(masked_by, guard))
-    first = len(builder.checks)
+        hidden[name] = map_arrays(named[name], partial(mask, guard))
+    first_node, first_check = builder.mark()
     result = instance.run(hidden)
-    for position, check in enumerate(builder.checks[first:], first):
+    if unmasked:
+        scope.protect(builder.nodes[first_node:])
+    for position, check in enumerate(builder.checks[first_check:], first_check):
         fault = select(anywhere().term, load(check.tensor, ()), literal(ALL_IS_WELL))
         builder.checks[position] = replace(check, tensor=builder.compute("fault", (), fault))
     return result

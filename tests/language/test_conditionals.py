@@ -204,3 +204,11 @@ def test_a_condition_does_not_change_the_values_of_its_side(side, x, reference):
 def test_untaken_positions_of_a_tensor_that_is_stored_inside_the_conditional(statement):
     f = op(f"{HELPERS}    op f(x: T[N]) -> y:\n        {statement}")
     assert_same(gradient(f, f32(0, 1, 2)), f32(0, -1, -0.25))
+
+
+@pytest.mark.parametrize("side", ["sqrt(x)", "sqrt(1 / x) * x", "pow(x + 0 * c, x / 8)"])
+def test_untaken_op_on_a_tensor_that_is_smaller_than_the_condition(side):
+    f = op(f"op f(x: T[N], c: bool[M, N]) -> y:\n  y = {side} if c else 0")
+    x, c = f32(0, -1, 4), np.array([[False, False, True], [False, False, False]])
+    assert_same(gradient(f, x, c)[:2], f32(0, 0))
+    assert "taken" not in f.lower(x, c).text("graph")  # which would cost a pass over `c`
