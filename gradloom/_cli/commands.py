@@ -57,6 +57,17 @@ def execute(argv: Sequence[str]) -> int:
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser, subparsers = parsers()
+    # argparse leaves over the arguments that follow an option, and numbers such as -1e-3.
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if re.match(r"-(?![\d.]|inf$)", word)]:
+        subparsers[options.command].error(f"unknown option {unknown[0]}")
+    options.arguments = [*options.arguments, *rest]
+    return options
+
+
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """That of the whole line, and that of each subcommand."""
     parser = argparse.ArgumentParser(
         prog="gradloom",
         description="Runs, checks, inspects and builds tensor ops and their gradients.",
@@ -80,10 +91,4 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             "arguments", nargs="*", default=[], metavar="[name=]value", help="its arguments"
         )
         command.configure(subparser)
-
-    # argparse leaves over the arguments that follow an option, and numbers such as -1e-3.
-    options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if re.match(r"-(?![\d.]|inf$)", word)]:
-        commands.choices[options.command].error(f"unknown option {unknown[0]}")
-    options.arguments = [*options.arguments, *rest]
-    return options
+    return parser, commands.choices

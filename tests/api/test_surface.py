@@ -1,46 +1,29 @@
 """What is public stays for good, so any change to it must be deliberate."""
 
 import inspect
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gradloom as gl
 
-PARAMETERS = {
-    "Spec": ["shape", "dtype"],
-    "check_grads": ["fn", "args", "order"],
-    "grad": ["fn", "argnums", "has_aux"],
-    "jit": ["fn", "static_argnums"],
-    "load": ["path"],
-    "load_compiled": ["path"],
-    "loads": ["text"],
-    "to_jax": ["fn", "static_argnums"],
-    "to_torch": ["fn", "static_argnums"],
-    "tree_map": ["fn", "tree", "others"],
-    "value_and_grad": ["fn", "argnums", "has_aux"],
-    "vjp": ["fn", "args"],
-}
+
+def test_the_surface_is_that_of_the_snapshot():
+    folder = Path(__file__).parent
+    described = runpy.run_path(str(folder / "surface.py"))["describe"]()
+    assert described.splitlines() == (folder / "surface.txt").read_text("utf-8").splitlines()
 
 
-def public(value):
-    return [name for name in dir(value) if not name.startswith("_")]
-
-
-def test_names():
-    assert public(gl) == sorted(gl.__all__) == sorted(["Error", "ops", *PARAMETERS])
-    for name, parameters in PARAMETERS.items():
-        assert list(inspect.signature(getattr(gl, name)).parameters) == parameters
-
-
-def test_attributes_of_what_it_returns():
-    seen = []
-    jitted = gl.jit(lambda x: seen.extend(public(x)))
-    assert public(gl.ops.abs) == public(jitted) == ["lower"]
-    assert public(jitted.lower(1.0)) == ["explore", "export", "profile", "text"]
-    assert seen == ["T", "dtype", "ndim", "shape", "size"]
+def test_the_modules_hold_no_other_public_names():
+    # Importing a subpackage makes it an attribute. `dir` leaves those out.
+    assert dir(gl) == sorted([*gl.__all__, "__version__"])
+    held = {name for name in vars(gl) if not name.startswith("_")}
+    assert held <= {*gl.__all__, "compiler", "dsl", "runtime"}
+    assert {name for name in vars(gl.ops) if not name.startswith("_")} <= set(dir(gl.ops))
 
 
 def test_importing_leaves_out_the_slow_dependencies():

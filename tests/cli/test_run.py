@@ -215,3 +215,7 @@ def test_a_closed_pipe_and_an_ascii_terminal():
             env={**os.environ, "PYTHONIOENCODING": "ascii"},
         )
     assert (process.returncode, process.stderr) == (141, b"")
+
+
+def test_a_flag_cannot_be_abbreviated(refusal):
+    assert "unknown option --gr" in refusal("run neg f32:2 --gr")
