@@ -2,37 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
 from gradloom.compiler.ir.expr import Apply, Load, Tensor, apply, const, load
 from gradloom.compiler.ir.graph import Stage, compute
+from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.scatter import scatter
 from gradloom.compiler.ir.terms import Term, rewrite
 
 _MOST_FACTORS = 16
+_MOST_GROWTH = 4  # of an intermediate sum, over the gradient that it leads to
 
 
 def contribution(
     result: Tensor, stage: Stage, read: Load, gradient: Term, times: Mapping[Tensor, int]
 ) -> list[Stage]:
     """The last stage defines `result`. In a recurrence it keeps the loops, and so the time axis."""
-    gradient = _reusing_result(stage, gradient)
-    used = [var for var in stage.variables if var in read.variables]
-    unused = [var for var in stage.variables if var not in used]
-    if stage.tensor in times or not unused or 2 * prod(var.extent for var in used) > result.size:
-        time = times.get(read.tensor) if stage.tensor in times else None
-        return _factored(
-            scatter(result, read.subscripts, gradient, stage.variables, stage.span, time)
-        )
+    gradient, span = _reusing_result(stage, gradient), stage.span
+    if stage.tensor in times:
+        time = times.get(read.tensor)
+        return _factored(scatter(result, read.subscripts, gradient, stage.variables, span, time))
+    first, gradient, variables = _summed_along_axes_first(result, stage, read, gradient)
+    used = [var for var in variables if var in read.variables]
+    unused = [var for var in variables if var not in used]
+    if not unused or 2 * prod(var.extent for var in used) > result.size:
+        return first + _factored(scatter(result, read.subscripts, gradient, variables, span))
     # As for `x[i, i]` or `x[0, i]`: most elements get nothing, and need not run the sum.
     summed = replace(result, shape=tuple(var.extent for var in used))
     return [
-        *_factored(compute(summed, used, gradient, "add", unused, stage.span)),
-        scatter(result, read.subscripts, load(summed, used), used, stage.span),
+        *first,
+        *_factored(compute(summed, used, gradient, "add", unused, span)),
+        scatter(result, read.subscripts, load(summed, used), used, span),
     ]
+
+
+def _summed_along_axes_first(
+    result: Tensor, stage: Stage, read: Load, gradient: Term
+) -> tuple[list[Stage], Term, Sequence[Var]]:
+    """In `y[c] = sum(x[i, j, c] * a[i] * b[j] for i, j)`, both `a` and `b` need one sum over `c`.
+
+    Returns that stage, if it is small, and the gradient and the loops that are left.
+    """
+    axes = [var for var in stage.axes if var not in read.variables and var.extent > 1]
+    others = [var for var in stage.over if var not in read.variables]
+    if axes and 1 < prod(var.extent for var in others) <= _MOST_GROWTH:
+        inner, outer = _factors(gradient, axes)
+        if inner and any(not factor.variables.isdisjoint(others) for factor in outer):
+            left = [var for var in stage.variables if var not in axes]
+            summed = replace(result, shape=tuple(var.extent for var in left))
+            first = compute(summed, left, _product(inner), "add", axes, stage.span)
+            return [first], _product([load(summed, left), *outer]), left
+    return [], gradient, stage.variables
 
 
 def _reusing_result(stage: Stage, value: Term) -> Term:
@@ -47,10 +70,20 @@ def _factored(stage: Stage) -> list[Stage]:
     """Takes the signs, and the factors that a sum does not run over, out of it."""
     if stage.reducer != "add" or stage.is_scatter:
         return [stage]
-    inner, outer, pending = [], [], [stage.body]
+    inner, outer = _factors(stage.body, stage.over)
+    if not inner or not outer:
+        return [stage]
+    summed = replace(stage, tensor=replace(stage.tensor), body=_product(inner))
+    scaled = _product([load(summed.tensor, stage.axes), *outer])
+    return [summed, compute(stage.tensor, stage.axes, scaled, span=stage.span)]
+
+
+def _factors(product: Term, over: Sequence[Var]) -> tuple[list[Term], list[Term]]:
+    """Those that depend on some variables, and those that do not."""
+    inner, outer, pending = [], [], [product]
     while pending:
         term = pending.pop()
-        if term.variables.isdisjoint(stage.over):
+        if term.variables.isdisjoint(over):
             outer.append(term)
         elif isinstance(term, Apply) and term.op in ("mul", "neg"):
             pending += reversed(term.children)
@@ -60,10 +93,9 @@ def _factored(stage: Stage) -> list[Stage]:
         else:
             inner.append(term)
         if len(inner) + len(outer) + len(pending) > _MOST_FACTORS:
-            return [stage]
-    if not inner or not outer:
-        return [stage]
-    multiply = partial(apply, "mul")
-    summed = replace(stage, tensor=replace(stage.tensor), body=reduce(multiply, inner))
-    scaled = reduce(multiply, outer, load(summed.tensor, stage.axes))
-    return [summed, compute(stage.tensor, stage.axes, scaled, span=stage.span)]
+            return [product], []
+    return inner, outer
+
+
+def _product(factors: Sequence[Term]) -> Term:
+    return reduce(partial(apply, "mul"), factors)

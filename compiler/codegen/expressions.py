@@ -17,9 +17,7 @@ from gradloom.compiler.ir.expr import (
     NonNegative,
     Tensor,
     all_of,
-    as_index,
     conjuncts,
-    masked,
     number_of,
 )
 from gradloom.compiler.ir.index import Atom, Division, Index, Opaque, Quotient, linear, literal
@@ -84,7 +82,7 @@ class Expressions:
                 )
                 return place(term, depth, lambda: self.primitives.cast(value, source, dtype))
         assert isinstance(term, Apply)
-        operands = [self._emit(child) for child in term.children]
+        operands = self._conjuncts(term) if term.op == "and" else [*map(self._emit, term.children)]
         lanes = max(operand.value.type.lanes for operand in operands)
         values = [self._splat(operand, lanes).value for operand in operands]
         depth = max(operand.depth for operand in operands)
@@ -110,6 +108,20 @@ class Expressions:
         value, depth = self.index(index, _narrowest(index))
         zero = constant(value.type, 0)
         return self.scopes.place(term, depth, lambda: self.builder.compare("sge", value, zero))
+
+    def _conjuncts(self, condition: Term) -> list[Placed]:
+        """Both ends of a range are tested in one unsigned comparison."""
+        tests, parts = conjuncts(condition), []
+        while tests:
+            test = tests.pop(0)
+            if tests and (width := _range_width(test, tests[0])) is not None:
+                assert isinstance(test, NonNegative)
+                value, depth = self.index(test.index, I64)
+                compare = partial(self.builder.compare, "ule", value, constant(value.type, width))
+                parts.append(self.scopes.place((test, tests.pop(0)), depth, compare))
+            else:
+                parts.append(self._emit(test))
+        return parts
 
     def index(self, index: Index, dtype: DType) -> Placed:
         """Adds the terms from the outermost in, so that the partial sums are hoisted."""
@@ -163,10 +175,12 @@ class Expressions:
         )
 
     def _read(self, read: Read) -> Placed:
-        if read.mask is not TRUE and not lane_of(read):  # a lone lane: clamp, as for any scalar
-            offset = as_index(masked(read.mask, read.offset))
-            return self.value(masked(read.mask, read.rebuild([offset, TRUE])))
-        address, depth = self.address(read.buffer, read.offset, read.mask)
+        tests = conjuncts(read.mask)
+        by_lane = all_of([test for test in tests if lane_of(test)]) if tests else TRUE
+        address, depth = self.address(read.buffer, read.offset, by_lane)
+        if by_lane is not read.mask:
+            guard = self.value(all_of([test for test in tests if not lane_of(test)]))
+            address, depth = address._replace(guard=guard.value), max(depth, guard.depth)
         depth = max(depth, self.scopes.read_depth)
         return self.scopes.place(read, depth, lambda: self.memory.load(address, read.buffer.name))
 
@@ -232,6 +246,14 @@ def _mask_parts(mask: Term, lane: Lane) -> tuple[tuple[bool, ...], Term]:
     holds = _in_lanes(all_of(static), lane)
     active = tuple([k < lane.extent and bool(holds[k]) for k in range(lane.width)])
     return active, all_of(test for test in conjuncts(mask) if test not in static)
+
+
+def _range_width(lower: Term, upper: Term) -> int | None:
+    """The `n` of two tests that say `0 <= index <= n`, for an index that no lane varies."""
+    if not isinstance(lower, NonNegative) or not isinstance(upper, NonNegative) or lane_of(lower):
+        return None
+    width = lower.index + upper.index
+    return width.offset if not width.terms and width.offset >= 0 else None
 
 
 def _narrowest(index: Index) -> DType:

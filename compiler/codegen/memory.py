@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradloom.compiler.codegen.builder import VOID, Builder, Type, Value, constant, constant_vector
+from gradloom.compiler.codegen.builder import (
+    PTR,
+    VOID,
+    Builder,
+    Type,
+    Value,
+    constant,
+    constant_vector,
+)
 from gradloom.compiler.codegen.primitives import ELEMENTS
 from gradloom.compiler.ir.dtypes import BOOL, DType
 from gradloom.compiler.schedule.layout import WIDEST_SHUFFLE
 from gradloom.compiler.target import Target
+
+_ZEROS = "gradloom.zeros"
+_WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: sixteen lanes of the widest type
 
 
 def stored_element(dtype: DType) -> str:
@@ -25,6 +36,7 @@ class Address(NamedTuple):
     active: tuple[bool, ...]
     mask: Value | None = None
     varying: Value | None = None
+    guard: Value | None = None  # one condition for all the lanes of a load
 
     @property
     def type(self) -> Type:
@@ -99,6 +111,15 @@ class Memory:
         steps = address.start + address.pattern[0]
         return self.builder.offset(address.pointer, stored_element(address.dtype), steps)
 
+    def _guarded(self, pointer: Value, guard: Value | None) -> Value:
+        """Where the guard fails, zeros are read instead: that needs no branch and no mask."""
+        if guard is None:
+            return pointer
+        self.builder.declarations[_ZEROS] = (
+            f"@{_ZEROS} = private constant [{_WIDEST_LOAD} x i8] zeroinitializer, align 64"
+        )
+        return self.builder.select(guard, pointer, Value(PTR, f"@{_ZEROS}"))
+
     def _as_stored(self, address: Address, value: Value) -> Value:
         b, lanes = self.builder, address.type.lanes
         value = b.extract(value, 0) if lanes == 1 else b.splat(value, lanes)
@@ -107,20 +128,24 @@ class Memory:
     def _load(self, address: Address, hint: str) -> Value:
         b, type = self.builder, address.type
         if address.is_whole:
-            pointer = self._first(address)
+            pointer = self._guarded(self._first(address), address.guard)
             return b.let(type, f"load {type}, {pointer}, align {address.dtype.bytes}", hint)
         zero = constant(type, 0)
         if not any(address.active):
             return zero
         if (widened := self._as_contiguous(address)) is None:
             name = f"masked.gather.{type.suffix}.v{type.lanes}p0"
-            return b.intrinsic(name, type, self._pointers(address), self._mask(address), zero)
+            mask = self._mask(address)
+            if address.guard:
+                mask = b.binary("and", mask, b.splat(address.guard, type.lanes))
+            return b.intrinsic(name, type, self._pointers(address), mask, zero)
         wide, places = widened
         if wide.is_whole:
             value = self._load(wide, hint)
         else:
             name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
-            value = b.intrinsic(name, wide.type, wide.pointer, self._mask(wide), zeros)
+            pointer = self._guarded(wide.pointer, wide.guard)
+            value = b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros)
         return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
 
     def _as_contiguous(self, address: Address) -> tuple[Address, dict[int, int]] | None:
@@ -141,7 +166,8 @@ class Memory:
         pointer = self.builder.offset(address.pointer, address.type.element, start)
         mask = address.mask and self._arrange(address.mask, lanes_at, width)
         active = tuple([place in lanes_at for place in range(width)])
-        return Address(address.dtype, pointer, 0, tuple(range(width)), active, mask), places
+        wide = Address(address.dtype, pointer, 0, tuple(range(width)), active, mask)
+        return wide._replace(guard=address.guard), places
 
     def _arrange(
         self, vector: Value, sources: dict[int, int], width: int, are_gaps_zero: bool = True

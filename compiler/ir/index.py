@@ -32,6 +32,12 @@ class Index(Term):
     order: tuple[Any, ...]  # sorts the terms of a sum, the same way in every run
 
     @lazy
+    def is_opaque(self) -> bool:
+        """Whether some part of it is beyond the algebra."""
+        inner = (child.is_opaque for child in self.children if isinstance(child, Index))
+        return isinstance(self, Opaque) or any(inner)
+
+    @lazy
     def divisions(self) -> int:
         """With each use of a shared part counted, as simplifying it would."""
         inner = (child.divisions for child in self.children if isinstance(child, Index))

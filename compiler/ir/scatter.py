@@ -27,8 +27,8 @@ from gradloom.compiler.ir.expr import (
     masked,
 )
 from gradloom.compiler.ir.graph import Stage, axes_for, compute, fresh_var
-from gradloom.compiler.ir.index import Division, Index, Opaque, Var, flatten, literal
-from gradloom.compiler.ir.terms import Term, postorder, substitute
+from gradloom.compiler.ir.index import Division, Index, Var, flatten, literal
+from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Span
 
 # Expanding one division can bring up another. Past this, the axis stays scattered.
@@ -178,7 +178,7 @@ class _System:
         if not open_terms:
             self.conditions.append(apply("eq", known, index))
             return True
-        if any(isinstance(part, Opaque) for atom, _ in open_terms for part in postorder([atom])):
+        if any(atom.is_opaque for atom, _ in open_terms):
             return False  # a gather would have to search all of that data for each element
         solvable = [var for var in self.unknowns if index.slope(var)]
         if solvable:

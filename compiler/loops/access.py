@@ -40,8 +40,8 @@ def lower_loads(
 ) -> Term:
     """`known` conditions hold wherever the result is evaluated, `filters` wherever it is used.
 
-    A subscript that varies across lanes is masked. Any other is clamped, and the value dropped:
-    that needs no masked load, which most CPUs lack. Both fold away once a loop's edges are peeled.
+    A subscript that varies across lanes, or comes from data, is masked. Any other is clamped, which
+    outer loops can do, and the value dropped. Both fold away once a loop's edges are peeled.
     """
 
     def lower(load: Term) -> Term:
@@ -50,7 +50,7 @@ def lower_loads(
         subscripts, masks, guards = [], [], []
         for subscript, extent in zip(load.subscripts, load.tensor.shape):
             tests = [t for t in conjuncts(in_range(subscript, extent)) if t not in known]
-            if lane in subscript.variables:
+            if lane in subscript.variables or subscript.is_opaque:
                 masks += tests
             elif tests:
                 guards += [test for test in tests if test not in filters]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.index import Index, Opaque, Var, row_major_strides, weighted
-from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.ir.index import Index, Var, row_major_strides, weighted
 
 # Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
 WIDEST_SHUFFLE = 4
@@ -46,8 +45,8 @@ def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:
     if lane not in offset.variables or lane is None or offset.slope(lane) == 1:
         return 1
     one_by_one = 2.0 * lanes
-    if any(isinstance(term, Opaque) and lane in term.variables for term in postorder([offset])):
-        return one_by_one
     moving = [(atom, factor) for atom, factor in offset.terms if lane in atom.variables]
+    if any(atom.is_opaque for atom, _ in moving):
+        return one_by_one
     span = sum(abs(factor) * (atom.high - atom.low + 1) for atom, factor in moving) / lane.extent
     return min(1 + 2 * span, one_by_one) if span <= WIDEST_SHUFFLE else one_by_one

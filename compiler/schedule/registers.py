@@ -15,7 +15,7 @@ from gradloom.compiler.ir.index import Division, Var
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS
 from gradloom.compiler.schedule.nest import Loop, Nest
-from gradloom.compiler.schedule.tile_cost import StageFacts, TileCost, Unrolls
+from gradloom.compiler.schedule.tile_cost import BRIEF_REDUCTION, StageFacts, TileCost, Unrolls
 from gradloom.dsl.lazy import lazy
 
 _LONGEST_WINDOW = 11  # a reduction up to this long may be unrolled whole
@@ -162,11 +162,14 @@ class _Search:
             for tile in combinations(axes[-4:], count):
                 yield tile
                 if facts.accumulates:
-                    yield from (
-                        (*tile, v)
-                        for v in facts.over
-                        if self._is_window(v, tile) and self.factors(v)
-                    )
+                    yield from ((*tile, *steps) for steps in self._reduction_shapes(tile))
+
+    def _reduction_shapes(self, tile: Sequence[Var]) -> Iterator[Sequence[Var]]:
+        over = self.facts.over
+        yield from ([var] for var in over if self._is_window(var, tile) and self.factors(var))
+        rolled = [var for var in over if var is not self.cost.lane and var not in self.cost.merged]
+        if len(rolled) > 1 and prod(var.extent for var in rolled) <= BRIEF_REDUCTION:
+            yield rolled
 
     def _is_worth_unrolling(self, var: Var) -> bool:
         facts = self.facts
@@ -184,7 +187,9 @@ class _Search:
     def _is_window(self, var: Var, tile: Sequence[Var]) -> bool:
         facts = self.facts
         if self.cost.lane in facts.over:
-            return var is self.cost.lane
+            return var is self.cost.lane or (
+                var.extent <= BRIEF_REDUCTION and var not in self.cost.merged
+            )
         subscripts = (s for read in facts.offsets for s in read.subscripts if var in s.variables)
         overlaps = any(not subscript.variables.isdisjoint(tile) for subscript in subscripts)
         return (

@@ -12,7 +12,7 @@ from itertools import product
 from math import ceil, inf, log2, prod
 
 from gradloom.compiler.ir.cost import arithmetic_cost
-from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, inside
+from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, in_range, inside
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
 from gradloom.compiler.ir.terms import postorder
@@ -24,8 +24,9 @@ _LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
 _COPIED_BYTES_PER_CYCLE = 3
-_LONG_REDUCTION = 128
+BRIEF_REDUCTION, _LONG_REDUCTION = 4, 128  # steps
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
+_MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
 _CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
 
@@ -59,15 +60,20 @@ class StageFacts:
         self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
         self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
         self.accumulates = bool(self.over) and not stage.is_scatter
-        self.is_long = self.accumulates and prod(v.extent for v in stage.over) >= _LONG_REDUCTION
-        # Short reductions overlap each other, but a long one needs accumulators to spare.
-        self.latency = _LATENCY + self.is_long
+        length = prod(var.extent for var in self.over)
+        self.is_long = self.accumulates and not carried and length >= _LONG_REDUCTION
+        # The CPU overlaps one brief reduction with the next. A long one needs accumulators to spare.
+        self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long
 
         condition, value = stage.filtered_body
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
-        has_edges = any(inside(r.subscripts, r.tensor.shape) is not TRUE for r in stage.loads)
+        has_edges = any(
+            not subscript.is_opaque and in_range(subscript, extent) is not TRUE
+            for read in stage.loads
+            for subscript, extent in zip(read.subscripts, read.tensor.shape)
+        )
         self.variants = _EDGE_VARIANTS if has_edges else 1 if stage.over else 3
 
     def most_lanes(self, var: Var) -> int:
@@ -110,6 +116,11 @@ class TileCost:
         }
         # The vectors of a long reduction do not stay in the first-level cache between its runs.
         self.streamed = [r for r in self.loads if facts.is_long and self.lane in r.variables]
+        self.looked_up = [
+            k
+            for k, offset in enumerate(facts.offsets.values())
+            if offset.is_opaque and (self.lane is None or offset.slope(self.lane) is not None)
+        ]
         if loop and loop.is_reduction:
             self.store += 1.5 * log2(loop.lanes)
 
@@ -142,6 +153,8 @@ class TileCost:
         facts, copies = self.facts, prod(unrolls.values())
         accumulators = prod(n for v, n in unrolls.items() if v not in facts.over or v is self.lane)
         counts = [self._distinct(read, unrolls) for read in self.loads]
+        if sum([counts[k] for k in self.looked_up]) > _MOST_LOOKUPS and unrolls:
+            return inf
         if facts.accumulates and unrolls:
             # One operand streams past; the others that several copies share stay in registers.
             held = sum(count for count in sorted(counts)[:-1] if count < copies)
