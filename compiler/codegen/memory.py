@@ -48,6 +48,11 @@ class Address(NamedTuple):
         return {k: self.start + at for k, at in enumerate(self.pattern) if self.active[k]}
 
     @property
+    def is_prefix(self) -> bool:
+        """Whether the lanes that are on come first, for an access that is contiguous."""
+        return self.mask is None and all(self.active[: sum(self.active)])
+
+    @property
     def is_whole(self) -> bool:
         """Whether it is one plain vector, as most are."""
         is_unmasked = self.mask is None and self.varying is None and all(self.active)
@@ -142,11 +147,25 @@ class Memory:
         wide, places = widened
         if wide.is_whole:
             value = self._load(wide, hint)
+        elif wide.guard and wide.is_prefix and sum(wide.active) > 1:
+            return self._load_by_ends(wide, places, type.lanes)
         else:
             name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
             pointer = self._guarded(wide.pointer, wide.guard)
             value = b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros)
         return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
+
+    def _load_by_ends(self, address: Address, places: dict[int, int], lanes: int) -> Value:
+        """A short row as two loads that overlap. A masked load that misses the cache is slow."""
+        b, count = self.builder, sum(address.active)
+        piece = Type(address.type.element, 1 << count.bit_length() - 1)
+        start, back = self._guarded(address.pointer, address.guard), count - piece.lanes
+        first, last = (
+            b.let(piece, f"load {piece}, {pointer}, align {address.dtype.bytes}")
+            for pointer in (start, b.offset(start, piece.element, back))
+        )
+        picks = [k if k < piece.lanes else k - back + piece.lanes for k in range(count)]
+        return self._arrange(b.shuffle(first, picks, last), places, lanes, are_gaps_zero=False)
 
     def _as_contiguous(self, address: Address) -> tuple[Address, dict[int, int]] | None:
         """A contiguous access that covers the lanes, and the place of each lane in it."""

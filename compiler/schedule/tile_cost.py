@@ -62,7 +62,7 @@ class StageFacts:
         self.accumulates = bool(self.over) and not stage.is_scatter
         length = prod(var.extent for var in self.over)
         self.is_long = self.accumulates and not carried and length >= _LONG_REDUCTION
-        # The CPU overlaps one brief reduction with the next. A long one needs accumulators to spare.
+        # The CPU overlaps brief reductions. A long one needs accumulators to spare.
         self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long
 
         condition, value = stage.filtered_body
