@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.harness import machine, report
-from benchmarks.harness.measure import Bench, Measurement, Settings
+from benchmarks.harness.measure import OURS, Bench, Measurement, Settings
 from benchmarks.row import PEERS
 from benchmarks.sets import SETS, select
 from benchmarks.sets.sweep import redrawn
 
-SYSTEMS = ("gradloom", *PEERS)
+SYSTEMS = (*OURS, *PEERS)
 SWEPT = ("core", "dense", "graphs", "own")
 
 
@@ -28,7 +28,8 @@ def main() -> None:
     if options.threads:
         machine.confine_to(options.threads)
 
-    settings = Settings(options.systems, options.rounds, options.time_limit, options.quick)
+    cold = () if options.quick else options.cold
+    settings = Settings(options.systems, options.rounds, options.time_limit, options.quick, cold)
     measured: dict[str, list[Measurement]] = {}
     print(report.preamble(settings), flush=True)
     with closing(Bench(settings)) as bench:
@@ -44,6 +45,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", help=f"a set ({', '.join(SETS)}) or part of a row's name")
     add("--systems", type=system_names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
+    add("--cold", type=system_names, default=("gradloom", *PEERS), help="whose first call to time")
     add("--sweep", type=seeds, metavar="SEEDS", help="draw each row afresh, from seeds like 1,2")
     add("--quick", action="store_true", help="skip cold starts, and time `ops` briefly")
     add("--threads", type=thread_count, help="default: every core")

@@ -10,12 +10,14 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import machine
 from benchmarks.harness.compare import Reference
 from benchmarks.harness.process import Failure, TimedOut, WorkerProcess
-from benchmarks.harness.systems import SYSTEMS
+from benchmarks.harness.systems import ONE_THREAD, SYSTEMS
 from benchmarks.row import Row
 
+OURS = ("gradloom", ONE_THREAD)
 HOPELESS = 2  # A spelling this many times slower than its system's best gets no more turns.
 ROUNDS_FOR_ALL = 2
 TURN_SECONDS = 0.05
+COLD_STARTS, COLD_START_SECONDS = 3, 1.5
 BRIEF_ROUNDS, BRIEF_TURN_SECONDS = 3, 0.015
 
 
@@ -25,6 +27,7 @@ class Settings:
     rounds: int
     time_limit: float
     quick: bool
+    cold: tuple[str, ...]  # The systems whose first call is timed.
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Outcome:
 
     turns: dict[str, list[float]] = field(default_factory=dict)  # Seconds a call, by spelling.
     failures: dict[str, Failure] = field(default_factory=dict)  # By spelling or step.
+    start_up: float | None = None
     first_call: float | None = None
     peak_bytes: int | None = None
 
@@ -79,8 +83,19 @@ class Measurement:
     @property
     def ratio(self) -> float | None:
         """The fastest peer's time over ours."""
-        peers = [o.seconds for name, o in self.outcomes.items() if name != "gradloom" and o.seconds]
+        peers = [o.seconds for name, o in self.outcomes.items() if name not in OURS and o.seconds]
         return min(peers) / self.ours if peers and self.ours else None
+
+    @property
+    def scaling(self) -> float | None:
+        """How many times faster all the threads are than one."""
+        alone = self.outcomes.get(ONE_THREAD, Outcome()).seconds
+        return alone / self.ours if alone and self.ours else None
+
+    @property
+    def first_call_over_jax(self) -> float | None:
+        ours, theirs = (self.outcomes.get(s, Outcome()).first_call for s in ("gradloom", "jax"))
+        return ours / theirs if ours and theirs else None
 
     @property
     def share_of_limit(self) -> float | None:
@@ -114,7 +129,7 @@ class Bench:
             for name in list(outcome.turns):
                 with outcome.attempt(name):
                     reference.check(system, self._workers[system].ask("results", row, name))
-            if outcome.fastest and not self._settings.quick:
+            if outcome.fastest and system in self._settings.cold:
                 self._cold_start(system, row, outcome)
         return Measurement(row.name, outcomes, {} if is_brief else self._limits(row, outcomes))
 
@@ -123,7 +138,7 @@ class Bench:
         chosen = set(self._settings.systems)
         if "gradloom" in chosen:
             chosen.add("library")
-        return [system for system in (*row.peers, "gradloom") if system in chosen]
+        return [system for system in (*row.peers, *OURS) if system in chosen]
 
     def _enter(self, system: str, row: Row, reference: Reference) -> Outcome:
         """Compile and check each of a system's spellings."""
@@ -144,12 +159,18 @@ class Bench:
                 outcome.turns[name].append(self._workers[system].ask("turn", row, name, seconds))
 
     def _cold_start(self, system: str, row: Row, outcome: Outcome) -> None:
-        with (
-            outcome.attempt("first call"),
-            TemporaryDirectory() as empty_cache,
-            closing(WorkerProcess(system, self._settings.time_limit, empty_cache)) as fresh,
-        ):
-            outcome.first_call, outcome.peak_bytes = fresh.ask("cold_start", row, outcome.fastest)
+        """Each try has a new process and empty caches. Slow compilers get fewer tries."""
+        tries: list[tuple[float, float, int | None]] = []
+        with outcome.attempt("first call"):
+            while len(tries) < COLD_STARTS and sum(t[1] for t in tries) < COLD_START_SECONDS:
+                with (
+                    TemporaryDirectory() as empty_cache,
+                    closing(WorkerProcess(system, self._settings.time_limit, empty_cache)) as fresh,
+                ):
+                    tries.append(fresh.ask("cold_start", row, outcome.fastest))
+            start_ups, first_calls, peaks = zip(*tries)
+            outcome.start_up, outcome.first_call = median(start_ups), median(first_calls)
+            outcome.peak_bytes = peaks[0]
 
     def _limits(self, row: Row, outcomes: dict[str, Outcome]) -> dict[str, float]:
         for system, outcome in outcomes.items():

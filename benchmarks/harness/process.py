@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import machine
+from benchmarks.harness.systems import ONE_THREAD
 
 # Without these, glibc maps and unmaps every large output and page faults are what is measured.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
@@ -33,7 +34,7 @@ class WorkerProcess:
     def __init__(self, system: str, time_limit: float, cache_dir: str | None = None) -> None:
         self._system = system
         self._time_limit = time_limit
-        self._environment = _environment(cache_dir)
+        self._environment = _environment(system, cache_dir)
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, method: str, *args: object) -> Any:
@@ -79,13 +80,14 @@ class WorkerProcess:
         return self._process
 
 
-def _environment(cache_dir: str | None) -> Mapping[str, str]:
+def _environment(system: str, cache_dir: str | None) -> Mapping[str, str]:
     threads = str(machine.cores())
     return {
-        **os.environ,
+        # Installed packages have their bytecode, and a checkout should not be timed without it.
+        **{name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"},
         **MALLOC_SETTINGS,
         **(dict.fromkeys(CACHE_VARIABLES, cache_dir) if cache_dir else {}),
-        "GRADLOOM_NUM_THREADS": threads,
+        "GRADLOOM_NUM_THREADS": "1" if system == ONE_THREAD else threads,
         "OMP_NUM_THREADS": threads,
         # With empty caches Inductor would spend most of a first call probing the C++ compiler.
         "TORCHINDUCTOR_VEC_ISA_OK": "1",

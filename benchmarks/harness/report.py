@@ -12,7 +12,7 @@ from benchmarks.harness import machine
 from benchmarks.harness.measure import Measurement, Outcome, Settings
 
 ABSENT = "-"
-LAGGING = 0.7  # Rows with a lower ratio are listed under the table.
+LAGGING = 0.8  # Rows with a lower ratio are listed under the table.
 LONGEST_MESSAGE = 12  # Lines. PyTorch's errors can hold a whole C++ file.
 
 
@@ -57,6 +57,7 @@ def _describe(row: Measurement) -> dict[str, object]:
             "seconds": outcome.seconds,
             "fastest_spelling": outcome.fastest,
             "spellings": outcome.medians,
+            "start_up_seconds": outcome.start_up,
             "first_call_seconds": outcome.first_call,
             "peak_bytes": outcome.peak_bytes,
             "failures": {name: f"{f.kind}: {f}" for name, f in outcome.failures.items()},
@@ -65,6 +66,8 @@ def _describe(row: Measurement) -> dict[str, object]:
     }
     return {
         "ratio": row.ratio,
+        "scaling": row.scaling,
+        "first_call_over_jax": row.first_call_over_jax,
         "limit_seconds": row.limits,
         "share_of_limit": row.share_of_limit,
         "systems": systems,
@@ -74,7 +77,8 @@ def _describe(row: Measurement) -> dict[str, object]:
 def _times(rows: Sequence[Measurement]) -> str:
     columns = {
         **_by_system(rows, "ms", _milliseconds),
-        "ratio": [f"{row.ratio:.2f}" if row.ratio else ABSENT for row in rows],
+        "ratio": [_ratio(row.ratio) for row in rows],
+        "over one thread": [_ratio(row.scaling) for row in rows],
         "share of limit": [_share(row) for row in rows],
     }
     return _table(rows, columns)
@@ -83,10 +87,20 @@ def _times(rows: Sequence[Measurement]) -> str:
 def _cold_starts(rows: Sequence[Measurement]) -> str:
     if not any(outcome.first_call for row in rows for outcome in row.outcomes.values()):
         return ""
-    first_calls = _by_system(rows, "s", lambda outcome: _figure(outcome.first_call))
-    peaks = _by_system(rows, "MB", lambda outcome: _figure(outcome.peak_bytes, 1e-6))
-    caption = "The first call with empty caches, and peak memory above the imports and inputs:"
-    return f"{caption}\n\n{_table(rows, first_calls | peaks)}"
+    columns = {
+        **_by_system(rows, "s", lambda outcome: _figure(outcome.first_call)),
+        "over JAX": [_ratio(row.first_call_over_jax) for row in rows],
+        **_by_system(rows, "start-up, s", lambda outcome: _figure(outcome.start_up)),
+        **_by_system(rows, "MB", lambda outcome: _figure(outcome.peak_bytes, 1e-6)),
+    }
+    blocks = [
+        "The first call with empty caches, the start-up before it, and peak memory above that:",
+        _table(rows, columns),
+    ]
+    if ratios := [row.first_call_over_jax for row in rows if row.first_call_over_jax]:
+        mean, worst = geometric_mean(ratios), max(ratios)
+        blocks.append(f"First call over JAX's: geometric mean **{mean:.2f}**; worst {worst:.2f}.")
+    return "\n\n".join(blocks)
 
 
 def _summary(rows: Sequence[Measurement]) -> str:
@@ -128,6 +142,10 @@ def _milliseconds(outcome: Outcome) -> str:
     return _figure(outcome.seconds, 1e3)
 
 
+def _ratio(value: float | None) -> str:
+    return f"{value:.2f}" if value else ABSENT
+
+
 def _share(row: Measurement) -> str:
     if row.share_of_limit is None:
         return ABSENT
@@ -148,7 +166,8 @@ def _by_system(
 
 
 def _table(rows: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> str:
-    """Padded, so that it also reads well in a terminal."""
+    """Padded, so that it also reads well in a terminal. Empty columns are left out."""
+    columns = {title: cells for title, cells in columns.items() if set(cells) != {ABSENT}}
     width = max(len(row.row) for row in rows)
     padded = [["row".ljust(width), "-" * width, *(row.row.ljust(width) for row in rows)]]
     for title, cells in columns.items():

@@ -1,5 +1,6 @@
 """The systems under test: how each takes arrays, differentiates, compiles and waits."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,6 +13,8 @@ from benchmarks.names import parameter_names, with_names
 from benchmarks.row import Array, Function, Row, Spelling, Spellings, Tensor
 
 Call = Callable[[], Any]
+
+ONE_THREAD = "one thread"  # Gradloom again, to show what its other threads add.
 
 
 class System(ABC):
@@ -53,8 +56,10 @@ class Gradloom(System):
         import gradloom
 
         self.gl = gradloom
-        # These import the compiler. As for the peers, a first call is timed from after imports.
-        _ = gradloom.jit, gradloom.vjp, gradloom.ops
+        # As for the peers, imports count as start-up. Gradloom would put these off until first use.
+        _ = gradloom.jit, gradloom.vjp, gradloom.load, gradloom.ops
+        for module in ("gradloom.dsl.parser", "llvmlite.binding"):
+            importlib.import_module(module)
 
     def spellings(self, row: Row) -> Spellings:
         return row.gradloom()
@@ -192,6 +197,7 @@ class Jax(System):
 SYSTEMS: dict[str, type[System]] = {
     "gradloom": Gradloom,
     "library": GradloomLibrary,
+    ONE_THREAD: Gradloom,
     "torch": Torch,
     "torch.compile": TorchCompile,
     "jax": Jax,

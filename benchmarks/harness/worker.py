@@ -19,8 +19,10 @@ SAMPLE_SECONDS = 1e-4  # Shorter calls are timed in batches, so that the clock c
 class Worker:
     """Every request names its row, so a replacement for a killed worker needs no history."""
 
-    def __init__(self, system: System) -> None:
-        self._system = system
+    def __init__(self, system: type[System]) -> None:
+        start = perf_counter()
+        self._system = system()
+        self._importing = perf_counter() - start
         self._row: Row | None = None
         self._inputs: list[Array] = []
         self._spellings: Spellings = {}
@@ -46,9 +48,10 @@ class Worker:
         estimate = median(sample(call, WARM_UP_SHARE * seconds, batch=1))
         return median(sample(call, seconds, batch=max(1, int(SAMPLE_SECONDS / estimate))))
 
-    def cold_start(self, row: Row, name: str) -> tuple[float, int | None]:
-        """In a fresh worker: the first call's seconds, and the bytes that later calls need.
+    def cold_start(self, row: Row, name: str) -> tuple[float, float, int | None]:
+        """In a fresh worker: the seconds of start-up and of the first call, and later calls' bytes.
 
+        Start-up is the imports and the conversion of the inputs, which starts JAX's backend.
         Memory counts from before the first call, so that arenas and pools which a system keeps
         between calls are included, and what its compiler has freed is not.
         """
@@ -57,6 +60,7 @@ class Worker:
         spelling = self._system.spellings(row)[name]  # This is where Loom source is parsed.
         loading = perf_counter() - start
         args = self._arguments(spelling, inputs)
+        start_up = self._importing + perf_counter() - start - loading
         baseline = memory.settle()
 
         start = perf_counter()
@@ -65,10 +69,10 @@ class Worker:
         first_call = loading + perf_counter() - start
 
         if baseline is None:
-            return first_call, None
+            return start_up, first_call, None
         memory.settle()
         call()
-        return first_call, max(memory.peak() - baseline, 0)
+        return start_up, first_call, max(memory.peak() - baseline, 0)
 
     def _switch_to(self, row: Row) -> None:
         if row != self._row:
@@ -111,7 +115,7 @@ def serve(system: str, connection: Connection) -> None:
         except EOFError:
             return
         try:
-            worker = worker or Worker(SYSTEMS[system]())
+            worker = worker or Worker(SYSTEMS[system])
             connection.send((getattr(worker, method)(*args), None))
         except Exception as error:
             connection.send((None, f"{type(error).__name__}: {error}"))
