@@ -73,26 +73,32 @@ def _register(identity: tuple[Any, ...], term: Term) -> Term:
         return term
 
 
-def postorder(
-    roots: Iterable[Term], enter: Callable[[Term], bool] = lambda term: True
-) -> Iterator[Term]:
+def postorder(roots: Iterable[Term], enter: Callable[[Term], bool] | None = None) -> Iterator[Term]:
     """Each distinct term once, children first. A term not to `enter` is left out with its own."""
     seen: set[Term] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        term, is_expanded = pending.pop()
-        if is_expanded:
-            yield term
-        elif term not in seen and enter(term):
+    path: list[tuple[Term, Iterator[Term]]] = []  # each parent, and the rest of its siblings
+    siblings = iter(roots)
+    while True:
+        for term in siblings:
+            if term in seen or (enter and not enter(term)):
+                continue
             seen.add(term)
-            pending.append((term, True))
-            pending.extend([(child, False) for child in reversed(term.children)])
+            if term.children:
+                path.append((term, siblings))
+                siblings = iter(term.children)
+                break
+            yield term
+        else:
+            if not path:
+                return
+            term, siblings = path.pop()
+            yield term
 
 
 def rewrite(
     root: Term,
     rule: Callable[[Term], Term],
-    enter: Callable[[Term], bool] = lambda term: True,
+    enter: Callable[[Term], bool] | None = None,
 ) -> Term:
     """Applies `rule` to every term from the leaves up. What it returns is not visited again."""
     new: dict[Term, Term] = {}
@@ -105,6 +111,8 @@ def rewrite(
 def substitute(root: T, values: Mapping[Any, Term]) -> T:
     """Replaces variables, all at once. An index stays an index; other terms may change kind."""
     changed = {var for var, value in values.items() if var is not value}
+    if changed.isdisjoint(root.variables):
+        return root
     new: dict[Term, Term] = {}
     for term in postorder([root], lambda term: not changed.isdisjoint(term.variables)):
         if term.children:
