@@ -16,7 +16,7 @@ from math import ceil, prod
 
 from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, apply, inside
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.index import Index, Var, literal, weighted
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.ir import For, Lane, Statement, Store, guarded, lane_of
@@ -155,7 +155,9 @@ def _unrolled(loop: Loop, segment: Segment, step: Index) -> list[Values]:
     """Merged variables are contiguous, so the innermost can count for all of them."""
     outer: Values = dict.fromkeys(loop.members[:-1], literal(0))
     copies = []
-    for start in range(0, segment.size, loop.lanes):
-        lane = Lane(min(loop.lanes, segment.size - start), loop.lanes)
-        copies.append(outer | {loop.members[-1]: step * loop.step + start + lane})
+    for group in range(0, segment.size, loop.lanes * loop.phases):
+        for start in range(group, min(group + loop.phases, segment.size)):
+            lane = Lane(min(loop.lanes, ceil((segment.size - start) / loop.phases)), loop.lanes)
+            position = weighted([step, lane], [loop.step, loop.phases], start)
+            copies.append(outer | {loop.members[-1]: position})
     return copies

@@ -22,7 +22,7 @@ def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
     lanes = next((loop for loop in frame.group.nests[stage].loops if loop.lanes > 1), None)
     # The hardware fetches ahead of a stage that writes in order, so that must be larger to gain.
     least = frame.schedule.target.streaming_bytes * (1 if _is_strided(frame, stage) else 2)
-    if lanes is None or tensor.bytes < least:
+    if lanes is None or lanes.phases > 1 or tensor.bytes < least:
         return False
     if stage.is_scatter or frame.summed_tiles(stage) or stage in frame.schedule.partials:
         return False

@@ -46,7 +46,8 @@ def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:
         return 1
     one_by_one = 2.0 * lanes
     moving = [(atom, factor) for atom, factor in offset.terms if lane in atom.variables]
-    if any(atom.is_opaque for atom, _ in moving):
+    # In `(lane + k) // 2`, the pattern of the lanes is known only at run time.
+    if any(atom.is_opaque or len(atom.variables) > 1 for atom, _ in moving):
         return one_by_one
     span = sum(abs(factor) * (atom.high - atom.low + 1) for atom, factor in moving) / lane.extent
     return min(1 + 2 * span, one_by_one) if span <= WIDEST_SHUFFLE else one_by_one

@@ -17,6 +17,7 @@ class Loop:
     is_reduction: bool
     lanes: int = 1
     unroll: int = 1
+    phases: int = 1  # so many copies interleave their lanes, as `2 * lane` and `2 * lane + 1` do
 
     @property
     def extent(self) -> int:
@@ -38,7 +39,10 @@ class Loop:
         if cut is None:
             return self
         first, *inner = members = self.members[cut:]
-        lanes = gcd(self.lanes, tiles[first] * prod(var.extent for var in inner))
+        size = tiles[first] * prod(var.extent for var in inner)
+        if self.phases > 1 and size % (self.lanes * self.phases) == 0:
+            return self
+        lanes = gcd(self.lanes, size)
         return Loop(members, self.is_reduction, lanes)
 
 
@@ -55,5 +59,6 @@ class Nest:
         for loop in self.loops:
             name = " * ".join(var.name for var in loop.members)
             notes += [f"{name} in {loop.lanes} lanes"] * (loop.lanes > 1)
+            notes += [f"{name} in {loop.phases} phases"] * (loop.phases > 1)
             notes += [f"{name} unrolled by {loop.unroll}"] * (loop.unroll > 1)
         return ", ".join(notes) or "scalar"

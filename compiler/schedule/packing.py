@@ -16,6 +16,7 @@ from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loa
 from gradloom.compiler.ir.graph import Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.schedule.layout import Layouts
+from gradloom.compiler.schedule.tile_cost import LONG_REDUCTION
 
 _LEAST_REUSE = 24  # reads of each element, from which a copy pays
 _LEAST_SHARING = 4  # of those, the ones that the overlap of windows does not account for
@@ -61,7 +62,8 @@ def _is_awkward(read: Load, lane: Var, stage: Stage, layouts: Layouts) -> bool:
     steps = (abs(offset.slope(var) or 1) for var in stage.over if var in read.variables)
     stride = min(steps) * read.dtype.bytes
     is_crowded = stride >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
-    is_hot = stride > _PANEL_BYTES and stage.iterations >= _HOT_REUSE * read.tensor.size
+    is_streamed = stride > _PANEL_BYTES and prod(v.extent for v in stage.over) >= LONG_REDUCTION
+    is_hot = is_streamed and stage.iterations >= _HOT_REUSE * read.tensor.size
     return offset.slope(lane) != 1 or is_crowded or is_hot
 
 

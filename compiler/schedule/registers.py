@@ -7,13 +7,14 @@ unrolled reduction, and takes the cheapest tile that fits the registers.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, product
-from math import gcd, lcm, prod
+from math import prod
 
 from gradloom.compiler.ir.expr import Load, inside
-from gradloom.compiler.ir.index import Division, Var
+from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import postorder
-from gradloom.compiler.schedule.layout import BLOCK_WIDTHS
+from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, WIDEST_SHUFFLE
 from gradloom.compiler.schedule.nest import Loop, Nest
 from gradloom.compiler.schedule.tile_cost import BRIEF_REDUCTION, StageFacts, TileCost, Unrolls
 from gradloom.dsl.lazy import lazy
@@ -80,6 +81,10 @@ class RegisterTiler:
                 extent = prod(var.extent for var in members)
                 lanes = min(most, 1 << (extent - 1).bit_length())
                 yield Loop(tuple(members), variables is not facts.axes, lanes)
+        for var in facts.axes if facts.strides and not facts.stage.is_scatter else ():
+            if 1 < (period := facts.period(var)) <= min(WIDEST_SHUFFLE, var.extent // 2):
+                lanes = min(facts.most_lanes(var), 1 << ((var.extent - 1) // period).bit_length())
+                yield Loop((var,), False, lanes, phases=period)
         yield None
 
     def _are_contiguous(self, outer: Var, inner: Var) -> bool:
@@ -101,9 +106,7 @@ class RegisterTiler:
         def loops(variables: Sequence[Var]) -> Iterator[Loop]:
             for var in variables:
                 if cost.loop and var is cost.lane:
-                    yield Loop(
-                        cost.loop.members, var in facts.over, cost.loop.lanes, unrolls.get(var, 1)
-                    )
+                    yield replace(cost.loop, unroll=unrolls.get(var, 1))
                 elif var not in cost.merged:
                     yield Loop((var,), var in facts.over, 1, unrolls.get(var, 1))
 
@@ -175,7 +178,7 @@ class _Search:
         facts = self.facts
         if facts.stage.is_scatter or var in self.cost.merged:
             return False
-        if var is self.cost.lane or var in self.cost.blocks.values() or self._period(var) > 1:
+        if var is self.cost.lane or var in self.cost.blocks.values() or facts.period(var) > 1:
             return True
         shares_loads = any(
             var not in read.variables
@@ -203,17 +206,16 @@ class _Search:
             if var is self.cost.lane:
                 sizes = [size for size in (2, 3, 4, 8) if size <= self.cost.vectors]
                 sizes += [self.cost.vectors] * (4 < self.cost.vectors < 8)
+                sizes = [size for size in sizes if size % self.cost.phases == 0]
             elif var in self.cost.blocks.values():
                 sizes = [width for width in BLOCK_WIDTHS if width <= var.extent]
             elif var in self.facts.over:
                 sizes = [var.extent] if var.extent <= _LONGEST_WINDOW else [2, 4]
             else:
-                period, sizes = self._period(var), list(range(2, min(var.extent, _MOST_UNROLL) + 1))
+                period, sizes = (
+                    self.facts.period(var),
+                    list(range(2, min(var.extent, _MOST_UNROLL) + 1)),
+                )
                 sizes = [size for size in sizes if size % period == 0 or size == var.extent]
             self._factors[var] = sizes
         return self._factors[var]
-
-    def _period(self, var: Var) -> int:
-        """Unrolled by a multiple of this, the loop's `//` and `%` fold away."""
-        divisions = (t for t in postorder([self.facts.stage.body]) if isinstance(t, Division))
-        return lcm(*(d.divisor // gcd(d.dividend.factor(var), d.divisor) for d in divisions))

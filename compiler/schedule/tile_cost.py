@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import product
-from math import ceil, inf, log2, prod
+from math import ceil, gcd, inf, lcm, log2, prod
 
 from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, in_range, inside
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
-from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.ir.terms import postorder, substitute
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, Layouts, access_cost, is_far_strided
 from gradloom.compiler.schedule.nest import Loop
 from gradloom.compiler.target import Target
@@ -24,11 +24,12 @@ _LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
 _COPIED_BYTES_PER_CYCLE = 3
-BRIEF_REDUCTION, _LONG_REDUCTION = 4, 128  # steps
+BRIEF_REDUCTION, LONG_REDUCTION = 4, 128  # steps
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
 _CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
+_HEAVY_STAGE = 30_000_000  # iterations
 
 Unrolls = tuple[tuple[Var, int], ...]
 
@@ -61,12 +62,13 @@ class StageFacts:
         self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
         self.accumulates = bool(self.over) and not stage.is_scatter
         length = prod(var.extent for var in self.over)
-        self.is_long = self.accumulates and not carried and length >= _LONG_REDUCTION
+        self.is_long = self.accumulates and not carried and length >= LONG_REDUCTION
         # The CPU overlaps brief reductions. A long one needs accumulators to spare.
         self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long
 
         condition, value = stage.filtered_body
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
+        self._divisions = [t for t in postorder([stage.body]) if isinstance(t, Division)]
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
         has_edges = any(
@@ -74,12 +76,19 @@ class StageFacts:
             for read in stage.loads
             for subscript, extent in zip(read.subscripts, read.tensor.shape)
         )
-        self.variants = _EDGE_VARIANTS if has_edges else 1 if stage.over else 3
+        variants = _EDGE_VARIANTS if has_edges else 1 if stage.over else 3
+        # A heavy stage soon repays a longer compile.
+        heaviness = min(max(stage.iterations / _HEAVY_STAGE, 1) ** 0.5, 3)
+        self.code_weight = variants / (_CODE_BUDGET * heaviness)
 
     def most_lanes(self, var: Var) -> int:
         """As many as a register holds of the widest type that varies with `var`."""
         widths = (read.dtype.bytes for read in self.offsets if var in read.variables)
         return self.target.vector_bytes // max(self.stage.tensor.dtype.bytes, 4, *widths)
+
+    def period(self, var: Var) -> int:
+        """Unrolled by a multiple of this, the loop's `//` and `%` fold away."""
+        return lcm(*(d.divisor // gcd(d.dividend.factor(var), d.divisor) for d in self._divisions))
 
     def _reach(self, var: Var) -> int:
         """How far a step of the variable moves in the largest operand that it moves in."""
@@ -96,7 +105,8 @@ class TileCost:
         self.lane = loop.members[-1] if loop else None
         self.merged = loop.members[:-1] if loop else ()
         self.lanes = loop.lanes if loop else 1
-        self.vectors = ceil(loop.extent / loop.lanes) if loop else 1
+        self.phases = loop.phases if loop else 1
+        self.vectors = self.phases * ceil(loop.extent / (self.lanes * self.phases)) if loop else 1
         self._prices: dict[Unrolls, float] = {}
 
         stage = facts.stage
@@ -125,6 +135,11 @@ class TileCost:
             self.store += 1.5 * log2(loop.lanes)
 
     def _access(self, tensor: Tensor, subscripts: Sequence[Index], offset: Index) -> float:
+        if self.lane and self.phases > 1:
+            lane = Var("lane", ceil(self.lane.extent / self.phases))
+            return access_cost(
+                substitute(offset, {self.lane: lane * self.phases}), lane, self.lanes
+            )
         cost = access_cost(offset, self.lane, self.lanes)
         if tensor in self.facts.flexible and self.lane in subscripts:
             return min(cost, _REORDERED_ACCESS)
@@ -144,7 +159,7 @@ class TileCost:
         loads = sum(self._load(read, widths) for read in self.loads)
         loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
-        step /= prod(t.divisor for t in self.facts.strides if self.lane not in t.variables)
+        step /= prod(t.divisor for t in self.facts.strides if self._is_uniform(t))
         copied = sum(r.tensor.bytes for r in self.facts.packable if self.lane in r.subscripts)
         each = self._trips(self.facts.over, {}) * step + self.store
         return self._trips(self.facts.axes, {}) * each + copied / _COPIED_BYTES_PER_CYCLE
@@ -153,6 +168,8 @@ class TileCost:
         facts, copies = self.facts, prod(unrolls.values())
         accumulators = prod(n for v, n in unrolls.items() if v not in facts.over or v is self.lane)
         counts = [self._distinct(read, unrolls) for read in self.loads]
+        if self.lane and unrolls.get(self.lane, 1) % self.phases:
+            return inf
         if sum([counts[k] for k in self.looked_up]) > _MOST_LOOKUPS and unrolls:
             return inf
         if facts.accumulates and unrolls:
@@ -179,7 +196,7 @@ class TileCost:
         if facts.stage.is_scatter:
             return tiles * steps * (tile + 2 * self.store)
         finish = accumulators * self.store + (3 if facts.accumulates else 0)
-        code = 1 + (work + loads + 4 * copies) * facts.variants / _CODE_BUDGET
+        code = 1 + (work + loads + 4 * copies) * facts.code_weight
         # Inner axes keep a tile's rows close together in memory.
         depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
         return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))
@@ -206,6 +223,8 @@ class TileCost:
         """By how much filters like `i % 2 == 0` thin out a tile's copies, and the tiles."""
         folded = skipped = 1
         for test in self.facts.strides:
+            if not self._is_uniform(test):
+                continue
             periods = {
                 v: v.extent if v in self.facts.over else test.divisor for v in test.variables
             }
@@ -215,11 +234,15 @@ class TileCost:
                 skipped *= test.divisor
         return folded, skipped
 
+    def _is_uniform(self, test: Remainder) -> bool:
+        """Whether it is the same in all lanes."""
+        return self.lane not in test.variables or self.phases % test.divisor == 0
+
     def _distinct(self, read: Load, unrolls: dict[Var, int]) -> int:
         """How many different loads the copies of one load come to."""
         moving = [(v, n) for v, n in unrolls.items() if v in read.variables and v is not self.lane]
         vectors = unrolls.get(self.lane, 1) if self.lane and self.lane in read.variables else 1
-        return vectors * _distinct_elements(read.subscripts, tuple(moving))
+        return ceil(vectors / self.phases) * _distinct_elements(read.subscripts, tuple(moving))
 
 
 @lru_cache(maxsize=4096)
