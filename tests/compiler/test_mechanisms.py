@@ -1,0 +1,55 @@
+"""Loop forms that small random programs seldom reach: each is chosen, and gives right results."""
+
+import numpy as np
+import pytest
+from reference.agreement import check
+from reference.machine import cpus
+
+import gradloom as gl
+
+OPS = gl.loads("""
+op strided(x: T[B, L], w: T[K], stride) -> y:
+    y[b, t in L // stride + 1] = sum((x[b, stride * t + k - 2] ?? 0) * w[k] for k)
+
+op blend(table: T[H, W, C], a: T[N, 2], b: T[N, 2], top: i32[N], left: i32[N]) -> y:
+    y[n, c] = sum((table[top[n] + i, left[n] + j, c] ?? 0) * a[n, i] * b[n, j] for i, j)
+
+op planar(x: T[C, L], w: T[K, C, O]) -> y:
+    y[o, t in L] = sum((x[c, t + k - 1] ?? 0) * w[k, c, o] for k, c)
+""")
+each_cpu = pytest.mark.parametrize("cpu", cpus(), ids=lambda target: f"{target.vector_bytes}-byte")
+
+
+def eighths(*shape):
+    return np.random.default_rng(shape).integers(-8, 9, shape).astype(np.float32) / 8
+
+
+def loops_of(compilation):
+    nests = (nest for group in compilation.schedule.groups for nest in group.nests.values())
+    return [loop for nest in nests for loop in nest.loops]
+
+
+@each_cpu
+@pytest.mark.parametrize(("length", "stride"), [(257, 2), (96, 2), (195, 3), (262, 4)])
+def test_the_gradient_of_a_strided_window_interleaves_its_lanes(cpu, length, stride):
+    op = lambda x, w: OPS.strided(x, w, stride)  # noqa: E731
+    compilation = check(op, [eighths(3, length), eighths(5)], cpu)
+    assert stride != 2 or any(loop.phases == 2 for loop in loops_of(compilation))
+
+
+@each_cpu
+@pytest.mark.parametrize("channels", [1, 2, 3, 7, 8, 13, 19])
+def test_guarded_lookups_of_short_rows_share_their_sum(cpu, channels):
+    top, left = np.random.default_rng(0).integers(-3, 9, (2, 50), np.int32)
+    top[0], left[1] = 2**31 - 1, -(2**31)
+    arguments = [eighths(6, 7, channels), eighths(50, 2), eighths(50, 2)[::-1].copy(), top, left]
+    graph = check(OPS.blend, arguments, cpu).graph
+    readers = [stage for stage in graph.stages if graph.inputs[0] in stage.reads]
+    assert channels == 1 or len(readers) == 2  # the result, and one sum for both weights
+
+
+@each_cpu
+def test_operands_are_packed_for_lanes_along_an_outer_axis(cpu):
+    compilation = check(OPS.planar, [eighths(64, 33), eighths(3, 64, 48)], cpu)
+    result = next(g.nests[s] for g in compilation.schedule.groups for s in g.stages if s.over)
+    assert [loop.extent for loop in result.loops if loop.lanes > 1] == [48]
