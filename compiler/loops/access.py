@@ -40,8 +40,9 @@ def lower_loads(
 ) -> Term:
     """`known` conditions hold wherever the result is evaluated, `filters` wherever it is used.
 
-    A subscript that varies across lanes, or comes from data, is masked. Any other is clamped, which
-    outer loops can do, and the value dropped. Both fold away once a loop's edges are peeled.
+    Most tests go into the read's mask. An affine subscript of a scalar, or of a value that is
+    filtered anyway, is clamped instead, which outer loops can do. Both fold away once a loop's
+    edges are peeled.
     """
 
     def lower(load: Term) -> Term:
@@ -50,7 +51,8 @@ def lower_loads(
         subscripts, masks, guards = [], [], []
         for subscript, extent in zip(load.subscripts, load.tensor.shape):
             tests = [t for t in conjuncts(in_range(subscript, extent)) if t not in known]
-            if lane in subscript.variables or subscript.is_opaque:
+            drops_vector = lane in load.variables and any(test not in filters for test in tests)
+            if lane in subscript.variables or subscript.is_opaque or drops_vector:
                 masks += tests
             elif tests:
                 guards += [test for test in tests if test not in filters]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from gradloom.compiler.ir.expr import Tensor, loads_in
@@ -62,6 +63,10 @@ def _streams_of(frame: Frame, stage: Stage, with_result: bool) -> Iterator[Strea
             stream = _next_tile(frame, stage, tensor, subscripts)
             if stream and 0 < stream.length * tensor.dtype.bytes <= room:
                 yield stream
+            elif stream and stream.length > 0 and len(frame.group.stages) == 1:
+                # A lone stage walks a large tile in order, and need look only a little way ahead.
+                lead = room // 4 // tensor.dtype.bytes
+                yield replace(stream, start=stream.start + (lead - stream.length))
 
 
 def _next_tile(

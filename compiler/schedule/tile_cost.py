@@ -27,6 +27,7 @@ _COPIED_BYTES_PER_CYCLE = 3
 BRIEF_REDUCTION, LONG_REDUCTION = 4, 128  # steps
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
+_WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
 _EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
 _CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
 _HEAVY_STAGE = 30_000_000  # iterations
@@ -71,12 +72,8 @@ class StageFacts:
         self._divisions = [t for t in postorder([stage.body]) if isinstance(t, Division)]
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
         self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
-        has_edges = any(
-            not subscript.is_opaque and in_range(subscript, extent) is not TRUE
-            for read in stage.loads
-            for subscript, extent in zip(read.subscripts, read.tensor.shape)
-        )
-        variants = _EDGE_VARIANTS if has_edges else 1 if stage.over else 3
+        self.with_edges = [read for read in self.offsets if _has_edges(read)]
+        variants = _EDGE_VARIANTS if self.with_edges else 1 if stage.over else 3
         # A heavy stage soon repays a longer compile.
         heaviness = min(max(stage.iterations / _HEAVY_STAGE, 1) ** 0.5, 3)
         self.code_weight = variants / (_CODE_BUDGET * heaviness)
@@ -114,6 +111,9 @@ class TileCost:
             r: self._access(r.tensor, r.subscripts, at) for r, at in facts.offsets.items()
         }
         self.loads |= {read: 1 for read in facts.packable if self.lane in read.subscripts}
+        for read in facts.with_edges:
+            if self.lane in read.variables and read not in facts.packable:
+                self.loads[read] += _WINDOW_LOAD
         self.store = self._access(stage.tensor, stage.subscripts, facts.store)
         # For a strided load, the variable whose unrolling would have it read in blocks.
         self.blocks = {
@@ -243,6 +243,12 @@ class TileCost:
         moving = [(v, n) for v, n in unrolls.items() if v in read.variables and v is not self.lane]
         vectors = unrolls.get(self.lane, 1) if self.lane and self.lane in read.variables else 1
         return ceil(vectors / self.phases) * _distinct_elements(read.subscripts, tuple(moving))
+
+
+def _has_edges(read: Load) -> bool:
+    """Whether it has bounds tests that peeling can remove."""
+    sides = zip(read.subscripts, read.tensor.shape)
+    return any(not s.is_opaque and in_range(s, extent) is not TRUE for s, extent in sides)
 
 
 @lru_cache(maxsize=4096)
