@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from math import inf
 
 from gradloom.compiler.ir.expr import Tensor, loads_in
 from gradloom.compiler.ir.graph import Stage
@@ -61,12 +62,21 @@ def _streams_of(frame: Frame, stage: Stage, with_result: bool) -> Iterator[Strea
     for tensor, subscripts in accesses + [(stage.tensor, stage.subscripts)] * with_result:
         if tensor not in frame.group.private and tensor.bytes > room and not loads_in(*subscripts):
             stream = _next_tile(frame, stage, tensor, subscripts)
-            if stream and 0 < stream.length * tensor.dtype.bytes <= room:
-                yield stream
-            elif stream and stream.length > 0 and len(frame.group.stages) == 1:
-                # A lone stage walks a large tile in order, and need look only a little way ahead.
-                lead = room // 4 // tensor.dtype.bytes
-                yield replace(stream, start=stream.start + (lead - stream.length))
+            if not stream or stream.length <= 0:
+                continue
+            lead = min(stream.length, _lead(frame, stage, tensor, subscripts))
+            if lead * tensor.dtype.bytes <= room:
+                yield replace(stream, start=stream.start + int(lead - stream.length))
+
+
+def _lead(frame: Frame, stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> float:
+    """How many elements ahead to fetch within a large tile, which must be walked in order."""
+    *_, stepping = frame.windows_of(stage)
+    if len(frame.group.stages) > 1 or stepping in stage.over:
+        return inf
+    offset, loops = frame.views[tensor].offset(subscripts), frame.group.nests[stage].loops
+    steps = (p.step * abs(offset.slope(p.members[-1]) or 0) for p in loops if p.step > 1)
+    return max(frame.schedule.target.l2_bytes // 16 // tensor.dtype.bytes, 2 * max(steps))
 
 
 def _next_tile(
