@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
 from gradloom.compiler.schedule.axes import SharedAxis
+from gradloom.compiler.schedule.group_cost import GroupCost
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.nest import Nest
 from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.tasks import Tiling
-from gradloom.compiler.schedule.tiling import Tiler
+from gradloom.compiler.schedule.tiling import best_tiling
 from gradloom.compiler.target import Target
 
 
@@ -52,9 +53,9 @@ class Grouper:
             for stage in stages
         )
         if structure not in self._tiled:
-            tiler = Tiler(stages, axes, self.tilers, private, self.layouts, self.target)
-            tiling = tiler.best()
-            self._tiled[structure] = tiling, list(tiler.nests(tiling.tiles).values())
+            cost = GroupCost(stages, axes, self.tilers, private, self.layouts, self.target)
+            tiling = best_tiling(cost)
+            self._tiled[structure] = tiling, list(cost.nests(tiling.tiles).values())
         tiling, nests = self._tiled[structure]
         reads = frozenset(tensor for stage in stages for tensor in stage.reads)
         writes = frozenset(stage.tensor for stage in stages)

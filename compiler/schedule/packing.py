@@ -16,7 +16,7 @@ from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loa
 from gradloom.compiler.ir.graph import Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.schedule.layout import Layouts
-from gradloom.compiler.schedule.tile_cost import LONG_REDUCTION
+from gradloom.compiler.schedule.stage_facts import LONG_REDUCTION
 
 _LEAST_REUSE = 24  # reads of each element, from which a copy pays
 _LEAST_SHARING = 4  # of those, the ones that the overlap of windows does not account for

@@ -16,11 +16,13 @@ from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, WIDEST_SHUFFLE
 from gradloom.compiler.schedule.nest import Loop, Nest
-from gradloom.compiler.schedule.tile_cost import BRIEF_REDUCTION, StageFacts, TileCost, Unrolls
+from gradloom.compiler.schedule.stage_facts import BRIEF_REDUCTION, StageFacts
+from gradloom.compiler.schedule.tile_cost import TileCost, Unrolls
 from gradloom.dsl.lazy import lazy
 
 _LONGEST_WINDOW = 11  # a reduction up to this long may be unrolled whole
 _MOST_UNROLL = 8
+_INNERMOST = 4  # axes that may be unrolled
 _SHORTLIST = 3  # sets of unrolled variables for which all factors are tried
 
 
@@ -81,7 +83,7 @@ class RegisterTiler:
                 extent = prod(var.extent for var in members)
                 lanes = min(most, 1 << (extent - 1).bit_length())
                 yield Loop(tuple(members), variables is not facts.axes, lanes)
-        for var in facts.axes if facts.strides and not facts.stage.is_scatter else ():
+        for var in facts.axes[-_INNERMOST:] if facts.strides and not facts.stage.is_scatter else ():
             if 1 < (period := facts.period(var)) <= min(WIDEST_SHUFFLE, var.extent // 2):
                 lanes = min(facts.most_lanes(var), 1 << ((var.extent - 1) // period).bit_length())
                 yield Loop((var,), False, lanes, phases=period)
@@ -162,7 +164,7 @@ class _Search:
         facts = self.facts
         axes = [var for var in facts.axes if self._is_worth_unrolling(var) and self.factors(var)]
         for count in (0, 1, 2) if facts.accumulates else (0, 1):
-            for tile in combinations(axes[-4:], count):
+            for tile in combinations(axes[-_INNERMOST:], count):
                 yield tile
                 if facts.accumulates:
                     yield from ((*tile, *steps) for steps in self._reduction_shapes(tile))

@@ -16,7 +16,7 @@ from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.packing import packable_loads, with_packed_operands
 from gradloom.compiler.schedule.registers import RegisterTiler
-from gradloom.compiler.schedule.tile_cost import StageFacts
+from gradloom.compiler.schedule.stage_facts import StageFacts
 from gradloom.compiler.target import Target
 
 

@@ -6,92 +6,26 @@ fewer distinct loads.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
-from math import ceil, gcd, inf, lcm, log2, prod
+from math import ceil, inf, log2, prod
 
-from gradloom.compiler.ir.cost import arithmetic_cost
-from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, in_range, inside
-from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.expr import Load, Tensor, inside
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
-from gradloom.compiler.ir.terms import postorder, substitute
-from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, Layouts, access_cost, is_far_strided
+from gradloom.compiler.ir.terms import substitute
+from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, access_cost, is_far_strided
 from gradloom.compiler.schedule.nest import Loop
-from gradloom.compiler.target import Target
+from gradloom.compiler.schedule.stage_facts import StageFacts
 
-_LATENCY = 4  # cycles until an accumulator can be added to again
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
 _COPIED_BYTES_PER_CYCLE = 3
-BRIEF_REDUCTION, LONG_REDUCTION = 4, 128  # steps
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
-_EDGE_VARIANTS = 6  # how much more code a tile costs if its loops are peeled
-_CODE_BUDGET = 2500  # a tile of this many instructions has to be twice as fast to be chosen
-_HEAVY_STAGE = 30_000_000  # iterations
 
 Unrolls = tuple[tuple[Var, int], ...]
-
-
-class StageFacts:
-    """What the price of a stage depends on, whatever its loops."""
-
-    def __init__(
-        self,
-        stage: Stage,
-        target: Target,
-        layouts: Layouts,
-        flexible: Collection[Tensor],
-        clocks: Collection[Var],
-        carried: Var | None,
-        packable: Collection[Load] = (),
-    ) -> None:
-        """`flexible` tensors will be laid out to suit the lanes, and `packable` ones copied to.
-
-        A scan steps the `clocks`.
-        A `carried` clock is instead an inner loop, like a reduction that stores every step.
-        """
-        self.stage, self.target, self.flexible, self.carried = stage, target, flexible, carried
-        self.packable = packable
-        self.clocks = [var for var in clocks if var is not carried]
-        loads = [read for read in stage.loads if not carried or read.tensor is not stage.tensor]
-        self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in loads}
-        self.store = layouts.offset(stage.tensor, stage.subscripts)
-        self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
-        self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
-        self.accumulates = bool(self.over) and not stage.is_scatter
-        length = prod(var.extent for var in self.over)
-        self.is_long = self.accumulates and not carried and length >= LONG_REDUCTION
-        # The CPU overlaps brief reductions. A long one needs accumulators to spare.
-        self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long
-
-        condition, value = stage.filtered_body
-        self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
-        self._divisions = [t for t in postorder([stage.body]) if isinstance(t, Division)]
-        is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"
-        self.arithmetic = max(1, arithmetic_cost(value) + bool(stage.over) - is_fused)
-        self.with_edges = [read for read in self.offsets if _has_edges(read)]
-        variants = _EDGE_VARIANTS if self.with_edges else 1 if stage.over else 3
-        # A heavy stage soon repays a longer compile.
-        heaviness = min(max(stage.iterations / _HEAVY_STAGE, 1) ** 0.5, 3)
-        self.code_weight = variants / (_CODE_BUDGET * heaviness)
-
-    def most_lanes(self, var: Var) -> int:
-        """As many as a register holds of the widest type that varies with `var`."""
-        widths = (read.dtype.bytes for read in self.offsets if var in read.variables)
-        return self.target.vector_bytes // max(self.stage.tensor.dtype.bytes, 4, *widths)
-
-    def period(self, var: Var) -> int:
-        """Unrolled by a multiple of this, the loop's `//` and `%` fold away."""
-        return lcm(*(d.divisor // gcd(d.dividend.factor(var), d.divisor) for d in self._divisions))
-
-    def _reach(self, var: Var) -> int:
-        """How far a step of the variable moves in the largest operand that it moves in."""
-        moved = [read for read in self.offsets if var in read.variables]
-        largest = max(moved, key=lambda read: read.tensor.size, default=None)
-        return abs(self.offsets[largest].slope(var) or 1 << 40) if largest else 0
 
 
 class TileCost:
@@ -170,13 +104,8 @@ class TileCost:
         counts = [self._distinct(read, unrolls) for read in self.loads]
         if self.lane and unrolls.get(self.lane, 1) % self.phases:
             return inf
-        if sum([counts[k] for k in self.looked_up]) > _MOST_LOOKUPS and unrolls:
+        if copies > self.phases and self._spills(copies, accumulators, counts):
             return inf
-        if facts.accumulates and unrolls:
-            # One operand streams past; the others that several copies share stay in registers.
-            held = sum(count for count in sorted(counts)[:-1] if count < copies)
-            if accumulators + held + min(facts.arithmetic + 1, 8) > facts.target.registers:
-                return inf
 
         loads = sum(self._load(read, unrolls) * count for read, count in zip(self.loads, counts))
         loads += self.store * copies if facts.carried else 0
@@ -200,6 +129,16 @@ class TileCost:
         # Inner axes keep a tile's rows close together in memory.
         depths = (len(facts.axes) - facts.axes.index(v) for v in unrolls if v in facts.axes)
         return tiles * (steps * tile + finish) * code * (1 + 0.01 * sum(depths))
+
+    def _spills(self, copies: int, accumulators: int, counts: Sequence[int]) -> bool:
+        """Whether a tile with so many distinct values of each load outgrows the registers."""
+        facts = self.facts
+        if sum([counts[k] for k in self.looked_up]) > _MOST_LOOKUPS:
+            return True
+        # One operand streams past; the others that several copies share stay in registers.
+        held = sum([count for count in sorted(counts)[:-1] if count < copies])
+        needed = accumulators + held + min(facts.arithmetic + 1, 8)
+        return facts.accumulates and needed > facts.target.registers
 
     def _fetched(self, read: Load, unrolls: dict[Var, int]) -> int:
         """The vectors that a step meets for the first time. A sliding window has seen the rest."""
@@ -243,12 +182,6 @@ class TileCost:
         moving = [(v, n) for v, n in unrolls.items() if v in read.variables and v is not self.lane]
         vectors = unrolls.get(self.lane, 1) if self.lane and self.lane in read.variables else 1
         return ceil(vectors / self.phases) * _distinct_elements(read.subscripts, tuple(moving))
-
-
-def _has_edges(read: Load) -> bool:
-    """Whether it has bounds tests that peeling can remove."""
-    sides = zip(read.subscripts, read.tensor.shape)
-    return any(not s.is_opaque and in_range(s, extent) is not TRUE for s, extent in sides)
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,83 @@
+"""The part of a tensor that one tile touches, and how well that sits in the caches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import log2
+from typing import NamedTuple
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.index import Index, Quotient, Var
+
+_PAGE = 4096
+_NEAR_ROWS = 256  # bytes apart
+
+
+class Footprint(NamedTuple):
+    """Each side is `base + sum(slope * (tile - 1))` long, up to the tensor's extent."""
+
+    tensor: Tensor
+    is_private: bool  # its tile has a dense buffer to itself
+    sides: tuple[tuple[int, float, tuple[tuple[int, float], ...]], ...]  # innermost first
+
+    @classmethod
+    def of(
+        cls,
+        tensor: Tensor,
+        is_private: bool,
+        subscripts: Sequence[Index],
+        order: Sequence[int],
+        shared: Mapping[Var, int],
+    ) -> Footprint:
+        """`shared` numbers the variables that are cut into tiles."""
+        sides = []
+        for position in reversed(order):
+            slopes: dict[int, float] = {}
+            base = 1 + _spread(subscripts[position], 1, shared, slopes)
+            sides.append((tensor.shape[position], base, tuple(slopes.items())))
+        return cls(tensor, is_private, tuple(sides))
+
+    @property
+    def axes(self) -> set[int]:
+        return {axis for _, _, slopes in self.sides for axis, _ in slopes}
+
+    @property
+    def row_bytes(self) -> int:
+        return self.tensor.dtype.bytes * (self.sides[0][0] if self.sides else 1)
+
+    def measure(self, tiles: Sequence[int]) -> tuple[float, float]:
+        """Its bytes, and those of one contiguous run."""
+        size, run = float(self.tensor.dtype.bytes), 0.0
+        for extent, base, slopes in self.sides:
+            side = base + sum([slope * (tiles[axis] - 1) for axis, slope in slopes])
+            size *= min(side, extent)
+            if not run and side < extent:
+                run = size
+        return size, run or size
+
+    def room(self, size: float, run: float) -> float:
+        """Parts of rows that lie a power of two apart fill some cache sets, and leave the rest."""
+        if self.is_private or not size:
+            return size
+        return size * max(1, min(self.row_bytes & -self.row_bytes, _PAGE) / run)
+
+    def crowding(self, run: float) -> float:
+        """How much slower it is to sweep rows that lie far apart, and are not prefetched."""
+        row = min(self.row_bytes, run) if self.is_private else self.row_bytes
+        return 1 + 0.08 * log2(min(max(row / _NEAR_ROWS, 1), _PAGE / _NEAR_ROWS))
+
+
+def _spread(
+    index: Index, scale: float, shared: Mapping[Var, int], slopes: dict[int, float]
+) -> float:
+    """How far an index ranges in a tile of size one. Adds what larger tiles bring to `slopes`."""
+    spread = 0.0
+    for atom, factor in index.terms:
+        weight = scale * abs(factor)
+        if isinstance(atom, Var) and atom in shared:
+            slopes[shared[atom]] = slopes.get(shared[atom], 0) + weight
+        elif isinstance(atom, Quotient):
+            spread += _spread(atom.dividend, weight / atom.divisor, shared, slopes)
+        else:
+            spread += weight * (atom.high - atom.low)
+    return spread
