@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from gradloom.compiler.codegen.module import emit_module
+from gradloom.compiler.codegen.module import emit_in_parts, emit_module
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
@@ -74,3 +74,7 @@ class Compilation:
     @lazy
     def llvm(self) -> str:
         return emit_module(self.program, self.target)
+
+    def llvm_in_parts(self) -> Iterator[str]:
+        """The same functions, in modules that can be compiled side by side."""
+        return emit_in_parts(self.program, self.target)

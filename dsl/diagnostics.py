@@ -19,6 +19,10 @@ class Error(Exception):
     __module__ = "gradloom"
 
 
+class OutOfMemory(Error, MemoryError):
+    """A compile or a call cannot have the memory that it needs."""
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """A named text. Its line endings are normalised, and any byte order mark is dropped."""

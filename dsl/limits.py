@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.diagnostics import Error, OutOfMemory
 
 LONGEST_SOURCE = 1 << 22  # bytes of a file, or characters of a text
 LONGEST_NAME = 255
@@ -34,4 +34,4 @@ def within_resources(task: str) -> Iterator[None]:
             "Call it from a shallower place, or raise `sys.setrecursionlimit`."
         ) from None
     except MemoryError:
-        raise Error(f"there is not enough memory to {task}") from None
+        raise OutOfMemory(f"there is not enough memory to {task}") from None

@@ -10,11 +10,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
-from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.diagnostics import OutOfMemory
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,10 +26,7 @@ _HEADROOM_BYTES = 32 << 20  # the stack, and what LLVM needs for a module of usu
 _lock: Any = threading.RLock()
 _llvm: Any = None
 _jobs: _Jobs | None = None
-
-
-class OutOfMemory(Error, MemoryError):
-    """A compile or a call cannot have the memory that it needs."""
+_beside: set[threading.Lock] = set()  # each is held until some work beside the LLVM thread ends
 
 
 def sheltered(function: Callable[P, T]) -> Callable[P, T]:
@@ -48,16 +45,12 @@ def sheltered(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _on_llvm_thread(work: Callable[[], T]) -> T:
-    results: list[T] = []
-    errors: list[BaseException] = []
+    outcome: list[Callable[[], T]] = []
     unfinished = threading.Lock()
 
     def job() -> None:
         with _lock:
-            try:
-                results.append(work())
-            except BaseException as error:
-                errors.append(error)
+            outcome.append(_outcome_of(work))
             unfinished.release()
 
     _require_headroom()
@@ -69,9 +62,7 @@ def _on_llvm_thread(work: Callable[[], T]) -> T:
     while not unfinished.acquire(timeout=0.1):
         if jobs is not _jobs:  # a signal handler has forked, and the job stayed in the parent
             return _on_llvm_thread(work)
-    if errors:
-        raise errors.pop()
-    return results.pop()
+    return outcome.pop()()
 
 
 def _start_llvm_thread() -> _Jobs | None:
@@ -82,15 +73,68 @@ def _start_llvm_thread() -> _Jobs | None:
         while True:
             jobs.get()()
 
-    with _lock, suppress(RuntimeError):
-        if _jobs is None:
-            usual_stack = threading.stack_size(_STACK_BYTES)
-            try:
-                _thread.start_new_thread(serve, (jobs := _Jobs(),))
-                _jobs = jobs
-            finally:
-                threading.stack_size(usual_stack)
+    with _lock:
+        if _jobs is None and _start_thread(functools.partial(serve, jobs := _Jobs())):
+            _jobs = jobs
     return _jobs
+
+
+def _start_thread(run: Callable[[], None]) -> bool:
+    usual_stack = threading.stack_size(_STACK_BYTES)
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:
+        return False
+    finally:
+        threading.stack_size(usual_stack)
+    return True
+
+
+def beside(work: Callable[[], T]) -> Callable[[], T]:
+    """From a `sheltered` function, starts work that shares nothing with any other use of LLVM.
+
+    Returns a function that waits for the result. A fork and exit wait for it too.
+    """
+    outcome: list[Callable[[], T]] = []
+    unfinished = threading.Lock()
+
+    def run() -> None:
+        outcome.append(_outcome_of(work))
+        unfinished.release()
+        _beside.remove(unfinished)
+
+    @sheltered
+    def result() -> T:
+        with unfinished:
+            return outcome[0]()
+
+    unfinished.acquire()
+    _beside.add(unfinished)
+    if not _start_thread(run):
+        run()
+    return result
+
+
+def _outcome_of(work: Callable[[], T]) -> Callable[[], T]:
+    """Does the work. What it returns gives the result, or raises the error, on any thread."""
+    try:
+        result = work()
+    except BaseException as caught:
+        error = caught
+
+        def fail() -> T:
+            raise error
+
+        return fail
+    return lambda: result
+
+
+def _take_llvm() -> None:
+    """Returns once no other thread is inside LLVM, and keeps it so."""
+    _lock.acquire()
+    for unfinished in list(_beside):
+        with unfinished:
+            pass
 
 
 def _require_headroom() -> None:
@@ -147,13 +191,13 @@ class _LockAtExit:
 
     def __del__(self) -> None:
         if self.is_exiting:
-            _lock.acquire()
+            _take_llvm()
 
 
 # A child would inherit a held lock without the thread that releases it, so a fork waits for ours
 # and for llvmlite's own, which finalisers and other libraries take.
 def _before_fork() -> None:
-    _lock.acquire()
+    _take_llvm()
     if _llvm is not None:
         _llvm.ffi.lib._lock.__enter__()
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from ctypes import POINTER, PYFUNCTYPE, c_int64, c_void_p, py_object
 from typing import Any
 
+from gradloom.dsl.diagnostics import OutOfMemory
 from gradloom.runtime import numpy_abi
-from gradloom.runtime.binding import OutOfMemory, once
-from gradloom.runtime.loader import load_runtime
+from gradloom.runtime.binding import once
+from gradloom.runtime.loader import load_runtime, start_runtime
 
 # The most memory that is kept for reuse, over all executables.
 MAX_IDLE_BYTES = 512 << 20
@@ -53,11 +54,10 @@ def new_builtin(plan: Plan, *, keep_alive: object) -> Builtin:
 
 
 @once
-def _builtin_factory() -> Callable[[object], Builtin]:
-    code = load_runtime(
+def start_call_code() -> Callable[[], bytes]:
+    return start_runtime(
         "call.ll",
         "buffers.ll",
-        imports={**numpy_abi.numpy_imports(), "gradloom_OutOfMemory": id(OutOfMemory)},
         contiguous_and_aligned=numpy_abi.C_CONTIGUOUS | numpy_abi.ALIGNED,
         owns_data=numpy_abi.OWNS_DATA,
         writeable=numpy_abi.WRITEABLE,
@@ -65,5 +65,11 @@ def _builtin_factory() -> Callable[[object], Builtin]:
         page_bytes=mmap.PAGESIZE,
         huge_page_advice=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     )
+
+
+@once
+def _builtin_factory() -> Callable[[object], Builtin]:
+    imports = {**numpy_abi.numpy_imports(), "gradloom_OutOfMemory": id(OutOfMemory)}
+    code = load_runtime(start_call_code(), imports)
     PYFUNCTYPE(None)(code.address("gradloom_start"))()
     return PYFUNCTYPE(py_object, py_object)(code.address("gradloom_new_builtin"))

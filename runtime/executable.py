@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gradloom.runtime.call import Builtin, Plan, SlotRecord, new_builtin
+from gradloom.runtime.binding import once
+from gradloom.runtime.call import Builtin, Plan, SlotRecord, new_builtin, start_call_code
 from gradloom.runtime.host import thread_count
 from gradloom.runtime.loader import LoadedCode
-from gradloom.runtime.pool import PARALLEL, Dispatcher, dispatcher, pool
+from gradloom.runtime.pool import PARALLEL, Dispatcher, dispatcher, pool, start_pool_code
 from gradloom.runtime.sizes import size_text
 from gradloom.runtime.symbols import undefined_symbols
 
@@ -85,7 +86,7 @@ class Executable:
         workspace_bytes = workspace_size(arena_bytes, scratch_bytes)
         frame_bytes = workspace_bytes + 8 * (2 * len(inputs) + len(constants) + len(outputs))
 
-        entry = code if isinstance(code, Entry) else load_entry(code)
+        entry = code if isinstance(code, Entry) else load_entry([code])
         plan = Plan(
             entry=entry.code.address(entry.symbol),
             dispatcher=entry.dispatcher,
@@ -105,12 +106,18 @@ class Executable:
         self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
 
 
-def load_entry(code: bytes, threads: Callable[[], Dispatcher] = dispatcher) -> Entry:
-    """`threads` gives the dispatcher for the tasks of parallel kernels."""
-    # Code without parallel loops need not wait for the pool to compile.
-    if PARALLEL not in undefined_symbols(code):
-        return Entry(LoadedCode(code, {}), ENTRY, None)
-    loaded = LoadedCode(code, {PARALLEL: pool().watched_parallel})
+@once
+def start_runtime_code() -> None:
+    """Has another core compile what a first call will need, while this one makes its kernels."""
+    start_call_code()
+    start_pool_code()
+
+
+def load_entry(objects: Sequence[bytes], threads: Callable[[], Dispatcher] = dispatcher) -> Entry:
+    """The last object has the entry. `threads` gives the dispatcher for parallel kernels."""
+    if PARALLEL not in undefined_symbols(objects[-1]):
+        return Entry(LoadedCode(objects, {}), ENTRY, None)
+    loaded = LoadedCode(objects, {PARALLEL: pool().watched_parallel})
     return Entry(loaded, ENTRY, addressof(threads()))
 
 

@@ -6,13 +6,14 @@ registers and tidies up. Nothing here may change how a floating-point value is r
 
 from __future__ import annotations
 
+import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from gradloom.runtime.binding import locked_llvm, once, sheltered
+from gradloom.runtime.binding import beside, locked_llvm, once, sheltered
 from gradloom.runtime.host import host
 
 # The loader reserves memory by an object's sections, then needs a writable page for the addresses
@@ -66,28 +67,72 @@ def assembly(ir: str, machine: Machine | None = None) -> str:
 
 @sheltered
 def object_code(ir: str, machine: Machine | None = None) -> bytes:
-    writable = "" if machine and machine.is_wasm else _WRITABLE_BYTE
-    with _optimised(ir + writable, machine) as (module, target_machine):
+    with _optimised(_loadable(ir, machine), machine) as (module, target_machine):
         return bytes(target_machine.emit_object(module))
+
+
+@sheltered
+def start_object_code(ir: str, machine: Machine | None = None) -> Callable[[], bytes]:
+    """Leaves most of `object_code` to a thread of its own. The result waits for that."""
+    machine = machine or host_machine()
+    with locked_llvm() as llvm:
+        target_machine = _new_target_machine(llvm, machine)
+        module = _optimised_module(llvm, _loadable(ir, machine), machine, target_machine)
+    return beside(functools.partial(_emit_unlocked, llvm.ffi, module, target_machine))
+
+
+def object_codes(modules: Iterable[str], threads: int) -> list[bytes]:
+    """Compiles each module while the next is being made, up to so many at once."""
+    started: list[Callable[[], bytes]] = []
+    waiting = iter(modules)
+    latest = next(waiting)
+    for following in waiting:
+        if len(started) >= threads:
+            started[-threads]()
+        started.append(start_object_code(latest))
+        latest = following
+    last = object_code(latest)
+    return [*(result() for result in started), last]
+
+
+def _emit_unlocked(ffi: Any, module: Any, target_machine: Any) -> bytes:
+    """LLVM needs no lock for a context and a target machine that one thread has to itself."""
+    with module, target_machine, ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(target_machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        code = ctypes.string_at(start, size)
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
+
+
+def _loadable(ir: str, machine: Machine | None) -> str:
+    return ir if machine and machine.is_wasm else ir + _WRITABLE_BYTE
 
 
 @contextmanager
 def _optimised(ir: str, machine: Machine | None) -> Iterator[tuple[Any, Any]]:
     machine = machine or host_machine()
+    with locked_llvm() as llvm:
+        target_machine = _shared_target_machine(llvm, machine)
+        with _optimised_module(llvm, ir, machine, target_machine) as module:
+            yield module, target_machine
+
+
+def _optimised_module(llvm: Any, ir: str, machine: Machine, target_machine: Any) -> Any:
     # A context never forgets a type or a constant, so each module gets its own.
-    with locked_llvm() as llvm, llvm.parse_assembly(ir, llvm.create_context()) as module:
-        target_machine = _target_machine(llvm, machine)
-        module.triple = machine.triple
-        with target_machine.target_data as layout:
-            module.data_layout = str(layout)
-        module.verify()  # passes abort the process on invalid IR
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.triple = machine.triple
+    with target_machine.target_data as layout:
+        module.data_layout = str(layout)
+    module.verify()  # passes abort the process on invalid IR
+    if machine.codegen_level:
         _run_passes(llvm, module, target_machine)
-        yield module, target_machine
+    return module
 
 
-@functools.cache
-def _target_machine(llvm: Any, machine: Machine) -> Any:
-    """Shared by all modules, and so never to be given to an engine, which would free it."""
+def _new_target_machine(llvm: Any, machine: Machine) -> Any:
     if machine.triple != host().triple:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -95,6 +140,10 @@ def _target_machine(llvm: Any, machine: Machine) -> Any:
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         machine.cpu, machine.features, machine.codegen_level, reloc=relocation, codemodel="small"
     )
+
+
+# Never to be given to an engine, which would free it.
+_shared_target_machine = functools.cache(_new_target_machine)
 
 
 def _run_passes(llvm: Any, module: Any, target_machine: Any) -> None:

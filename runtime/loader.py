@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import Template
@@ -12,7 +12,7 @@ from typing import Any
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.binding import locked_llvm, sheltered
 from gradloom.runtime.host import host
-from gradloom.runtime.llvm import host_machine, object_code
+from gradloom.runtime.llvm import host_machine, start_object_code
 from gradloom.runtime.symbols import undefined_symbols
 
 # The next load frees the engines of dead code. A finaliser would do it on any thread, where it
@@ -22,11 +22,13 @@ _dead: list[weakref.ref[LoadedCode]] = []
 
 
 class LoadedCode:
-    """An object file, linked against `imports` and the process. Mapped while this object lives."""
+    """Object files, each linked against the earlier ones, `imports` and the process.
+
+    They are mapped while this object lives.
+    """
 
     @sheltered
-    def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
-        needed = undefined_symbols(code)
+    def __init__(self, objects: Sequence[bytes], imports: Mapping[str, int]) -> None:
         with locked_llvm() as llvm:
             while _dead:
                 _engines.pop(_dead.pop()).close()
@@ -40,10 +42,14 @@ class LoadedCode:
             _engines[weakref.ref(self, _dead.append)] = self._engine
             for name, address in imports.items():
                 llvm.add_symbol(name, address)
-            # The engine would end the process instead.
-            if missing := sorted(name for name in needed if not llvm.address_of_symbol(name)):
-                raise Error(f"cannot load machine code: nothing defines {', '.join(missing)}")
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            for code in objects:
+                outside = (n for n in undefined_symbols(code) if not llvm.address_of_symbol(n))
+                # The engine would end the process instead.
+                if missing := sorted(
+                    n for n in outside if not self._engine.get_function_address(n)
+                ):
+                    raise Error(f"cannot load machine code: nothing defines {', '.join(missing)}")
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()  # now, as the next load may redefine the imports
 
     @sheltered
@@ -65,9 +71,14 @@ def runtime_text(*files: str | Path, **constants: object) -> str:
     return Template(text).substitute(constants)
 
 
-def load_runtime(*files: str | Path, imports: Mapping[str, int], **constants: object) -> LoadedCode:
+def start_runtime(*files: str | Path, **constants: object) -> Callable[[], bytes]:
+    """Compiles `.ll` files in the background. The result waits for their object file."""
     # Every process pays for this at start-up, and the code is mostly calls and atomics.
     machine = replace(host_machine(), codegen_level=0)
-    loaded = LoadedCode(object_code(runtime_text(*files, **constants), machine), imports)
+    return start_object_code(runtime_text(*files, **constants), machine)
+
+
+def load_runtime(started: Callable[[], bytes], imports: Mapping[str, int]) -> LoadedCode:
+    loaded = LoadedCode([started()], imports)
     loaded.keep_forever()  # threads and array destructors outlast every Python object
     return loaded

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from ctypes import PYFUNCTYPE, Structure, c_int64, c_void_p
 from dataclasses import dataclass
 
-from gradloom.runtime.binding import OutOfMemory, once
+from gradloom.dsl.diagnostics import OutOfMemory
+from gradloom.runtime.binding import once
 from gradloom.runtime.host import host, thread_count
-from gradloom.runtime.loader import load_runtime
+from gradloom.runtime.loader import load_runtime, start_runtime
 
 PARALLEL = "gradloom_parallel"
 
@@ -52,10 +54,14 @@ def pool_constants(triple: str) -> dict[str, object]:
 
 
 @once
-def pool() -> Pool:
-    threads = thread_count()
+def start_pool_code() -> Callable[[], bytes]:
     constants = pool_constants(host().triple) | {"handler_nanoseconds": HANDLER_NANOSECONDS}
-    code = load_runtime("pool.ll", "signals.ll", imports={}, **constants)
+    return start_runtime("pool.ll", "signals.ll", **constants)
+
+
+@once
+def pool() -> Pool:
+    threads, code = thread_count(), load_runtime(start_pool_code(), {})
     new = PYFUNCTYPE(c_void_p, c_int64)(code.address("gradloom_pool_new"))
     reset = PYFUNCTYPE(None, c_void_p, c_int64)(code.address("gradloom_pool_reset"))
     set_main_thread = PYFUNCTYPE(None, c_void_p)(code.address("gradloom_set_main_thread"))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gradloom.compiler.codegen.alignment import emit_kernel_for_any_alignment
@@ -24,6 +25,8 @@ from gradloom.compiler.target import Target
 
 _PARALLEL = "declare void @gradloom_parallel(ptr, ptr, ptr, i64, ptr, i64)"
 
+_PART_LENGTH = 50_000  # characters, which take LLVM several times the fixed cost of a module
+
 # A call notices Ctrl-C only in the dispatcher, so that also gets lone tasks over so many elements.
 _LONG_TASK_ELEMENTS = 1 << 18
 
@@ -40,10 +43,30 @@ class Linkage:
 
 
 def emit_module(program: Program, target: Target) -> str:
-    functions, declarations = emit_program(program, target, Linkage())
-    if any(map(_is_dispatched, program.kernels)):
-        declarations["gradloom_parallel"] = _PARALLEL
-    return module_text(target, [*functions, *declarations.values()])
+    return next(emit_in_parts(program, target, part_length=math.inf))
+
+
+def emit_in_parts(
+    program: Program, target: Target, part_length: float = _PART_LENGTH
+) -> Iterator[str]:
+    """Modules of kernels, each as soon as it is long enough. The last also has the entry."""
+    linkage = Linkage()
+    symbols = _symbols(program, linkage)
+    functions: dict[str, str] = {}
+    declarations: dict[str, str] = {}
+    elsewhere: list[str] = []
+    for kernel, symbol in symbols.items():
+        if sum(map(len, functions.values())) >= part_length:
+            exported = (f.replace("define internal", "define", 1) for f in functions.values())
+            yield module_text(target, [*exported, *declarations.values()])
+            elsewhere += [f"declare void @{symbol}(ptr, ptr, i64)" for symbol in functions]
+            functions, declarations = {}, {}
+        builder = Builder()
+        functions[symbol] = emit_kernel(kernel, symbol, builder, target)
+        declarations |= builder.declarations
+    elsewhere += [_PARALLEL] * any(map(_is_dispatched, program.kernels))
+    entry = _entry(program, symbols, linkage)
+    yield module_text(target, [*functions.values(), entry, *declarations.values(), *elsewhere])
 
 
 def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> str:
@@ -68,10 +91,7 @@ def emit_program(
     program: Program, target: Target, linkage: Linkage
 ) -> tuple[list[str], dict[str, str]]:
     """The kernels and the entry, and by symbol, the module-level text that they refer to."""
-    symbols = {
-        kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
-        for k, kernel in enumerate(program.kernels)
-    }
+    symbols = _symbols(program, linkage)
     emit = emit_kernel if linkage.are_outputs_aligned else emit_kernel_for_any_alignment
     declarations: dict[str, str] = {}
     functions = []
@@ -80,6 +100,13 @@ def emit_program(
         functions.append(emit(kernel, symbol, builder, target))
         declarations |= builder.declarations
     return [*functions, _entry(program, symbols, linkage)], declarations
+
+
+def _symbols(program: Program, linkage: Linkage) -> dict[Kernel, str]:
+    return {
+        kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
+        for k, kernel in enumerate(program.kernels)
+    }
 
 
 def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) -> str:

@@ -16,7 +16,7 @@ from gradloom._native.calls import NativeCall, compile_graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.runtime.binding import once
 from gradloom.runtime.host import thread_count
-from gradloom.runtime.loader import load_runtime
+from gradloom.runtime.loader import load_runtime, start_runtime
 from gradloom.runtime.pool import Dispatcher, dispatcher
 
 _FUNCTIONS = ("GOMP_parallel", "omp_get_num_threads", "omp_get_thread_num")
@@ -34,7 +34,6 @@ def _threads() -> Dispatcher:
     if thread_count() == 1 or not all(hasattr(library, name) for name in _FUNCTIONS):
         return dispatcher()
     imports = {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS}
-    code = load_runtime(
-        Path(__file__).with_suffix(".ll"), imports=imports, most_threads=thread_count()
-    )
+    started = start_runtime(Path(__file__).with_suffix(".ll"), most_threads=thread_count())
+    code = load_runtime(started, imports)
     return Dispatcher(code.address("gradloom_openmp_parallel"), None)

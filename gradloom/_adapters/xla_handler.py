@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gradloom._adapters.program import Program
 from gradloom._native.machine_code import MachineCode
 from gradloom.runtime.executable import ENTRY, workspace_size
-from gradloom.runtime.loader import LoadedCode, load_runtime
+from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
 from gradloom.runtime.pool import PARALLEL, pool
 
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
@@ -37,11 +37,10 @@ class Handler:
         halves = [half.encode() for message in code.messages for half in message]
         self._messages = (ctypes.c_char_p * len(halves))(*halves)
 
-        self._program = LoadedCode(code.object_file, {PARALLEL: pool().parallel})
+        self._program = LoadedCode(code.objects, {PARALLEL: pool().parallel})
         self._program.keep_forever()
-        self._code = load_runtime(
+        started = start_runtime(
             Path(__file__).with_suffix(".ll"),
-            imports={},
             entry=self._program.address(ENTRY),
             pool=pool().state,
             workspace_bytes=workspace_size(code.arena_bytes, code.scratch_bytes),
@@ -49,4 +48,5 @@ class Handler:
             constants=ctypes.addressof(self._data),
             messages=ctypes.addressof(self._messages),
         )
+        self._code = load_runtime(started, {})
         self.address = self._code.address("gradloom_xla_handler")

@@ -32,7 +32,7 @@ def load_compiled(path: str | os.PathLike[str]) -> Compiled:
     try:
         manifest, code = read_artifact(stem)
         _require_runnable(manifest.target)
-        return Compiled(manifest, LoadedCode(code, {}))
+        return Compiled(manifest, LoadedCode([code], {}))
     except Error as error:
         raise Error(f"cannot load {stem}: {error}") from None
     except RecursionError:

@@ -20,7 +20,7 @@ from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
-from gradloom.runtime.executable import Executable, Slot, load_entry
+from gradloom.runtime.executable import Executable, Slot, load_entry, start_runtime_code
 from gradloom.runtime.pool import Dispatcher, dispatcher
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
@@ -44,10 +44,11 @@ def compile_graph(
     threads: Callable[[], Dispatcher] = dispatcher,
 ) -> NativeCall:
     with within_resources(f"compile {name}"), compiling(name):
+        start_runtime_code()
         code = machine_code(graph, host_target())
     constants, messages = list(graph.constants.values()), code.messages
     return Executable(
-        load_entry(code.object_file, threads),
+        load_entry(code.objects, threads),
         inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
         constants=[constants[place] for place in code.constants],
         outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],

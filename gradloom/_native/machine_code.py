@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradloom._native.sources import own_digest
@@ -14,7 +16,7 @@ from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.target import Target, named_target
 from gradloom.runtime import llvm
 from gradloom.runtime.cache import user_cache
-from gradloom.runtime.host import host
+from gradloom.runtime.host import host, thread_count
 
 
 def host_target() -> Target:
@@ -35,22 +37,23 @@ def machine_for(target: Target) -> llvm.Machine:
 
 @dataclass(frozen=True)
 class MachineCode:
-    """An object file, and all that calling it needs beyond the traced graph."""
+    """Object files, and all that calling them needs beyond the traced graph."""
 
-    object_file: bytes
+    objects: list[bytes]
     constants: list[int]  # those that survive the passes, by their place in the traced graph
     messages: list[list[str]]  # of each check, before and after the value at fault
     arena_bytes: int
     scratch_bytes: int
 
     def encode(self) -> bytes:
-        header = {name: value for name, value in vars(self).items() if name != "object_file"}
-        return json.dumps(header).encode() + b"\n" + self.object_file
+        header = vars(self) | {"objects": list(map(len, self.objects))}
+        return b"".join([json.dumps(header).encode(), b"\n", *self.objects])
 
     @classmethod
     def decode(cls, entry: bytes) -> MachineCode:
-        header, _, object_file = entry.partition(b"\n")
-        return cls(object_file, **json.loads(header))
+        content = io.BytesIO(entry)
+        header = json.loads(content.readline())
+        return cls(**header | {"objects": list(map(content.read, header["objects"]))})
 
 
 def machine_code(graph: Graph, target: Target) -> MachineCode:
@@ -75,10 +78,10 @@ def _cache_key(graph: Graph, target: Target) -> str | None:
 
 def _compile(graph: Graph, target: Target) -> MachineCode:
     compilation = Compilation(graph, target)
-    program, ir = scheduled(compilation), generated(compilation)
+    program = scheduled(compilation)
     places = {tensor: place for place, tensor in enumerate(graph.constants)}
     return MachineCode(
-        llvm.object_code(ir),
+        llvm.object_codes(_modules(compilation), thread_count()),
         constants=[places[tensor] for tensor in compilation.graph.constants],
         messages=[list(check.message) for check in program.checks],
         arena_bytes=program.arena_bytes,
@@ -98,6 +101,12 @@ def scheduled(compilation: Compilation) -> Program:
     simplified(compilation)
     enter_phase("scheduling")
     return compilation.program
+
+
+def _modules(compilation: Compilation) -> Iterator[str]:
+    enter_phase("generating code")
+    yield from compilation.llvm_in_parts()
+    enter_phase("running LLVM")
 
 
 def generated(compilation: Compilation) -> str:

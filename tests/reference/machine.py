@@ -15,7 +15,7 @@ from gradloom.compiler.loops.verify import verify_program
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
 from gradloom.runtime import llvm
 from gradloom.runtime.executable import ENTRY
-from gradloom.runtime.loader import LoadedCode, load_runtime
+from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
 from gradloom.runtime.pool import PARALLEL, pool_constants
 from reference.guard_pages import guarded, poison, poisoned
 
@@ -55,7 +55,9 @@ class Compiled:
         verify_program(self._program)
         # Kernels are made visible, so that they can be run one task at a time.
         ir = compilation.llvm.replace("define internal void @kernel.", "define void @kernel.")
-        self._code = LoadedCode(object_code(ir, target), {PARALLEL: _pool_code().address(PARALLEL)})
+        self._code = LoadedCode(
+            [object_code(ir, target)], {PARALLEL: _pool_code().address(PARALLEL)}
+        )
         symbols = re.findall(r"^define void @(kernel\.[^(]*)", ir, re.MULTILINE)
         self._symbols = dict(zip(self._program.kernels, symbols, strict=True))
 
@@ -125,7 +127,7 @@ def _error(check, value):
 
 @functools.cache
 def _pool_code():
-    return load_runtime("pool.ll", imports={}, **pool_constants(host_target().triple))
+    return load_runtime(start_runtime("pool.ll", **pool_constants(host_target().triple)), {})
 
 
 @functools.cache
