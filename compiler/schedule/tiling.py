@@ -13,7 +13,8 @@ from math import ceil, lcm
 from gradloom.compiler.schedule.group_cost import GroupCost
 from gradloom.compiler.schedule.tasks import Dealer, Tiling, first_near_cheapest
 
-_HOPELESS = 1.3  # times the best so far, from which smaller tiles are not tried
+_PROMISING = 1.02
+_HOPELESS = 1.1  # times the best so far, from which smaller tiles are not tried
 
 
 def best_tiling(cost: GroupCost) -> Tiling:
@@ -25,18 +26,27 @@ def best_tiling(cost: GroupCost) -> Tiling:
     costliest = sorted(cost.nests(tiles).items(), key=lambda pair: -pair[1].cycles)
     granules = [[nest.granule(axis[stage]) for stage, nest in costliest] for axis in cost.axes]
 
-    def halvings(tiles: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-        for k, tile in enumerate(tiles):
-            if (size := _halved(tile, cost.extents[k], granules[k])) < tile:
-                yield (*tiles[:k], size, *tiles[k + 1 :])
-
-    best = dealer.deal(tiles, cost.cycles(tiles))
-    while cycles := {smaller: cost.cycles(smaller) for smaller in halvings(tiles)}:
-        tiles = first_near_cheapest({t: dealer.outlook(t, n) for t, n in cycles.items()}, 1.002)
-        choice = dealer.deal(tiles, cycles[tiles])
-        if choice.cycles > _HOPELESS * best.cycles:
+    # What halving each axis last did to the price. One that did much worse is not tried again yet.
+    growth = dict.fromkeys(range(len(tiles)), 0.0)
+    price = cost.cycles(tiles)
+    best = dealer.deal(tiles, price)
+    while True:
+        options: dict[int, tuple[tuple[int, ...], float]] = {}
+        for k in sorted(growth, key=growth.__getitem__):
+            if any(growth[k] > _PROMISING * growth[tried] for tried in options):
+                break
+            if (size := _halved(tiles[k], cost.extents[k], granules[k])) < tiles[k]:
+                smaller = (*tiles[:k], size, *tiles[k + 1 :])
+                options[k] = smaller, cost.cycles(smaller)
+                growth[k] = dealer.outlook(*options[k]) / price
+        if not options:
             break
-        best = min(best, choice, key=lambda tiling: tiling.cycles)
+        tiles, price = options[first_near_cheapest({k: growth[k] for k in sorted(options)}, 1.002)]
+        least = price / dealer.cores
+        if least > _HOPELESS * best.cycles:
+            break
+        if least < best.cycles:
+            best = min(best, dealer.deal(tiles, price), key=lambda tiling: tiling.cycles)
     return best
 
 
