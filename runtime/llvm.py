@@ -123,12 +123,16 @@ def _optimised(ir: str, machine: Machine | None) -> Iterator[tuple[Any, Any]]:
 def _optimised_module(llvm: Any, ir: str, machine: Machine, target_machine: Any) -> Any:
     # A context never forgets a type or a constant, so each module gets its own.
     module = llvm.parse_assembly(ir, llvm.create_context())
-    module.triple = machine.triple
-    with target_machine.target_data as layout:
-        module.data_layout = str(layout)
-    module.verify()  # passes abort the process on invalid IR
-    if machine.codegen_level:
-        _run_passes(llvm, module, target_machine)
+    try:
+        module.triple = machine.triple
+        with target_machine.target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()  # passes abort the process on invalid IR
+        if machine.codegen_level:
+            _run_passes(llvm, module, target_machine)
+    except BaseException:
+        module.close()  # the cycle collector might free its context first
+        raise
     return module
 
 

@@ -7,7 +7,7 @@ that path. Nothing here depends on the number of threads, so neither does any re
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import ceil, lcm
 
 from gradloom.compiler.schedule.group_cost import GroupCost

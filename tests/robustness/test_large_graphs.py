@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from runtime_programs import run_script
 
 import gradloom as gl
 
@@ -48,3 +49,45 @@ def test_deeply_nested_divisions_of_an_index(step, depth):
     for _ in range(depth):
         expected = eval(step, {"a": expected})
     np.testing.assert_array_equal(gl.loads("\n".join(lines)).f(), expected)
+
+
+def test_a_program_in_several_modules_survives_the_cache_and_forks(tmp_path):
+    script = f"""
+        import signal, threading
+        import gradloom as gl
+        from gradloom._native import machine_code
+        from gradloom.runtime import llvm
+
+        os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r}
+        machine_code.own_digest = lambda: "sources"
+        counts, object_codes = [], llvm.object_codes
+
+        def counted(*arguments):
+            counts.append(len(objects := object_codes(*arguments)))
+            return objects
+
+        def products(x, weights):
+            for w in weights:
+                x = x @ w
+            return x
+
+        def check(first):
+            sizes = range(first, first + 140, 20)
+            weights = [np.eye(a, a + 20, dtype=np.float32) for a in sizes]
+            x = np.arange(99 * first, dtype=np.float32).reshape(99, first)
+            assert (gl.jit(products)(x, weights)[:, :first] == x).all()
+
+        llvm.object_codes = counted
+        check(101), check(101)
+        assert len(counts) == 1 and counts[0] > 2, counts
+
+        compiler = threading.Thread(target=lambda: [check(first) for first in (103, 105)])
+        compiler.start()
+        while compiler.is_alive():
+            if os.fork() == 0:
+                signal.alarm(60)
+                os._exit(int(gl.jit(abs)(-1) != 1))
+            assert os.wait()[1] == 0
+        print(len(counts))
+    """
+    assert run_script(script) == "3"

@@ -1,9 +1,17 @@
+import gc
 import platform
 
 import pytest
 
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.llvm import Machine, assembly, object_code, optimised_text
+from gradloom.runtime.llvm import (
+    Machine,
+    assembly,
+    object_code,
+    object_codes,
+    optimised_text,
+    start_object_code,
+)
 from gradloom.runtime.symbols import undefined_symbols
 
 MULTIPLY_THEN_ADD = """
@@ -51,9 +59,17 @@ def test_object_code_is_reproducible():
 
 
 @pytest.mark.parametrize("ir", ["not IR", "define i32 @f() { %x = add i32 %x, 1\n ret i32 %x }"])
-def test_invalid_ir_raises(ir):
+@pytest.mark.parametrize("compile", [object_code, start_object_code])
+def test_invalid_ir_raises_and_leaves_nothing_for_the_collector_to_trip_on(compile, ir):
     with pytest.raises(RuntimeError):
-        object_code(ir)
+        compile(ir)
+    gc.collect()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_modules_that_compile_side_by_side_give_the_same_objects(threads):
+    modules = [MULTIPLY_THEN_ADD, CALLS_OUT] * 4
+    assert object_codes(modules, threads) == list(map(object_code, modules))
 
 
 @pytest.mark.parametrize("system", ["unknown-linux-gnu", "apple-macosx"])
