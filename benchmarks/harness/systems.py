@@ -188,7 +188,8 @@ class Jax(System):
         return call_and_wait
 
     def from_numpy(self, array: Array) -> Tensor:
-        return self.jax.numpy.array(array).block_until_ready()
+        # Not `jax.numpy.array`, which compiles, and so would warm JAX up for its first call.
+        return self.jax.device_put(array.copy(), may_alias=False).block_until_ready()
 
     def reset(self) -> None:
         self.jax.clear_caches()
