@@ -218,7 +218,8 @@ class Expressions:
             start, pattern = 0, (0,) * lane.width
         depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
         values = (part.value if part else None for part in (tested, varying))
-        return Address(buffer.dtype, row, start, pattern, active, *values), depth
+        address = Address(buffer.dtype, row, start, pattern, active, *values)
+        return address._replace(is_looked_up=uniform.is_opaque), depth
 
     def _row(self, buffer: Tensor, index: Index) -> Placed:
         """The pointer that the accesses of a register tile lie at constant distances from."""

@@ -20,6 +20,7 @@ from gradloom.compiler.target import Target
 
 _ZEROS = "gradloom.zeros"
 _WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: sixteen lanes of the widest type
+_SHORT_ROW = 4  # lanes
 
 
 def stored_element(dtype: DType) -> str:
@@ -37,6 +38,7 @@ class Address(NamedTuple):
     mask: Value | None = None
     varying: Value | None = None
     guard: Value | None = None  # one condition for all the lanes of a load
+    is_looked_up: bool = False  # so it may well miss the cache, or overlap the last store
 
     @property
     def type(self) -> Type:
@@ -49,8 +51,8 @@ class Address(NamedTuple):
 
     @property
     def is_prefix(self) -> bool:
-        """Whether the lanes that are on come first, for an access that is contiguous."""
-        return self.mask is None and all(self.active[: sum(self.active)])
+        """Whether a contiguous access has two or more lanes on, and those come first."""
+        return self.mask is None and all(self.active[: max(sum(self.active), 2)])
 
     @property
     def is_whole(self) -> bool:
@@ -147,7 +149,7 @@ class Memory:
         wide, places = widened
         if wide.is_whole:
             value = self._load(wide, hint)
-        elif wide.guard and wide.is_prefix and sum(wide.active) > 1:
+        elif wide.is_prefix and (wide.is_looked_up or type.lanes <= _SHORT_ROW):
             return self._load_by_ends(wide, places, type.lanes)
         else:
             name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
@@ -185,8 +187,9 @@ class Memory:
         pointer = self.builder.offset(address.pointer, address.type.element, start)
         mask = address.mask and self._arrange(address.mask, lanes_at, width)
         active = tuple([place in lanes_at for place in range(width)])
-        wide = Address(address.dtype, pointer, 0, tuple(range(width)), active, mask)
-        return wide._replace(guard=address.guard), places
+        pattern = tuple(range(width))
+        wide = address._replace(pointer=pointer, start=0, pattern=pattern, active=active, mask=mask)
+        return wide, places
 
     def _arrange(
         self, vector: Value, sources: dict[int, int], width: int, are_gaps_zero: bool = True
@@ -204,7 +207,7 @@ class Memory:
         is_one_run = address.mask is None and lanes[-1] - lanes[0] + 1 == len(lanes)
         if is_one_run and len(lanes) == value.type.lanes:
             b.do(f"store {value}, {address.pointer}, {align}")
-        elif is_one_run and not self.target.has_cheap_masks:
+        elif is_one_run and (address.is_looked_up or not self.target.has_cheap_masks):
             start, stop = lanes[0], lanes[-1] + 1
             while start < stop:
                 size = 1 << (stop - start).bit_length() - 1

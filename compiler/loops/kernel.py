@@ -81,8 +81,15 @@ class KernelLowering:
         ordered = [axes[axis] for axis in schedule.layouts.order(tensor)]
         loops = [Loop((var,), False) for var in ordered if var not in fixed and var.extent > 1]
         if loops:
-            window = windows.get(loops[-1].members[0])
             lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
+            is_whole = len(loops) == sum(var.extent > 1 for var in ordered)
+            # Short rows that are cleared whole run on into each other.
+            while is_whole and len(loops) > 1 and loops[-1].extent < 4 * lanes:
+                members = loops[-2].members + loops[-1].members
+                if not windows.keys().isdisjoint(members):
+                    break
+                loops[-2:] = [Loop(members, False)]
+            window = windows.get(loops[-1].members[0])
             loops[-1] = replace(loops[-1], lanes=gcd(lanes, window.size) if window else lanes)
         fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))
         return NestLowering(

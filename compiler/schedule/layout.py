@@ -11,6 +11,7 @@ from gradloom.compiler.ir.index import Index, Var, row_major_strides, weighted
 WIDEST_SHUFFLE = 4
 # Lanes that lie further apart are read in blocks of such a width, if the neighbours are needed too.
 BLOCK_WIDTHS = (16, 8, 4, 2)
+_LOOKED_UP = 1.3  # a gather from places that data gives, over one of a known stride
 
 
 class Layouts:
@@ -46,8 +47,10 @@ def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:
         return 1
     one_by_one = 2.0 * lanes
     moving = [(atom, factor) for atom, factor in offset.terms if lane in atom.variables]
+    if any(atom.is_opaque for atom, _ in moving):
+        return _LOOKED_UP * one_by_one
     # In `(lane + k) // 2`, the pattern of the lanes is known only at run time.
-    if any(atom.is_opaque or len(atom.variables) > 1 for atom, _ in moving):
+    if any(len(atom.variables) > 1 for atom, _ in moving):
         return one_by_one
     span = sum(abs(factor) * (atom.high - atom.low + 1) for atom, factor in moving) / lane.extent
     return min(1 + 2 * span, one_by_one) if span <= WIDEST_SHUFFLE else one_by_one

@@ -21,6 +21,7 @@ from gradloom.compiler.schedule.stage_facts import StageFacts
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
 _COPIED_BYTES_PER_CYCLE = 3
+_SHUFFLING = 0.15  # the shuffles that transpose a block compete with the arithmetic
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
@@ -117,6 +118,8 @@ class TileCost:
         )
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
+        for read, count in zip(self.loads, counts) if self.blocks else ():
+            tile += _SHUFFLING * (self._load(read, unrolls) - 1) * count * (read in self.blocks)
         tile += _FROM_L2 * sum([self._fetched(read, unrolls) for read in self.streamed])
         tile = tile / skipped + (skipped > 1)
 
