@@ -217,8 +217,8 @@ class Expressions:
             varying = self.index(moving + offset.offset, I32 if is_near else I64)
             start, pattern = 0, (0,) * lane.width
         depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
-        values = (part.value if part else None for part in (tested, varying))
-        address = Address(buffer.dtype, row, start, pattern, active, *values)
+        masks, offsets = (part.value if part else None for part in (tested, varying))
+        address = Address(buffer.dtype, row, start, pattern, active, masks, offsets)
         return address._replace(is_looked_up=uniform.is_opaque), depth
 
     def _row(self, buffer: Tensor, index: Index) -> Placed:
