@@ -22,6 +22,7 @@ _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
 _REORDERED_ACCESS = 4  # contiguous once the layout follows the lanes, but its readers may then pay
 _COPIED_BYTES_PER_CYCLE = 3
 _SHUFFLING = 0.15  # the shuffles that transpose a block compete with the arithmetic
+_SHARING = 4  # copies in a register tile that use one load of a heavily reused operand
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
@@ -91,7 +92,8 @@ class TileCost:
         widths = {
             var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.extent
         }
-        loads = sum(self._load(read, widths) for read in self.loads)
+        sharing = dict.fromkeys(self.facts.packable, _SHARING)
+        loads = sum(self._load(read, widths) / sharing.get(read, 1) for read in self.loads)
         loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
         step /= prod(t.divisor for t in self.facts.strides if self._is_uniform(t))
