@@ -48,10 +48,10 @@ def _summed_along_axes_first(
     """
     axes = [var for var in stage.axes if var not in read.variables and var.extent > 1]
     others = [var for var in stage.over if var not in read.variables]
-    if axes and 1 < prod(var.extent for var in others) <= _MOST_GROWTH:
+    left = [var for var in stage.variables if var not in axes]
+    if axes and others and prod(var.extent for var in left) <= _MOST_GROWTH * result.size:
         inner, outer = _factors(gradient, axes)
         if inner and any(not factor.variables.isdisjoint(others) for factor in outer):
-            left = [var for var in stage.variables if var not in axes]
             summed = replace(result, shape=tuple(var.extent for var in left))
             first = compute(summed, left, _product(inner), "add", axes, stage.span)
             return [first], _product([load(summed, left), *outer]), left

@@ -19,7 +19,7 @@ from gradloom.compiler.schedule.layout import WIDEST_SHUFFLE
 from gradloom.compiler.target import Target
 
 _ZEROS = "gradloom.zeros"
-_WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: sixteen lanes of the widest type
+_WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: so many vectors of sixteen 8-byte lanes
 _SHORT_ROW = 4  # lanes
 
 

@@ -40,9 +40,9 @@ def lower_loads(
 ) -> Term:
     """`known` conditions hold wherever the result is evaluated, `filters` wherever it is used.
 
-    Most tests go into the read's mask. An affine subscript of a scalar, or of a value that is
-    filtered anyway, is clamped instead, which outer loops can do. Both fold away once a loop's
-    edges are peeled.
+    Most tests go into the read's mask. An affine subscript that is the same in all lanes is instead
+    clamped, which outer loops can do, if the value is a scalar or is filtered anyway. Both fold
+    away once a loop's edges are peeled.
     """
 
     def lower(load: Term) -> Term:

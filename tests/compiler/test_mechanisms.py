@@ -53,3 +53,13 @@ def test_operands_are_packed_for_lanes_along_an_outer_axis(cpu):
     compilation = check(OPS.planar, [eighths(64, 33), eighths(3, 64, 48)], cpu)
     result = next(g.nests[s] for g in compilation.schedule.groups for s in g.stages if s.over)
     assert [loop.extent for loop in result.loops if loop.lanes > 1] == [48]
+
+
+def test_a_shared_sum_is_not_stored_for_every_tap_of_a_window():
+    pair = gl.loads("""
+op pair(x: T[L], w: T[K, C, R], g: T[R]) -> y:
+    y[t in L - K + 1, c] = sum(x[t + k] * w[k, c, r] * g[r] for k, r)
+""").pair
+    gradient = gl.jit(gl.grad(lambda *args: gl.ops.sum(pair(*args) ** 2), (0, 1, 2)))
+    lowered = gradient.lower(gl.Spec([100_000]), gl.Spec([4096, 2, 4]), gl.Spec([4]))
+    assert lowered._compilation.program.arena_bytes < 16 << 20
