@@ -18,6 +18,10 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     fixed, swept = (json.loads(path.read_text())["sets"] for path in (options.fixed, options.swept))
+    fixed = {name: described for name, described in fixed.items() if f"{name}, swept" in swept}
+    sets = [*fixed.values(), *swept.values()]
+    if not fixed or not all(row["ratio"] for each in sets for row in each["rows"].values()):
+        parser.error("the runs must share a set, and have a ratio for every row")
     draw(fixed, swept).savefig(options.picture, dpi=110)
 
 

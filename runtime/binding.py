@@ -6,11 +6,13 @@ import _thread
 import atexit
 import functools
 import mmap
+import operator
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +24,7 @@ _Jobs = SimpleQueue[Callable[[], None]]
 
 _STACK_BYTES = 8 << 20
 _HEADROOM_BYTES = 32 << 20  # the stack, and what LLVM needs for a module of usual size
+_ROOM_BESIDE_BYTES = 256 << 20  # another thread also reserves a heap of its own
 
 _lock: Any = threading.RLock()
 _llvm: Any = None
@@ -53,7 +56,8 @@ def _on_llvm_thread(work: Callable[[], T]) -> T:
             outcome.append(_outcome_of(work))
             unfinished.release()
 
-    _require_headroom()
+    if not _has_room(_HEADROOM_BYTES):
+        raise OutOfMemory("there is not enough memory to compile or load machine code")
     if (jobs := _jobs or _start_llvm_thread()) is None:
         with _lock:
             return work()
@@ -110,7 +114,7 @@ def beside(work: Callable[[], T]) -> Callable[[], T]:
 
     unfinished.acquire()
     _beside.add(unfinished)
-    if not _start_thread(run):
+    if sys.is_finalizing() or not _has_room(_ROOM_BESIDE_BYTES) or not _start_thread(run):
         run()
     return result
 
@@ -130,19 +134,26 @@ def _outcome_of(work: Callable[[], T]) -> Callable[[], T]:
 
 
 def _take_llvm() -> None:
-    """Returns once no other thread is inside LLVM, and keeps it so."""
-    _lock.acquire()
-    for unfinished in list(_beside):
-        with unfinished:
-            pass
+    """Returns once no other thread is inside LLVM, and keeps it so.
+
+    Ctrl-C cannot end the wait: the fork or the exit that called for it would go ahead regardless.
+    """
+    taken: list[bool] = []
+    while not taken or _beside:
+        with suppress(BaseException):
+            if taken:
+                time.sleep(0.001)
+            else:  # in one builtin call, so that no handler runs between taking and noting it
+                taken.extend(map(operator.call, [_lock.acquire]))
 
 
-def _require_headroom() -> None:
-    """LLVM ends the process when an allocation fails."""
+def _has_room(size: int) -> bool:
+    """LLVM ends the process when an allocation fails, so this is asked first."""
     try:
-        mmap.mmap(-1, _HEADROOM_BYTES, mmap.MAP_PRIVATE).close()
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
     except OSError:
-        raise OutOfMemory("there is not enough memory to compile or load machine code") from None
+        return False
+    return True
 
 
 @contextmanager
@@ -203,9 +214,11 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    if _llvm is not None:
-        _llvm.ffi.lib._lock.__exit__()
-    _lock.release()
+    try:
+        if _llvm is not None:
+            _llvm.ffi.lib._lock.__exit__()
+    finally:
+        _lock.release()
 
 
 def _in_child() -> None:

@@ -96,7 +96,10 @@ def object_codes(modules: Iterable[str], threads: int) -> list[bytes]:
 
 
 def _emit_unlocked(ffi: Any, module: Any, target_machine: Any) -> bytes:
-    """LLVM needs no lock for a context and a target machine that one thread has to itself."""
+    """`emit_object`, but past llvmlite's global lock, by the C function that it wraps.
+
+    LLVM needs no lock for a context and a target machine that one thread has to itself.
+    """
     with module, target_machine, ffi.OutputString() as error:
         buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(target_machine, module, 1, error)
         if not buffer:

@@ -147,3 +147,48 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_ctrl_c_while_a_fork_waits_for_llvm_leaves_both_sides_working():
+    script = """
+        import signal, threading, time
+        import gradloom as gl
+        from gradloom.runtime import binding
+
+        gl.ops.abs(-1)
+        binding.sheltered(lambda: binding.beside(lambda: time.sleep(1)))()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        if os.fork() == 0:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(os.fork() and os.wait()[1])
+        assert os.wait()[1] == 0
+        other = threading.Thread(target=lambda: print(gl.ops.exp(0.0)))
+        other.start()
+        other.join()
+    """
+    assert run_script(script) == "1.0"
+
+
+def test_a_finaliser_may_compile_a_large_program_while_the_interpreter_exits():
+    script = """
+        import gc
+        import gradloom as gl
+
+        def layers(x):
+            for _ in range(8):
+                x = gl.ops.softmax(x[:, 1:] @ x[:, 1:].T @ x[:, 1:])
+            return x
+
+        class Late:
+            def __del__(self, write=os.write):
+                write(1, b"%d" % self.function(self.x).shape[1])
+
+        late = Late()
+        late.function, late.x, late.cycle = gl.jit(layers), np.ones((9, 50), np.float32), late
+        late.function(late.x[1:])
+        gc.set_threshold(10**8)
+        del late
+    """
+    assert run_script(script) == "42"

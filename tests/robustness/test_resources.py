@@ -44,6 +44,18 @@ def test_a_cap_on_memory_refuses_results_workspaces_and_compiles():
     run_script(CAPPED + script)
 
 
+@pytest.mark.parametrize("megabytes", [34, 41, 58])
+def test_a_first_compile_with_little_memory_succeeds_or_is_refused(megabytes):
+    script = f"""
+        import llvmlite.binding
+        softmax, x = gl.ops.softmax, np.ones((300, 1000), np.float32)
+        leave({megabytes})
+        print(refusal(lambda: softmax(x)) or softmax(x)[0, 0])
+    """
+    outcome = run_script(CAPPED + script)
+    assert outcome == "0.001" or "not enough memory" in outcome
+
+
 def test_a_call_does_without_the_workers_that_cannot_start():
     script = """
         call = parallel(64)
