@@ -21,6 +21,7 @@ from gradloom.compiler.target import Target
 _ZEROS = "gradloom.zeros"
 _WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: so many vectors of sixteen 8-byte lanes
 _SHORT_ROW = 4  # lanes
+_FLOATS = {"i32": "float", "i64": "double"}
 
 
 def stored_element(dtype: DType) -> str:
@@ -154,8 +155,22 @@ class Memory:
         else:
             name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
             pointer = self._guarded(wide.pointer, wide.guard)
-            value = b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros)
+            value = self._fenced(b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros))
         return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
+
+    def _fenced(self, loaded: Value) -> Value:
+        """Keeps a masked load an instruction of its own, at no cost.
+
+        With AVX-512, LLVM 22 folds one into arithmetic that has the same mask, and may then take
+        it out again without the mask, which reads past the end of the buffer.
+        """
+        b, element = self.builder, loaded.type.element
+        if not self.target.has_cheap_masks or element == "i8":
+            return loaded
+        # There is a fence for floats only.
+        floats = loaded if loaded.type.is_float else b.convert("bitcast", loaded, _FLOATS[element])
+        fenced = b.intrinsic(f"arithmetic.fence.{floats.type.suffix}", floats.type, floats)
+        return fenced if floats is loaded else b.convert("bitcast", fenced, element)
 
     def _load_by_ends(self, address: Address, places: dict[int, int], lanes: int) -> Value:
         """A short row as two loads that overlap. A masked load that misses the cache is slow."""

@@ -93,3 +93,14 @@ def test_the_types_of_a_long_cycle_settle_in_a_few_runs(monkeypatch):
 def test_the_adjoint_of_a_recurrence_steps_along_its_time_axis(size):
     diagonal = op(f"y[i in {size}, j] = x[i, j] + w[i, j] * tanh(y[j, j - 1] ?? 0)")
     check(diagonal, [numbers(size, size), numbers(size, size)], host_target(), order=2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [8, 16])
+def test_a_masked_load_keeps_its_mask_beside_arithmetic_with_the_same_one(dtype, length):
+    wrapped = gl.loads("""
+op wrapped(scale: T[], x: T[M, N]) -> y: T[N]:
+    w[i in M, j in N] = scale
+    y[(i + j + 1) % N] += x[i, j] * w[i, j]
+""").wrapped
+    check(wrapped, [np.array(2, dtype), numbers(6, length).astype(dtype)], host_target())
