@@ -53,13 +53,15 @@ def test_deeply_nested_divisions_of_an_index(step, depth):
 
 def test_a_program_in_several_modules_survives_the_cache_and_forks(tmp_path):
     script = f"""
-        import signal, threading
+        import functools, signal, threading
         import gradloom as gl
         from gradloom._native import machine_code
+        from gradloom.compiler import pipeline
         from gradloom.runtime import llvm
 
         os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r}
         machine_code.own_digest = lambda: "sources"
+        pipeline.emit_in_parts = functools.partial(pipeline.emit_in_parts, part_length=1)
         counts, object_codes = [], llvm.object_codes
 
         def counted(*arguments):
