@@ -70,7 +70,7 @@ def test_a_program_in_several_modules_survives_the_cache_and_forks(tmp_path):
 
         def products(x, weights):
             for w in weights:
-                x = x @ w
+                x = x @ w + gl.ops.min(x)  # adds 0, and keeps the products in separate kernels
             return x
 
         def check(first):
