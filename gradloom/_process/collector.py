@@ -10,7 +10,7 @@ import gc
 import os
 from functools import partial
 
-from gradloom._process.scopes import Undo
+from gradloom._process.undoing import Undo
 
 _pauses: set[object] = set()
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import partial
 
 from gradloom._process.collector import pause_collector
-from gradloom._process.scopes import Scope, Undo
+from gradloom._process.undoing import Undo, Undoing
 
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1
@@ -22,7 +22,7 @@ _current: ContextVar[_Line | None] = ContextVar("progress", default=None)
 _screen = threading.Lock()  # threads that compile at once take turns at the one line
 
 
-def compiling(name: str) -> Scope[None]:
+def compiling(name: str) -> Undoing[None]:
     """Reports on the work inside, which starts with tracing. A nested use joins the outer one."""
 
     def enter(undo: Undo) -> None:
@@ -34,7 +34,7 @@ def compiling(name: str) -> Scope[None]:
             with suppress(RuntimeError):  # no thread is to be had, and the compile needs none
                 line.start()
 
-    return Scope(enter)
+    return Undoing(enter)
 
 
 def enter_phase(phase: str) -> None:

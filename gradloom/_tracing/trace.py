@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradloom._process.scopes import Scope, Undo
+from gradloom._process.undoing import Undo, Undoing
 from gradloom._values.arrays import Argument, as_argument
 from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
@@ -31,13 +31,13 @@ class Trace:
     def __init__(self) -> None:
         self.builder = GraphBuilder()
 
-    def active(self) -> Scope[Trace]:
+    def active(self) -> Undoing[Trace]:
         def enter(undo: Undo) -> Trace:
             undo.append(partial(active_trace.set, active_trace.get()))
             active_trace.set(self)
             return self
 
-        return Scope(enter)
+        return Undoing(enter)
 
     def require_active(self) -> None:
         if active_trace.get() is not self:

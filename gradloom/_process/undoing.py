@@ -17,7 +17,7 @@ T = TypeVar("T")
 Undo = list[Callable[[], object]]
 
 
-class Scope(Generic[T]):
+class Undoing(Generic[T]):
     """`enter` makes the changes. Before each, it appends a builtin that undoes it to its list."""
 
     def __init__(self, enter: Callable[[Undo], T]) -> None:
