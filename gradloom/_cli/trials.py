@@ -1,4 +1,4 @@
-"""Elaborates an op on made-up tensors, which shows the mistakes that need shapes.
+"""Lowers an op at made-up sizes, which shows the mistakes that need shapes.
 
 A guess may simply not suit the op. So a mistake counts only if every guess runs into it.
 """
@@ -6,15 +6,13 @@ A guess may simply not suit the op. So a mistake counts only if every guess runs
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from gradloom._cli.guesses import Sizes, made_up_tensors, size_guesses, type_guesses
-from gradloom.compiler.autodiff.reverse import differentiate
-from gradloom.compiler.frontend.calls import call_op
+from gradloom._api.jit import jit
+from gradloom._api.op import Op
+from gradloom._api.vjp import vjp
+from gradloom._cli.guesses import Specs, made_up_specs, shape_guesses, type_guesses
 from gradloom.compiler.frontend.statements import Refusal
-from gradloom.compiler.frontend.values import arrays_in
-from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.dtypes import DType
 from gradloom.dsl.diagnostics import Error, SourceError
 from gradloom.dsl.modules import Definition
 
@@ -23,51 +21,47 @@ class Untried(Exception):
     """Says why nothing could be learnt about an op."""
 
 
+class _Unfit(Error):
+    """The guess does not even fit the signature."""
+
+
 def try_op(op: Definition) -> None:
     """Raises the op's mistake, or Untried."""
     required = [f"`{p.name}`" for p in op.syntax.parameters if not p.type and not p.default]
     if required:
         raise Untried(f"there is no default for {', '.join(required)}")
 
-    # Other types can clear an op, but the mistakes are judged on floats, which come first.
-    body_errors: list[list[Error]] = []
+    on_floats: list[Error] = []
     for types in type_guesses(op):
-        body_errors.append([])
-        rule_errors = []
-        for sizes in size_guesses(op):
+        of_body: list[Error] = []
+        of_rule: list[Error] = []
+        for sizes, pack_length in shape_guesses(op):
             try:
-                rule_error = _elaborate(op, types, sizes)
+                specs = made_up_specs(op, types, sizes, pack_length)
             except Error as error:
-                body_errors[-1].append(error)
+                of_body.append(_Unfit(_message(error)))
                 continue
-            if rule_error is None:
+            errors = of_body
+            try:
+                Op(op).lower(**specs)
+                errors = of_rule
+                if op.rule:
+                    _lower_rule(Op(op), specs)
                 return
-            rule_errors.append(rule_error)
-        if rule_errors:
-            raise _verdict(op, rule_errors)
-    raise _verdict(op, body_errors[0])
+            except Error as error:
+                errors.append(error)
+        if of_rule:
+            raise _verdict(op, of_rule)
+        on_floats = on_floats or of_body  # other types can clear an op, but not convict it
+    raise _verdict(op, on_floats)
 
 
-def _elaborate(op: Definition, types: Mapping[str, DType], sizes: Sizes) -> Error | None:
-    """Raises an error of the body, and returns one of the rule."""
-    builder = GraphBuilder()
-    try:
-        arguments = made_up_tensors(op, builder, types, sizes)
-    except Error as error:
-        raise _Unfit(_message(error)) from None
-    outputs = [array.stored for array in arrays_in(call_op(builder, op, arguments, is_root=True))]
-    if op.rule:
-        nodes, sources = list(builder.nodes), [x for x in builder.inputs if x.dtype.is_float]
-        seeds = [(y, builder.input("dy", y.shape, y.dtype)) for y in outputs if y.dtype.is_float]
-        try:
-            differentiate(builder, nodes, sources, seeds)
-        except Error as error:
-            return error
-    return None
+def _lower_rule(op: Op, specs: Specs) -> None:
+    def pull_back(tensors: Specs) -> None:
+        result, pullback = vjp(lambda tensors: op(**tensors), tensors)
+        pullback(result)
 
-
-class _Unfit(Error):
-    """The guess does not even fit the signature."""
+    jit(pull_back).lower(specs)
 
 
 def _verdict(op: Definition, errors: Sequence[Error]) -> Exception:
