@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 
 from gradloom.compiler.codegen.builder import PTR, Builder, Type, Value, constant, constant_vector
 from gradloom.compiler.codegen.memory import Address, Memory, stored_element
+from gradloom.compiler.codegen.placement import Placed, Placement
 from gradloom.compiler.codegen.primitives import ELEMENTS, Primitives
-from gradloom.compiler.codegen.scopes import Placed, Scopes
 from gradloom.compiler.ir.dtypes import I32, I64, DType
 from gradloom.compiler.ir.expr import (
     TRUE,
@@ -29,7 +29,7 @@ from gradloom.compiler.target import Target
 class Expressions:
     def __init__(self, builder: Builder, target: Target, buffers: Mapping[Tensor, Value]) -> None:
         self.builder, self.buffers = builder, buffers
-        self.scopes = Scopes(builder)
+        self.placement = Placement(builder)
         self.primitives = Primitives(builder, target)
         self.memory = Memory(builder, target)
         self.allocations: list[str] = []
@@ -44,16 +44,16 @@ class Expressions:
         return self._slots[register]
 
     def value(self, root: Term) -> Placed:
-        known = self.scopes.known
+        known = self.placement.known
         # Going through the arithmetic in order keeps the recursion shallow.
         for term in postorder([root], lambda term: isinstance(term, Apply) and term not in known):
             self._emit(term)
         return self._emit(root)
 
     def _emit(self, term: Term) -> Placed:
-        if term in self.scopes.known:
-            return self.scopes.known[term]
-        b, place = self.builder, self.scopes.place
+        if term in self.placement.known:
+            return self.placement.known[term]
+        b, place = self.builder, self.placement.place
         match term:
             case Const(number, dtype):
                 return Placed(constant(Type(ELEMENTS[dtype]), number), 0)
@@ -62,7 +62,7 @@ class Expressions:
             case Register(name, dtype, lanes):
                 type, slot = Type(ELEMENTS[dtype], lanes), self.slot(term)
                 return place(
-                    term, self.scopes.depth, lambda: b.let(type, f"load {type}, {slot}", name)
+                    term, self.placement.depth, lambda: b.let(type, f"load {type}, {slot}", name)
                 )
             case NonNegative(index):
                 return self._test(term, index)
@@ -92,12 +92,12 @@ class Expressions:
         value, depth = placed
         if value.type.lanes == lanes:
             return placed
-        return self.scopes.place((value, lanes), depth, lambda: self.builder.splat(value, lanes))
+        return self.placement.place((value, lanes), depth, lambda: self.builder.splat(value, lanes))
 
     def _binary(self, op: str, a: Placed, b: Placed, hint: str = "index") -> Placed:
         lanes = max(a.value.type.lanes, b.value.type.lanes)
         x, y = self._splat(a, lanes).value, self._splat(b, lanes).value
-        return self.scopes.place(
+        return self.placement.place(
             (op, x, y), max(a.depth, b.depth), lambda: self.builder.binary(op, x, y, hint)
         )
 
@@ -107,7 +107,7 @@ class Expressions:
             return Placed(constant_vector("i1", _in_lanes(term, lane)), 0)
         value, depth = self.index(index, _narrowest(index))
         zero = constant(value.type, 0)
-        return self.scopes.place(term, depth, lambda: self.builder.compare("sge", value, zero))
+        return self.placement.place(term, depth, lambda: self.builder.compare("sge", value, zero))
 
     def _conjuncts(self, condition: Term) -> list[Placed]:
         """Both ends of a range are tested in one unsigned comparison."""
@@ -118,7 +118,7 @@ class Expressions:
                 assert isinstance(test, NonNegative)
                 value, depth = self.index(test.index, I64)
                 compare = partial(self.builder.compare, "ule", value, constant(value.type, width))
-                parts.append(self.scopes.place((test, tests.pop(0)), depth, compare))
+                parts.append(self.placement.place((test, tests.pop(0)), depth, compare))
             else:
                 parts.append(self._emit(test))
         return parts
@@ -168,9 +168,9 @@ class Expressions:
                 inner = inner.children[0]
             placed, own = self.value(inner), inner.dtype
         else:
-            placed, own = self.scopes.known[atom], I64
+            placed, own = self.placement.known[atom], I64
         value = placed.value
-        return self.scopes.place(
+        return self.placement.place(
             (value, dtype), placed.depth, lambda: self.primitives.cast(value, own, dtype)
         )
 
@@ -181,8 +181,10 @@ class Expressions:
         if by_lane is not read.mask:
             guard = self.value(all_of([test for test in tests if not lane_of(test)]))
             address, depth = address._replace(guard=guard.value), max(depth, guard.depth)
-        depth = max(depth, self.scopes.read_depth)
-        return self.scopes.place(read, depth, lambda: self.memory.load(address, read.buffer.name))
+        depth = max(depth, self.placement.read_depth)
+        return self.placement.place(
+            read, depth, lambda: self.memory.load(address, read.buffer.name)
+        )
 
     def _column(self, column: Column) -> Placed:
         """Emits the whole block, which leaves its other columns known."""
@@ -196,8 +198,10 @@ class Expressions:
 
         for position in range(width):
             key = Column(buffer, offset, width, position)
-            self.scopes.place(key, max(depth, self.scopes.read_depth), partial(emit, position))
-        return self.scopes.known[column]
+            self.placement.place(
+                key, max(depth, self.placement.read_depth), partial(emit, position)
+            )
+        return self.placement.known[column]
 
     def address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
         lane = lane_of(offset) or lane_of(mask)
@@ -223,10 +227,10 @@ class Expressions:
 
     def _row(self, buffer: Tensor, index: Index) -> Placed:
         """The pointer that the accesses of a register tile lie at constant distances from."""
-        if row := self.scopes.known.get((buffer, index)):
+        if row := self.placement.known.get((buffer, index)):
             return row
         (steps, depth), element = self.index(index, I64), stored_element(buffer.dtype)
-        return self.scopes.place(
+        return self.placement.place(
             (buffer, index),
             depth,
             lambda: self.builder.offset(self.buffers[buffer], element, steps),

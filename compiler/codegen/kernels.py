@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gradloom.compiler.codegen.builder import I32, I64, PTR, VOID, Builder, Value, constant
 from gradloom.compiler.codegen.expressions import Expressions
 from gradloom.compiler.codegen.memory import stored_element
-from gradloom.compiler.codegen.scopes import Placed
+from gradloom.compiler.codegen.placement import Placed
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable
 from gradloom.compiler.loops.ir import (
@@ -44,7 +44,7 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
         )
 
     expressions = Expressions(builder, target, buffers)
-    expressions.scopes.known[kernel.task] = Placed(Value(I64, f"%{task}"), 0)
+    expressions.placement.known[kernel.task] = Placed(Value(I64, f"%{task}"), 0)
     _Statements(expressions).emit(kernel.body)
     if expressions.memory.has_streamed:  # other threads must see those stores once the task is done
         builder.intrinsic("x86.sse.sfence", VOID)
@@ -55,7 +55,7 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
 class _Statements:
     def __init__(self, expressions: Expressions) -> None:
         self.expressions = expressions
-        self.builder, self.scopes = expressions.builder, expressions.scopes
+        self.builder, self.placement = expressions.builder, expressions.placement
 
     def emit(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
@@ -71,13 +71,13 @@ class _Statements:
                 case If():
                     self._branch(statement)
                 case Block(body=body):
-                    with self.scopes.nested(holds_reads=True):
+                    with self.placement.nested(holds_reads=True):
                         self.builder.do(comment(block_title(statement)))
                         self.emit(body)
                         self.builder.lines.append("")
 
     def _assign(self, assign: Assign) -> None:
-        with self.scopes.nested():  # what reads a register is good for this statement only
+        with self.placement.nested():  # what reads a register is good for this statement only
             value = self.builder.splat(
                 self.expressions.value(assign.value).value, assign.register.lanes
             )
@@ -85,7 +85,7 @@ class _Statements:
 
     def _store(self, store: Store) -> None:
         expressions = self.expressions
-        with self.scopes.nested():
+        with self.placement.nested():
             value = expressions.value(store.value).value
             address, _ = expressions.address(store.buffer, store.offset, store.mask)
             if store.reducer:
@@ -96,7 +96,7 @@ class _Statements:
 
     def _prefetch(self, prefetch: Prefetch) -> None:
         b, buffer = self.builder, prefetch.buffer
-        with self.scopes.nested():
+        with self.placement.nested():
             offset = self.expressions.value(prefetch.offset).value
             start = b.offset(self.expressions.buffers[buffer], stored_element(buffer.dtype), offset)
             for line in range(prefetch.lines):
@@ -112,13 +112,13 @@ class _Statements:
             b.fresh(f"{name}.{part}") for part in ("enter", "loop", "next", "done")
         )
         counter, following = Value(I64, f"%{name}"), Value(I64, f"%{b.fresh(f'{name}.after')}")
-        with self.scopes.nested():
+        with self.placement.nested():
             b.do(f"br {b.compare('slt', start, stop)}, label %{enter}, label %{done}")
             b.label(enter)
             b.do(f"br label %{head}")
             b.label(head)
             b.do(f"{counter.name} = phi i64 [{start.name}, %{enter}], [{following.name}, %{latch}]")
-            self.scopes.place(loop.var, self.scopes.depth, lambda: counter)
+            self.placement.place(loop.var, self.placement.depth, lambda: counter)
             self.emit(loop.body)
             b.do(f"br label %{latch}")
             b.label(latch)
@@ -130,7 +130,7 @@ class _Statements:
         b = self.builder
         condition = self.expressions.value(branch.condition).value
         then, done = b.fresh("then"), b.fresh("endif")
-        with self.scopes.nested(holds_reads=True):
+        with self.placement.nested(holds_reads=True):
             b.do(f"br {condition}, label %{then}, label %{done}")
             b.label(then)
             self.emit(branch.body)

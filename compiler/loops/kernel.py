@@ -17,7 +17,7 @@ from gradloom.compiler.loops.nest import NestLowering, Setting, Values
 from gradloom.compiler.loops.reduction import ReductionLowering
 from gradloom.compiler.loops.streams import can_bypass_cache, share_prefetches
 from gradloom.compiler.schedule.axes import carried_var
-from gradloom.compiler.schedule.nest import Loop, Nest
+from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
 
 class KernelLowering:
@@ -79,7 +79,7 @@ class KernelLowering:
             for k, (s, extent) in enumerate(zip(stage.subscripts, tensor.shape))
         ]
         ordered = [axes[axis] for axis in schedule.layouts.order(tensor)]
-        loops = [Loop((var,), False) for var in ordered if var not in fixed and var.extent > 1]
+        loops = [LoopLevel((var,), False) for var in ordered if var not in fixed and var.extent > 1]
         if loops:
             lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
             is_whole = len(loops) == sum(var.extent > 1 for var in ordered)
@@ -88,7 +88,7 @@ class KernelLowering:
                 members = loops[-2].members + loops[-1].members
                 if not windows.keys().isdisjoint(members):
                     break
-                loops[-2:] = [Loop(members, False)]
+                loops[-2:] = [LoopLevel(members, False)]
             window = windows.get(loops[-1].members[0])
             loops[-1] = replace(loops[-1], lanes=gcd(lanes, window.size) if window else lanes)
         fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))

@@ -23,14 +23,14 @@ from gradloom.compiler.loops.ir import For, Lane, Statement, Store, guarded, lan
 from gradloom.compiler.loops.peeling import Segment, interior_of, segments
 from gradloom.compiler.loops.prefetch import Stream, spread
 from gradloom.compiler.loops.transposes import read_in_blocks
-from gradloom.compiler.schedule.nest import Loop, Nest
+from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
 _MOST_VARIANTS = 12  # copies of a stage's innermost code that peeling may make
 _LONGEST_UNBROKEN = 3  # steps of the inner loops between prefetches
 
 Values = dict[Var, Index]
 # For each loop that is open, the values of its variables in each unrolled copy.
-Copies = Mapping[Loop, Sequence[Values]]
+Copies = Mapping[LoopLevel, Sequence[Values]]
 Body = Callable[[Copies], list[Statement]]
 
 
@@ -88,7 +88,7 @@ class NestLowering:
         lane = self.lane_loop.members[-1] if self.lane_loop else None
         return lower_loads(term, self.setting.views, lane, known, filters)
 
-    def _cut(self) -> dict[Loop, list[Segment]]:
+    def _cut(self) -> dict[LoopLevel, list[Segment]]:
         tests = [term.index for term in postorder(self.terms) if isinstance(term, NonNegative)]
         cuts = {loop: segments(loop.extent, loop.step) for loop in self.loops}
         for loop in reversed(self.loops):
@@ -101,13 +101,13 @@ class NestLowering:
                     cuts[loop] = peeled
         return cuts
 
-    def _open(self, loops: Sequence[Loop], copies: Copies, innermost: Body) -> list[Statement]:
+    def _open(self, loops: Sequence[LoopLevel], copies: Copies, innermost: Body) -> list[Statement]:
         if not loops:
             return innermost(copies)
         return self.loop(loops[0], copies, lambda inner: self._open(loops[1:], inner, innermost))
 
     def loop(
-        self, loop: Loop, copies: Copies, body: Body, steps: Window | None = None
+        self, loop: LoopLevel, copies: Copies, body: Body, steps: Window | None = None
     ) -> list[Statement]:
         """All segments of a loop, each limited to the tile at hand."""
         steps = steps or self.steps(loop)
@@ -127,14 +127,16 @@ class NestLowering:
                 statements.append(For(var, start, stop, inner))
         return statements
 
-    def steps(self, loop: Loop) -> Window:
+    def steps(self, loop: LoopLevel) -> Window:
         window = self.setting.windows.get(loop.members[0])
         if window is None:
             return Window(literal(0), ceil(loop.extent / loop.step))
         scale = loop.extent // loop.members[0].extent
         return Window(window.start * scale // loop.step, window.size * scale // loop.step)
 
-    def copies_of(self, copies: Copies, loops: Sequence[Loop]) -> dict[tuple[int, ...], Values]:
+    def copies_of(
+        self, copies: Copies, loops: Sequence[LoopLevel]
+    ) -> dict[tuple[int, ...], Values]:
         """The values of the variables, for each combination of these loops' copies."""
         tile = {}
         for position in product(*(range(len(copies[loop])) for loop in loops)):
@@ -151,7 +153,7 @@ class NestLowering:
         return [replace(store, mask=mask)] if lane_of(mask) else guarded(mask, [store])
 
 
-def _unrolled(loop: Loop, segment: Segment, step: Index) -> list[Values]:
+def _unrolled(loop: LoopLevel, segment: Segment, step: Index) -> list[Values]:
     """Merged variables are contiguous, so the innermost can count for all of them."""
     outer: Values = dict.fromkeys(loop.members[:-1], literal(0))
     copies = []

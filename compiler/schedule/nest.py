@@ -10,7 +10,7 @@ from gradloom.compiler.ir.index import Var
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopLevel:
     """One loop of a stage. It may stand for several variables that are contiguous together."""
 
     members: tuple[Var, ...]  # outermost first
@@ -33,7 +33,7 @@ class Loop:
             return var.extent
         return self.step // gcd(self.step, self.extent // var.extent)
 
-    def narrowed(self, tiles: Mapping[Var, int]) -> Loop:
+    def narrowed(self, tiles: Mapping[Var, int]) -> LoopLevel:
         """With no more members and lanes than the tiles allow."""
         cut = max((k for k, var in enumerate(self.members) if var in tiles), default=None)
         if cut is None:
@@ -43,12 +43,12 @@ class Loop:
         if self.phases > 1 and size % (self.lanes * self.phases) == 0:
             return self
         lanes = gcd(self.lanes, size)
-        return Loop(members, self.is_reduction, lanes)
+        return LoopLevel(members, self.is_reduction, lanes)
 
 
 @dataclass(frozen=True)
 class Nest:
-    loops: tuple[Loop, ...]  # outermost first
+    loops: tuple[LoopLevel, ...]  # outermost first
     cycles: float
 
     def granule(self, var: Var) -> int:

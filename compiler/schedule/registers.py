@@ -15,7 +15,7 @@ from gradloom.compiler.ir.expr import Load, inside
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, WIDEST_SHUFFLE
-from gradloom.compiler.schedule.nest import Loop, Nest
+from gradloom.compiler.schedule.nest import LoopLevel, Nest
 from gradloom.compiler.schedule.stage_facts import BRIEF_REDUCTION, StageFacts
 from gradloom.compiler.schedule.tile_cost import TileCost, Unrolls
 from gradloom.dsl.lazy import lazy
@@ -29,7 +29,7 @@ _SHORTLIST = 3  # sets of unrolled variables for which all factors are tried
 class RegisterTiler:
     def __init__(self, facts: StageFacts) -> None:
         self.facts = facts
-        self._searches: dict[Loop | None, _Search] = {}
+        self._searches: dict[LoopLevel | None, _Search] = {}
         self._nests: dict[Unrolls, Nest] = {}
 
         searches = [self._search(loop) for loop in self._lane_loops()]
@@ -42,7 +42,7 @@ class RegisterTiler:
         return self._contenders[0].cost.lane
 
     @lazy
-    def lane_loop(self) -> Loop | None:
+    def lane_loop(self) -> LoopLevel | None:
         return min(self._contenders, key=lambda search: search.best({})[0]).cost.loop
 
     @lazy
@@ -61,12 +61,12 @@ class RegisterTiler:
             self._nests[tiles] = Nest(self._ordered(search.cost, dict(unrolls)), cycles)
         return self._nests[tiles]
 
-    def _search(self, loop: Loop | None) -> _Search:
+    def _search(self, loop: LoopLevel | None) -> _Search:
         if loop not in self._searches:
             self._searches[loop] = _Search(TileCost(self.facts, loop))
         return self._searches[loop]
 
-    def _lane_loops(self) -> Iterator[Loop | None]:
+    def _lane_loops(self) -> Iterator[LoopLevel | None]:
         """Each variable, joined by its outer neighbours while it is short."""
         facts = self.facts
         for variables in (
@@ -82,11 +82,11 @@ class RegisterTiler:
                     members.insert(0, outer)
                 extent = prod(var.extent for var in members)
                 lanes = min(most, 1 << (extent - 1).bit_length())
-                yield Loop(tuple(members), variables is not facts.axes, lanes)
+                yield LoopLevel(tuple(members), variables is not facts.axes, lanes)
         for var in facts.axes[-_INNERMOST:] if facts.strides and not facts.stage.is_scatter else ():
             if 1 < (period := facts.period(var)) <= min(WIDEST_SHUFFLE, var.extent // 2):
                 lanes = min(facts.most_lanes(var), 1 << ((var.extent - 1) // period).bit_length())
-                yield Loop((var,), False, lanes, phases=period)
+                yield LoopLevel((var,), False, lanes, phases=period)
         yield None
 
     def _are_contiguous(self, outer: Var, inner: Var) -> bool:
@@ -102,15 +102,15 @@ class RegisterTiler:
         other_uses = postorder([stage.body, *tests], lambda term: not isinstance(term, Load))
         return {outer, inner}.isdisjoint(other_uses)
 
-    def _ordered(self, cost: TileCost, unrolls: Mapping[Var, int]) -> tuple[Loop, ...]:
+    def _ordered(self, cost: TileCost, unrolls: Mapping[Var, int]) -> tuple[LoopLevel, ...]:
         facts, stage = self.facts, self.facts.stage
 
-        def loops(variables: Sequence[Var]) -> Iterator[Loop]:
+        def loops(variables: Sequence[Var]) -> Iterator[LoopLevel]:
             for var in variables:
                 if cost.loop and var is cost.lane:
                     yield replace(cost.loop, unroll=unrolls.get(var, 1))
                 elif var not in cost.merged:
-                    yield Loop((var,), var in facts.over, 1, unrolls.get(var, 1))
+                    yield LoopLevel((var,), var in facts.over, 1, unrolls.get(var, 1))
 
         axes, over = list(loops(facts.axes)), sorted(loops(facts.over), key=lambda p: p.step > 1)
         if stage.tensor in facts.flexible or stage.is_scatter:

@@ -15,7 +15,7 @@ from gradloom.compiler.ir.expr import Load, Tensor, inside
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
 from gradloom.compiler.ir.terms import substitute
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, access_cost, is_far_strided
-from gradloom.compiler.schedule.nest import Loop
+from gradloom.compiler.schedule.nest import LoopLevel
 from gradloom.compiler.schedule.stage_facts import StageFacts
 
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
@@ -33,7 +33,7 @@ Unrolls = tuple[tuple[Var, int], ...]
 class TileCost:
     """The prices of a stage's tiles, for one choice of lane loop."""
 
-    def __init__(self, facts: StageFacts, loop: Loop | None) -> None:
+    def __init__(self, facts: StageFacts, loop: LoopLevel | None) -> None:
         self.facts, self.loop = facts, loop
         self.lane = loop.members[-1] if loop else None
         self.merged = loop.members[:-1] if loop else ()

@@ -29,7 +29,7 @@ def replace_rare_lanes(
     ]
 
 
-class Loop:
+class DoWhile:
     """A loop that runs at least once. Its body is what is written until `repeat_if`."""
 
     def __init__(self, function: Function, *initial: Value) -> None:

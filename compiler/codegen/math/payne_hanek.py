@@ -11,7 +11,7 @@ from operator import add
 
 from gradloom.compiler.codegen.builder import I32, PTR, Type, Value, constant
 from gradloom.compiler.codegen.math.constants import HALF_PI, TWO_OVER_PI
-from gradloom.compiler.codegen.math.control_flow import Loop
+from gradloom.compiler.codegen.math.control_flow import DoWhile
 from gradloom.compiler.codegen.math.double_word import ordered_sum, product
 from gradloom.compiler.codegen.math.formula import Function, Integer, Real, mul_add
 from gradloom.compiler.target import Target
@@ -57,7 +57,7 @@ def _table() -> str:
 
 def _reduce_each_lane(x: Real) -> tuple[Value, Value]:
     function, type = x.function, x.value.type
-    loop = Loop(function, constant(I32, 0), x.bits().value, x.value)
+    loop = DoWhile(function, constant(I32, 0), x.bits().value, x.value)
     lane, quadrants, remainders = loop.state
     element = function.let(Type(type.element), f"extractelement {x.value}, {lane}")
     quadrant, remainder = _reduce_scalar(x.like(element))

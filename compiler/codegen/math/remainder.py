@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gradloom.compiler.codegen.math.control_flow import Loop
+from gradloom.compiler.codegen.math.control_flow import DoWhile
 from gradloom.compiler.codegen.math.double_word import halves
 from gradloom.compiler.codegen.math.formula import Real, copysign, mul_add, where
 from gradloom.compiler.codegen.math.rounding import floor
@@ -13,7 +13,7 @@ from gradloom.compiler.codegen.math.rounding import floor
 def fmod(x: Real, y: Real) -> Real:
     dividend, divisor = abs(x), abs(y)
     start = where((dividend < math.inf) & (divisor > 0), dividend, math.nan)
-    loop = Loop(x.function, start.value)
+    loop = DoWhile(x.function, start.value)
     rest = x.like(*loop.state)
     rest = where(rest >= divisor, _short_remainder(rest, _multiple_near(divisor, rest)), rest)
     loop.repeat_if((rest >= divisor).any(), rest.value)

@@ -20,17 +20,17 @@ class Placed(NamedTuple):
 
 
 @dataclass
-class _Scope:
+class _Region:
     read_depth: int  # no read from memory may move further out than this
     lines: list[str] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)
 
 
-class Scopes:
+class Placement:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.known: dict[Hashable, Placed] = {}
-        self._stack = [_Scope(0, builder.lines)]
+        self._stack = [_Region(0, builder.lines)]
 
     @property
     def depth(self) -> int:
@@ -42,22 +42,22 @@ class Scopes:
 
     def place(self, key: Hashable, depth: int, emit: Callable[[], Value]) -> Placed:
         if key not in self.known:
-            scope, current = self._stack[depth], self.builder.lines
-            self.builder.lines = scope.lines
+            region, current = self._stack[depth], self.builder.lines
+            self.builder.lines = region.lines
             self.known[key] = Placed(emit(), depth)
             self.builder.lines = current
-            scope.keys.append(key)
+            region.keys.append(key)
         return self.known[key]
 
     @contextmanager
     def nested(self, holds_reads: bool = False) -> Iterator[None]:
         """Its lines follow all that is hoisted out of it."""
-        scope = _Scope(self.depth + 1 if holds_reads else self.read_depth)
-        self._stack.append(scope)
-        self.builder.lines = scope.lines
+        region = _Region(self.depth + 1 if holds_reads else self.read_depth)
+        self._stack.append(region)
+        self.builder.lines = region.lines
         yield
         self._stack.pop()
         self.builder.lines = self._stack[-1].lines
-        self.builder.lines += scope.lines
-        for key in scope.keys:
+        self.builder.lines += region.lines
+        for key in region.keys:
             del self.known[key]
