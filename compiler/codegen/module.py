@@ -23,7 +23,10 @@ from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.loops.ir import Kernel, Program
 from gradloom.compiler.target import Target
 
-_PARALLEL = "declare void @gradloom_parallel(ptr, ptr, ptr, i64, ptr, i64)"
+# Functions, and by symbol, the module-level text that they refer to.
+Part = tuple[list[str], dict[str, str]]
+
+_DISPATCHER = "gradloom_parallel"  # the JIT's, which is in a module of its own
 
 _PART_LENGTH = 50_000  # characters, which take LLVM several times the fixed cost of a module
 
@@ -37,7 +40,7 @@ class Linkage:
 
     entry: str = "gradloom_entry"
     kernel_prefix: str = "kernel"
-    parallel: str = "gradloom_parallel"
+    parallel: str = _DISPATCHER
     embedded: Mapping[Tensor, str] = field(default_factory=dict)  # constants held by a global
     are_outputs_aligned: bool = True  # to a cache line
 
@@ -50,23 +53,38 @@ def emit_in_parts(
     program: Program, target: Target, part_length: float = _PART_LENGTH
 ) -> Iterator[str]:
     """Modules of kernels, each as soon as it is long enough. The last also has the entry."""
-    linkage = Linkage()
-    symbols = _symbols(program, linkage)
+    for functions, declarations in _parts(program, target, Linkage(), part_length):
+        yield module_text(target, [*functions, *declarations.values()])
+
+
+def emit_program(program: Program, target: Target, linkage: Linkage) -> Part:
+    """The kernels and the entry, for a module that holds other code too."""
+    return next(_parts(program, target, linkage, part_length=math.inf))
+
+
+def _parts(
+    program: Program, target: Target, linkage: Linkage, part_length: float
+) -> Iterator[Part]:
+    emit = emit_kernel if linkage.are_outputs_aligned else emit_kernel_for_any_alignment
+    symbols = {
+        kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
+        for k, kernel in enumerate(program.kernels)
+    }
     functions: dict[str, str] = {}
     declarations: dict[str, str] = {}
-    elsewhere: list[str] = []
+    elsewhere: dict[str, str] = {}
     for kernel, symbol in symbols.items():
         if sum(map(len, functions.values())) >= part_length:
-            exported = (f.replace("define internal", "define", 1) for f in functions.values())
-            yield module_text(target, [*exported, *declarations.values()])
-            elsewhere += [f"declare void @{symbol}(ptr, ptr, i64)" for symbol in functions]
+            exported = [f.replace("define internal", "define", 1) for f in functions.values()]
+            yield exported, declarations
+            elsewhere |= {name: f"declare void @{name}(ptr, ptr, i64)" for name in functions}
             functions, declarations = {}, {}
         builder = Builder()
-        functions[symbol] = emit_kernel(kernel, symbol, builder, target)
+        functions[symbol] = emit(kernel, symbol, builder, target)
         declarations |= builder.declarations
-    elsewhere += [_PARALLEL] * any(map(_is_dispatched, program.kernels))
-    entry = _entry(program, symbols, linkage)
-    yield module_text(target, [*functions.values(), entry, *declarations.values(), *elsewhere])
+    if linkage.parallel == _DISPATCHER and any(map(_is_dispatched, program.kernels)):
+        elsewhere[_DISPATCHER] = f"declare void @{_DISPATCHER}(ptr, ptr, ptr, i64, ptr, i64)"
+    yield [*functions.values(), _entry(program, symbols, linkage)], declarations | elsewhere
 
 
 def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> str:
@@ -85,28 +103,6 @@ def program_is_parallel(program: Program) -> bool:
 def _is_dispatched(kernel: Kernel) -> bool:
     is_long = sum(tensor.size for tensor in kernel.parameters) >= _LONG_TASK_ELEMENTS
     return kernel.task.extent > 1 or is_long
-
-
-def emit_program(
-    program: Program, target: Target, linkage: Linkage
-) -> tuple[list[str], dict[str, str]]:
-    """The kernels and the entry, and by symbol, the module-level text that they refer to."""
-    symbols = _symbols(program, linkage)
-    emit = emit_kernel if linkage.are_outputs_aligned else emit_kernel_for_any_alignment
-    declarations: dict[str, str] = {}
-    functions = []
-    for kernel, symbol in symbols.items():
-        builder = Builder()
-        functions.append(emit(kernel, symbol, builder, target))
-        declarations |= builder.declarations
-    return [*functions, _entry(program, symbols, linkage)], declarations
-
-
-def _symbols(program: Program, linkage: Linkage) -> dict[Kernel, str]:
-    return {
-        kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
-        for k, kernel in enumerate(program.kernels)
-    }
 
 
 def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) -> str:
