@@ -25,7 +25,7 @@ LAYERS = {
         "schedule",
         "loops",
         "codegen",
-        "mlir",  # it shares the primitives that are built from simpler ones
+        "mlir",  # it shares the walk over the loop IR
         "pipeline",
     ],
     "gradloom": [

@@ -1,1 +1,1 @@
-"""Prints the loop IR as LLVM IR."""
+"""Walks the loop IR, and prints it as LLVM IR. `backend.py` says what another language needs."""

@@ -1,13 +1,26 @@
-"""Writes the text of one LLVM function. Text is several times cheaper than `llvmlite.ir`."""
+"""Writes the text of one function. Text is several times cheaper than `llvmlite.ir`.
+
+Types, values and opcodes are spelled as in LLVM IR, and the writer of MLIR translates them.
+"""
 
 from __future__ import annotations
 
 import re
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from gradloom.compiler.ir.dtypes import DType
+
+ELEMENTS = {
+    DType.BOOL: "i1",
+    DType.I32: "i32",
+    DType.I64: "i64",
+    DType.F32: "float",
+    DType.F64: "double",
+}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -81,12 +94,11 @@ def identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]|^(?=\d|$)", "_", text)
 
 
-class Builder:
+class Writer(ABC):
     """Appends instructions to `lines`, which a caller may swap to write somewhere else."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.declarations: dict[str, str] = {}
         self._uses: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:
@@ -102,6 +114,46 @@ class Builder:
         name = f"%{self.fresh(hint or instruction.partition(' ')[0])}"
         self.lines.append(f"  {name} = {instruction}")
         return Value(type, name)
+
+    @abstractmethod
+    def comment(self, line: str) -> None: ...
+
+    @abstractmethod
+    def constant(self, type: Type, number: float) -> Value: ...
+
+    @abstractmethod
+    def constant_vector(self, element: str, numbers: Sequence[float]) -> Value: ...
+
+    @abstractmethod
+    def binary(self, opcode: str, a: Value, b: Value, hint: str = "") -> Value: ...
+
+    @abstractmethod
+    def compare(self, predicate: str, a: Value, b: Value) -> Value: ...
+
+    @abstractmethod
+    def select(self, condition: Value, a: Value, b: Value) -> Value: ...
+
+    @abstractmethod
+    def convert(self, opcode: str, value: Value, element: str) -> Value: ...
+
+    @abstractmethod
+    def extract(self, vector: Value, lane: int) -> Value: ...
+
+    @abstractmethod
+    def splat(self, value: Value, lanes: int) -> Value: ...
+
+
+class Builder(Writer):
+    """The writer of LLVM IR."""
+
+    constant, constant_vector = staticmethod(constant), staticmethod(constant_vector)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declarations: dict[str, str] = {}
+
+    def comment(self, line: str) -> None:
+        self.do(f"; {line}")
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")

@@ -1,15 +1,14 @@
-"""Emits the expressions of the loop IR."""
+"""Emits the expressions of the loop IR and its accesses to memory, for any back end."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import lru_cache, partial
 
-from gradloom.compiler.codegen.builder import PTR, Builder, Type, Value, constant, constant_vector
-from gradloom.compiler.codegen.memory import Address, Memory, stored_element
+from gradloom.compiler.codegen.backend import Address, Backend
+from gradloom.compiler.codegen.builder import ELEMENTS, Type, Value
 from gradloom.compiler.codegen.placement import Placed, Placement
-from gradloom.compiler.codegen.primitives import ELEMENTS, Primitives
-from gradloom.compiler.ir.dtypes import I32, I64, DType
+from gradloom.compiler.codegen.primitives import Primitives
+from gradloom.compiler.ir.dtypes import BOOL, I32, I64, DType
 from gradloom.compiler.ir.expr import (
     TRUE,
     Apply,
@@ -22,26 +21,14 @@ from gradloom.compiler.ir.expr import (
 )
 from gradloom.compiler.ir.index import Atom, Division, Index, Opaque, Quotient, linear, literal
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Read, Register, lane_of
-from gradloom.compiler.target import Target
+from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Read, Register, Store, lane_of
 
 
 class Expressions:
-    def __init__(self, builder: Builder, target: Target, buffers: Mapping[Tensor, Value]) -> None:
-        self.builder, self.buffers = builder, buffers
-        self.placement = Placement(builder)
-        self.primitives = Primitives(builder, target)
-        self.memory = Memory(builder, target)
-        self.allocations: list[str] = []
-        self._slots: dict[Register, Value] = {}
-
-    def slot(self, register: Register) -> Value:
-        """Where an accumulator lives. LLVM promotes it only if it opens the function."""
-        if register not in self._slots:
-            self._slots[register] = slot = Value(PTR, f"%{self.builder.fresh(register.name)}")
-            type = Type(ELEMENTS[register.dtype], register.lanes)
-            self.allocations.append(f"  {slot.name} = alloca {type}")
-        return self._slots[register]
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.writer, self.memory = backend, backend.writer, backend.memory
+        self.placement, self.primitives = Placement(backend.writer), Primitives(backend)
+        self._index_elements = {I32: "i32", I64: backend.index}
 
     def value(self, root: Term) -> Placed:
         known = self.placement.known
@@ -50,20 +37,33 @@ class Expressions:
             self._emit(term)
         return self._emit(root)
 
+    def subscript(self, term: Term) -> Value:
+        """An integer, in the type of loop counters and offsets."""
+        placed = self._index(term, I64) if isinstance(term, Index) else self.value(term)
+        return self._resized(placed, self.backend.index).value
+
+    def store(self, store: Store) -> None:
+        w, value = self.writer, self.value(store.value).value
+        address, _ = self._address(store.buffer, store.offset, store.mask)
+        if store.reducer:
+            value = self.primitives.apply(store.reducer, self._load(address), value)
+        lanes = address.type.lanes
+        value = w.extract(value, 0) if lanes == 1 else w.splat(value, lanes)
+        if store.buffer.dtype is BOOL:
+            value = w.convert("zext", value, "i8")
+        self.memory.store(address, value, store.bypasses_cache)
+
     def _emit(self, term: Term) -> Placed:
+        if isinstance(term, Index):
+            return self._resized(self._index(term, I64), "i64")
         if term in self.placement.known:
             return self.placement.known[term]
-        b, place = self.builder, self.placement.place
+        place = self.placement.place
         match term:
             case Const(number, dtype):
-                return Placed(constant(Type(ELEMENTS[dtype]), number), 0)
-            case Index():
-                return self.index(term, I64)
-            case Register(name, dtype, lanes):
-                type, slot = Type(ELEMENTS[dtype], lanes), self.slot(term)
-                return place(
-                    term, self.placement.depth, lambda: b.let(type, f"load {type}, {slot}", name)
-                )
+                return Placed(self.writer.constant(Type(ELEMENTS[dtype]), number), 0)
+            case Register():
+                return place(term, self.placement.depth, partial(self.backend.read, term))
             case NonNegative(index):
                 return self._test(term, index)
             case Read():
@@ -72,15 +72,14 @@ class Expressions:
                 return self._column(term)
             case AcrossLanes(reducer, vector):
                 value, depth = self.value(vector)
-                return place(term, depth, lambda: self.primitives.across_lanes(reducer, value))
-            case Apply("cast", (operand,), dtype):
-                source = _narrowest(operand) if isinstance(operand, Index) else operand.dtype
-                value, depth = (
-                    self.index(operand, source)
-                    if isinstance(operand, Index)
-                    else self._emit(operand)
-                )
+                return place(term, depth, lambda: self.backend.across_lanes(reducer, value))
+            case Apply("cast", (Index() as index,), dtype):
+                source = _narrowest(index)
+                value, depth = self._resized(self._index(index, source), ELEMENTS[source])
                 return place(term, depth, lambda: self.primitives.cast(value, source, dtype))
+            case Apply("cast", (operand,), dtype):
+                value, depth = self._emit(operand)
+                return place(term, depth, lambda: self.primitives.cast(value, operand.dtype, dtype))
         assert isinstance(term, Apply)
         operands = self._conjuncts(term) if term.op == "and" else [*map(self._emit, term.children)]
         lanes = max(operand.value.type.lanes for operand in operands)
@@ -92,22 +91,29 @@ class Expressions:
         value, depth = placed
         if value.type.lanes == lanes:
             return placed
-        return self.placement.place((value, lanes), depth, lambda: self.builder.splat(value, lanes))
+        return self.placement.place((value, lanes), depth, lambda: self.writer.splat(value, lanes))
+
+    def _resized(self, integer: Placed, element: str) -> Placed:
+        value, depth = integer
+        if value.type.element == element:
+            return integer
+        convert = partial(self.writer.convert, "trunc" if element == "i32" else "sext")
+        return self.placement.place((value, element), depth, lambda: convert(value, element))
 
     def _binary(self, op: str, a: Placed, b: Placed, hint: str = "index") -> Placed:
         lanes = max(a.value.type.lanes, b.value.type.lanes)
         x, y = self._splat(a, lanes).value, self._splat(b, lanes).value
         return self.placement.place(
-            (op, x, y), max(a.depth, b.depth), lambda: self.builder.binary(op, x, y, hint)
+            (op, x, y), max(a.depth, b.depth), lambda: self.writer.binary(op, x, y, hint)
         )
 
     def _test(self, term: Term, index: Index) -> Placed:
         lane = lane_of(term)
         if lane and term.variables == {lane} and _is_static(term):
-            return Placed(constant_vector("i1", _in_lanes(term, lane)), 0)
-        value, depth = self.index(index, _narrowest(index))
-        zero = constant(value.type, 0)
-        return self.placement.place(term, depth, lambda: self.builder.compare("sge", value, zero))
+            return Placed(self.writer.constant_vector("i1", _in_lanes(term, lane)), 0)
+        value, depth = self._index(index, _narrowest(index))
+        zero = self.writer.constant(value.type, 0)
+        return self.placement.place(term, depth, lambda: self.writer.compare("sge", value, zero))
 
     def _conjuncts(self, condition: Term) -> list[Placed]:
         """Both ends of a range are tested in one unsigned comparison."""
@@ -116,19 +122,20 @@ class Expressions:
             test = tests.pop(0)
             if tests and (width := _range_width(test, tests[0])) is not None:
                 assert isinstance(test, NonNegative)
-                value, depth = self.index(test.index, I64)
-                compare = partial(self.builder.compare, "ule", value, constant(value.type, width))
+                value, depth = self._index(test.index, I64)
+                limit = self.writer.constant(value.type, width)
+                compare = partial(self.writer.compare, "ule", value, limit)
                 parts.append(self.placement.place((test, tests.pop(0)), depth, compare))
             else:
                 parts.append(self._emit(test))
         return parts
 
-    def index(self, index: Index, dtype: DType) -> Placed:
+    def _index(self, index: Index, dtype: DType) -> Placed:
         """Adds the terms from the outermost in, so that the partial sums are hoisted."""
-        type = Type(ELEMENTS[dtype])
+        type = Type(self._index_elements[dtype])
 
         def number(value: int) -> Placed:
-            return Placed(constant(type, dtype.convert(value)), 0)
+            return Placed(self.writer.constant(type, dtype.convert(value)), 0)
 
         def scaled(atom: Placed, factor: int) -> Placed:
             if factor == 1:
@@ -142,7 +149,7 @@ class Expressions:
         parts.sort(key=lambda part: (part.value.type.lanes, part.depth))
         if lane := lane_of(static):
             numbers = [dtype.convert(at + index.offset) for at in _in_lanes(static, lane)]
-            parts.append(Placed(constant_vector(type.element, numbers), 0))
+            parts.append(Placed(self.writer.constant_vector(type.element, numbers), 0))
         elif index.offset or not parts:
             parts.append(number(index.offset))
         result = parts[0]
@@ -158,38 +165,40 @@ class Expressions:
             own = _narrowest(dividend + atom.divisor)
             op = "udiv" if isinstance(atom, Quotient) else "urem"
             placed = self._binary(
-                op, self.index(dividend, own), self.index(literal(atom.divisor), own)
+                op, self._index(dividend, own), self._index(literal(atom.divisor), own)
             )
             if bias and isinstance(atom, Quotient):
-                placed = self._binary("add", placed, self.index(literal(bias), own))
+                placed = self._binary("add", placed, self._index(literal(bias), own))
         elif isinstance(atom, Opaque):
             inner = atom.value
             if isinstance(inner, Apply) and inner.op == "cast" and inner.children[0].dtype is I32:
                 inner = inner.children[0]
-            placed, own = self.value(inner), inner.dtype
+            placed = self.value(inner)
         else:
-            placed, own = self.placement.known[atom], I64
-        value = placed.value
-        return self.placement.place(
-            (value, dtype), placed.depth, lambda: self.primitives.cast(value, own, dtype)
-        )
+            placed = self.placement.known[atom]
+        return self._resized(placed, self._index_elements[dtype])
+
+    def _load(self, address: Address) -> Value:
+        value = self.memory.load(address)
+        if address.buffer.dtype is BOOL:
+            return self.writer.compare("ne", value, self.writer.constant(value.type, 0))
+        return value
 
     def _read(self, read: Read) -> Placed:
         tests = conjuncts(read.mask)
         by_lane = all_of([test for test in tests if lane_of(test)]) if tests else TRUE
-        address, depth = self.address(read.buffer, read.offset, by_lane)
+        address, depth = self._address(read.buffer, read.offset, by_lane)
         if by_lane is not read.mask:
             guard = self.value(all_of([test for test in tests if not lane_of(test)]))
             address, depth = address._replace(guard=guard.value), max(depth, guard.depth)
         depth = max(depth, self.placement.read_depth)
-        return self.placement.place(
-            read, depth, lambda: self.memory.load(address, read.buffer.name)
-        )
+        return self.placement.place(read, depth, lambda: self._load(address))
 
     def _column(self, column: Column) -> Placed:
         """Emits the whole block, which leaves its other columns known."""
         buffer, offset, width = column.buffer, column.offset, column.width
-        address, depth = self.address(buffer, offset, TRUE)
+        address, depth = self._address(buffer, offset, TRUE)
+        depth = max(depth, self.placement.read_depth)
         values: list[Value] = []
 
         def emit(position: int) -> Value:
@@ -198,17 +207,15 @@ class Expressions:
 
         for position in range(width):
             key = Column(buffer, offset, width, position)
-            self.placement.place(
-                key, max(depth, self.placement.read_depth), partial(emit, position)
-            )
+            self.placement.place(key, depth, partial(emit, position))
         return self.placement.known[column]
 
-    def address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
+    def _address(self, buffer: Tensor, offset: Index, mask: Term) -> tuple[Address, int]:
         lane = lane_of(offset) or lane_of(mask)
         uniform, moving = _parts(offset.terms, lane)
         row, depth = self._row(buffer, uniform)
         if lane is None:
-            return Address(buffer.dtype, row, offset.offset, (0,), (True,)), depth
+            return Address(buffer, row, offset.offset, (0,), (True,)), depth
 
         active, dynamic = _mask_parts(mask, lane)
         tested = None if dynamic is TRUE else self._splat(self.value(dynamic), lane.width)
@@ -218,23 +225,20 @@ class Expressions:
             # The lanes that count stay inside the buffer, which bounds their distance from the row.
             rest = uniform + offset.offset
             is_near = max(-rest.low, rest.high) <= buffer.size < 1 << 29
-            varying = self.index(moving + offset.offset, I32 if is_near else I64)
+            varying = self._index(moving + offset.offset, I32 if is_near else I64)
             start, pattern = 0, (0,) * lane.width
         depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
         masks, offsets = (part.value if part else None for part in (tested, varying))
-        address = Address(buffer.dtype, row, start, pattern, active, masks, offsets)
+        address = Address(buffer, row, start, pattern, active, masks, offsets)
         return address._replace(is_looked_up=uniform.is_opaque), depth
 
     def _row(self, buffer: Tensor, index: Index) -> Placed:
         """The pointer that the accesses of a register tile lie at constant distances from."""
         if row := self.placement.known.get((buffer, index)):
             return row
-        (steps, depth), element = self.index(index, I64), stored_element(buffer.dtype)
-        return self.placement.place(
-            (buffer, index),
-            depth,
-            lambda: self.builder.offset(self.buffers[buffer], element, steps),
-        )
+        steps, depth = self._index(index, I64)
+        pointer = partial(self.memory.pointer, buffer, steps)
+        return self.placement.place((buffer, index), depth, pointer)
 
 
 @lru_cache(maxsize=1024)

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from gradloom.compiler.codegen.builder import I32, I64, PTR, VOID, Builder, Value, constant
-from gradloom.compiler.codegen.expressions import Expressions
-from gradloom.compiler.codegen.memory import stored_element
-from gradloom.compiler.codegen.placement import Placed
-from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.printing import printable
-from gradloom.compiler.loops.ir import (
-    ALIGNMENT,
-    Assign,
-    Block,
-    For,
-    If,
-    Kernel,
-    Prefetch,
-    Statement,
-    Store,
+from gradloom.compiler.codegen import math
+from gradloom.compiler.codegen.backend import Backend
+from gradloom.compiler.codegen.builder import (
+    ELEMENTS,
+    I1,
+    I64,
+    PTR,
+    VOID,
+    Builder,
+    Type,
+    Value,
+    constant,
 )
-from gradloom.compiler.loops.printing import block_title
+from gradloom.compiler.codegen.memory import LlvmMemory
+from gradloom.compiler.codegen.primitives import Primitives
+from gradloom.compiler.codegen.statements import emit_body
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.loops.ir import For, If, Kernel, Register
 from gradloom.compiler.target import Target
-
-_PREFETCH_FLAGS = [constant(I32, flag) for flag in (0, 3, 1)]  # to read, to keep, of data
-
-
-def comment(text: str) -> str:
-    """Users' text cannot end the comment, whatever it holds."""
-    return f"; {printable(text)}"
 
 
 def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -> str:
@@ -43,96 +37,87 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
             PTR, f"getelementptr i8, ptr %{scratch}, i64 {offset}", tensor.name
         )
 
-    expressions = Expressions(builder, target, buffers)
-    expressions.placement.known[kernel.task] = Placed(Value(I64, f"%{task}"), 0)
-    _Statements(expressions).emit(kernel.body)
-    if expressions.memory.has_streamed:  # other threads must see those stores once the task is done
+    backend = _LlvmBackend(builder, target, buffers)
+    emit_body(kernel, Value(I64, f"%{task}"), backend)
+    if backend.memory.has_streamed:  # other threads must see those stores once the task is done
         builder.intrinsic("x86.sse.sfence", VOID)
     header = f"define internal void @{symbol}(ptr %{arguments}, ptr %{scratch}, i64 %{task}) #0 {{"
-    return "\n".join([header, *expressions.allocations, *builder.lines, "  ret void", "}"])
+    return "\n".join([header, *backend.allocations, *builder.lines, "  ret void", "}"])
 
 
-class _Statements:
-    def __init__(self, expressions: Expressions) -> None:
-        self.expressions = expressions
-        self.builder, self.placement = expressions.builder, expressions.placement
+class _LlvmBackend(Backend):
+    writer: Builder
+    memory: LlvmMemory
+    index = "i64"
 
-    def emit(self, statements: Sequence[Statement]) -> None:
-        for statement in statements:
-            match statement:
-                case Assign():
-                    self._assign(statement)
-                case Store():
-                    self._store(statement)
-                case Prefetch():
-                    self._prefetch(statement)
-                case For():
-                    self._loop(statement)
-                case If():
-                    self._branch(statement)
-                case Block(body=body):
-                    with self.placement.nested(holds_reads=True):
-                        self.builder.do(comment(block_title(statement)))
-                        self.emit(body)
-                        self.builder.lines.append("")
+    def __init__(self, builder: Builder, target: Target, buffers: Mapping[Tensor, Value]) -> None:
+        self.writer, self.target = builder, target
+        self.memory = LlvmMemory(builder, target, buffers)
+        self.allocations: list[str] = []
+        self._slots: dict[Register, Value] = {}
 
-    def _assign(self, assign: Assign) -> None:
-        with self.placement.nested():  # what reads a register is good for this statement only
-            value = self.builder.splat(
-                self.expressions.value(assign.value).value, assign.register.lanes
-            )
-            self.builder.do(f"store {value}, {self.expressions.slot(assign.register)}")
+    def built_in(self, op: str, operands: Sequence[Value]) -> Value:
+        b, x, y, type = self.writer, operands[0], operands[-1], operands[0].type
+        match op:
+            case "abs" if not type.is_float:
+                return b.intrinsic(f"abs.{type.suffix}", type, x, constant(I1, False))
+            case "min" | "max" if not type.is_float:
+                return b.intrinsic(f"s{op}.{type.suffix}", type, x, y)
+            case "min" | "max":  # the first select passes on a NaN in y, the second one in x
+                winner = b.select(b.compare("olt" if op == "min" else "ogt", x, y), x, y)
+                return b.select(b.compare("ord", x, x), winner, x)
+            case "neg":
+                return b.let(type, f"fneg {x}")
+            case "abs" | "sqrt" | "fma":
+                name = {"abs": "fabs", "fma": "fmuladd"}.get(op, op)
+                return b.intrinsic(f"{name}.{type.suffix}", type, *operands)
+        definition = math.define(op, type, self.target)
+        b.declarations |= {**definition.declarations, definition.symbol: definition.text}
+        return b.call(definition.symbol, type, *operands)
 
-    def _store(self, store: Store) -> None:
-        expressions = self.expressions
-        with self.placement.nested():
-            value = expressions.value(store.value).value
-            address, _ = expressions.address(store.buffer, store.offset, store.mask)
-            if store.reducer:
-                before = expressions.memory.load(address, store.buffer.name)
-                value = expressions.primitives.apply(store.reducer, before, value)
-            write = expressions.memory.stream if store.bypasses_cache else expressions.memory.store
-            write(address, value)
+    def across_lanes(self, reducer: str, vector: Value) -> Value:
+        b, apply = self.writer, Primitives(self).apply
+        while (half := vector.type.lanes // 2) > 1:
+            halves = (b.shuffle(vector, range(start, start + half)) for start in (0, half))
+            vector = apply(reducer, *halves)
+        return apply(reducer, b.extract(vector, 0), b.extract(vector, 1))
 
-    def _prefetch(self, prefetch: Prefetch) -> None:
-        b, buffer = self.builder, prefetch.buffer
-        with self.placement.nested():
-            offset = self.expressions.value(prefetch.offset).value
-            start = b.offset(self.expressions.buffers[buffer], stored_element(buffer.dtype), offset)
-            for line in range(prefetch.lines):
-                b.intrinsic(
-                    "prefetch.p0", VOID, b.offset(start, "i8", line * ALIGNMENT), *_PREFETCH_FLAGS
-                )
+    def read(self, register: Register) -> Value:
+        type = Type(ELEMENTS[register.dtype], register.lanes)
+        return self.writer.let(type, f"load {type}, {self._slots[register]}", register.name)
 
-    def _loop(self, loop: For) -> None:
-        b = self.builder
-        start, stop = (self.expressions.value(bound).value for bound in (loop.start, loop.stop))
+    def assign(self, register: Register, value: Value) -> None:
+        if register not in self._slots:  # LLVM promotes a slot only if it opens the function
+            self._slots[register] = slot = Value(PTR, f"%{self.writer.fresh(register.name)}")
+            self.allocations.append(f"  {slot.name} = alloca {value.type}")
+        self.writer.do(f"store {value}, {self._slots[register]}")
+
+    @contextmanager
+    def loop(self, loop: For, start: Value, stop: Value) -> Iterator[Value]:
+        b = self.writer
         name = b.fresh(loop.var.name)
         enter, head, latch, done = (
             b.fresh(f"{name}.{part}") for part in ("enter", "loop", "next", "done")
         )
         counter, following = Value(I64, f"%{name}"), Value(I64, f"%{b.fresh(f'{name}.after')}")
-        with self.placement.nested():
-            b.do(f"br {b.compare('slt', start, stop)}, label %{enter}, label %{done}")
-            b.label(enter)
-            b.do(f"br label %{head}")
-            b.label(head)
-            b.do(f"{counter.name} = phi i64 [{start.name}, %{enter}], [{following.name}, %{latch}]")
-            self.placement.place(loop.var, self.placement.depth, lambda: counter)
-            self.emit(loop.body)
-            b.do(f"br label %{latch}")
-            b.label(latch)
-            b.do(f"{following.name} = add nsw {counter}, 1")
-            b.do(f"br {b.compare('ne', following, stop)}, label %{head}, label %{done}")
-            b.label(done)
+        b.do(f"br {b.compare('slt', start, stop)}, label %{enter}, label %{done}")
+        b.label(enter)
+        b.do(f"br label %{head}")
+        b.label(head)
+        b.do(f"{counter.name} = phi i64 [{start.name}, %{enter}], [{following.name}, %{latch}]")
+        yield counter
+        b.do(f"br label %{latch}")
+        b.label(latch)
+        b.do(f"{following.name} = add nsw {counter}, 1")
+        b.do(f"br {b.compare('ne', following, stop)}, label %{head}, label %{done}")
+        b.label(done)
 
-    def _branch(self, branch: If) -> None:
-        b = self.builder
-        condition = self.expressions.value(branch.condition).value
+    @contextmanager
+    def branch(self, branch: If, condition: Value) -> Iterator[None]:
+        b = self.writer
         then, done = b.fresh("then"), b.fresh("endif")
-        with self.placement.nested(holds_reads=True):
-            b.do(f"br {condition}, label %{then}, label %{done}")
-            b.label(then)
-            self.emit(branch.body)
-            b.do(f"br label %{done}")
-            b.label(done)
+        b.do(f"br {condition}, label %{then}, label %{done}")
+        b.label(then)
+        yield
+        b.do(f"br label %{done}")
+        b.label(done)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
+from gradloom.compiler.codegen.backend import Address, Memory, stored_element
 from gradloom.compiler.codegen.builder import (
+    I32,
     PTR,
     VOID,
     Builder,
@@ -13,8 +15,8 @@ from gradloom.compiler.codegen.builder import (
     constant,
     constant_vector,
 )
-from gradloom.compiler.codegen.primitives import ELEMENTS
-from gradloom.compiler.ir.dtypes import BOOL, DType
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.loops.ir import ALIGNMENT
 from gradloom.compiler.schedule.layout import WIDEST_SHUFFLE
 from gradloom.compiler.target import Target
 
@@ -22,64 +24,49 @@ _ZEROS = "gradloom.zeros"
 _WIDEST_LOAD = WIDEST_SHUFFLE * 16 * 8  # bytes: so many vectors of sixteen 8-byte lanes
 _SHORT_ROW = 4  # lanes
 _FLOATS = {"i32": "float", "i64": "double"}
+_PREFETCH_FLAGS = [constant(I32, flag) for flag in (0, 3, 1)]  # to read, to keep, of data
 
 
-def stored_element(dtype: DType) -> str:
-    return "i8" if dtype is BOOL else ELEMENTS[dtype]
-
-
-class Address(NamedTuple):
-    """Lane `k` is at `pointer + start + pattern[k] + varying[k]`, if active and `mask[k]` holds."""
-
-    dtype: DType
-    pointer: Value
-    start: int
-    pattern: tuple[int, ...]
-    active: tuple[bool, ...]
-    mask: Value | None = None
-    varying: Value | None = None
-    guard: Value | None = None  # one condition for all the lanes of a load
-    is_looked_up: bool = False  # so it may well miss the cache, or overlap the last store
-
-    @property
-    def type(self) -> Type:
-        return Type(stored_element(self.dtype), len(self.pattern))
-
-    @property
-    def positions(self) -> dict[int, int]:
-        """Of the active lanes."""
-        return {k: self.start + at for k, at in enumerate(self.pattern) if self.active[k]}
-
-    @property
-    def is_prefix(self) -> bool:
-        """Whether a contiguous access has two or more lanes on, and those come first."""
-        return self.mask is None and all(self.active[: max(sum(self.active), 2)])
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it is one plain vector, as most are."""
-        is_unmasked = self.mask is None and self.varying is None and all(self.active)
-        return is_unmasked and self.pattern == tuple(range(len(self.pattern)))
-
-
-class Memory:
-    def __init__(self, builder: Builder, target: Target) -> None:
-        self.builder, self.target = builder, target
+class LlvmMemory(Memory):
+    def __init__(self, builder: Builder, target: Target, buffers: Mapping[Tensor, Value]) -> None:
+        self.builder, self.target, self.buffers = builder, target, buffers
         self.has_streamed = False
 
-    def load(self, address: Address, hint: str) -> Value:
-        value = self._load(address, hint)
-        if address.dtype is BOOL:
-            return self.builder.compare("ne", value, constant(value.type, 0))
-        return value
+    def pointer(self, buffer: Tensor, offset: Value) -> Value:
+        return self.builder.offset(self.buffers[buffer], stored_element(buffer.dtype), offset)
+
+    def load(self, address: Address) -> Value:
+        b, type, buffer = self.builder, address.type, address.buffer
+        if address.is_whole:
+            pointer = self._guarded(self._first(address), address.guard)
+            return b.let(type, f"load {type}, {pointer}, align {buffer.dtype.bytes}", buffer.name)
+        zero = constant(type, 0)
+        if not any(address.active):
+            return zero
+        if (widened := self._as_contiguous(address)) is None:
+            name = f"masked.gather.{type.suffix}.v{type.lanes}p0"
+            mask = self._mask(address)
+            if address.guard:
+                mask = b.binary("and", mask, b.splat(address.guard, type.lanes))
+            return b.intrinsic(name, type, self._pointers(address), mask, zero)
+        wide, places = widened
+        if wide.is_whole:
+            value = self.load(wide)
+        elif wide.is_prefix and (wide.is_looked_up or type.lanes <= _SHORT_ROW):
+            return self._load_by_ends(wide, places, type.lanes)
+        else:
+            name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
+            pointer = self._guarded(wide.pointer, wide.guard)
+            value = self._fenced(b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros))
+        return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
 
     def load_columns(self, address: Address, width: int) -> list[Value]:
-        """The vectors at `address`, `address + 1` and so on, from one short load for each lane."""
+        """From one short load for each lane."""
         b, lanes, row = self.builder, address.type.lanes, Type(address.type.element, width)
         vectors = [constant(row, 0)] * lanes
         for lane, at in address.positions.items():
             pointer = b.offset(address.pointer, row.element, at)
-            vectors[lane] = b.let(row, f"load {row}, {pointer}, align {address.dtype.bytes}")
+            vectors[lane] = b.let(row, f"load {row}, {pointer}, align {address.buffer.dtype.bytes}")
         while (size := vectors[0].type.lanes) < lanes:
             vectors = [
                 b.shuffle(x, range(2 * size), y) for x, y in zip(vectors[::2], vectors[1::2])
@@ -92,13 +79,16 @@ class Memory:
             ]
         return vectors
 
-    def store(self, address: Address, value: Value) -> None:
-        b, lanes = self.builder, address.type.lanes
-        value = self._as_stored(address, value)
+    def store(self, address: Address, value: Value, bypasses_cache: bool) -> None:
+        b, lanes, size = self.builder, address.type.lanes, address.buffer.dtype.bytes
         if not any(address.active):
             return
-        if address.is_whole:
-            b.do(f"store {value}, {self._first(address)}, align {address.dtype.bytes}")
+        if bypasses_cache:  # a whole, aligned vector
+            pointer = self._first(address)
+            b.do(f"store {value}, {pointer}, align {lanes * size}, !nontemporal !{{i32 1}}")
+            self.has_streamed = True
+        elif address.is_whole:
+            b.do(f"store {value}, {self._first(address)}, align {size}")
         elif (widened := self._as_contiguous(address)) is not None:
             wide, places = widened
             sources = {place: lane for lane, place in places.items()}
@@ -107,17 +97,15 @@ class Memory:
             name = f"masked.scatter.{value.type.suffix}.v{lanes}p0"
             b.intrinsic(name, VOID, value, self._pointers(address), self._mask(address))
 
-    def stream(self, address: Address, value: Value) -> None:
-        """A store of a whole, aligned vector that goes around the caches."""
-        b, type = self.builder, address.type
-        pointer, alignment = self._first(address), type.lanes * address.dtype.bytes
-        value = self._as_stored(address, value)
-        b.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
-        self.has_streamed = True
+    def prefetch(self, buffer: Tensor, offset: Value, lines: int) -> None:
+        b, start = self.builder, self.pointer(buffer, offset)
+        for line in range(lines):
+            pointer = b.offset(start, "i8", line * ALIGNMENT)
+            b.intrinsic("prefetch.p0", VOID, pointer, *_PREFETCH_FLAGS)
 
     def _first(self, address: Address) -> Value:
         steps = address.start + address.pattern[0]
-        return self.builder.offset(address.pointer, stored_element(address.dtype), steps)
+        return self.builder.offset(address.pointer, stored_element(address.buffer.dtype), steps)
 
     def _guarded(self, pointer: Value, guard: Value | None) -> Value:
         """Where the guard fails, zeros are read instead: that needs no branch and no mask."""
@@ -127,36 +115,6 @@ class Memory:
             f"@{_ZEROS} = private constant [{_WIDEST_LOAD} x i8] zeroinitializer, align 64"
         )
         return self.builder.select(guard, pointer, Value(PTR, f"@{_ZEROS}"))
-
-    def _as_stored(self, address: Address, value: Value) -> Value:
-        b, lanes = self.builder, address.type.lanes
-        value = b.extract(value, 0) if lanes == 1 else b.splat(value, lanes)
-        return b.convert("zext", value, "i8") if address.dtype is BOOL else value
-
-    def _load(self, address: Address, hint: str) -> Value:
-        b, type = self.builder, address.type
-        if address.is_whole:
-            pointer = self._guarded(self._first(address), address.guard)
-            return b.let(type, f"load {type}, {pointer}, align {address.dtype.bytes}", hint)
-        zero = constant(type, 0)
-        if not any(address.active):
-            return zero
-        if (widened := self._as_contiguous(address)) is None:
-            name = f"masked.gather.{type.suffix}.v{type.lanes}p0"
-            mask = self._mask(address)
-            if address.guard:
-                mask = b.binary("and", mask, b.splat(address.guard, type.lanes))
-            return b.intrinsic(name, type, self._pointers(address), mask, zero)
-        wide, places = widened
-        if wide.is_whole:
-            value = self._load(wide, hint)
-        elif wide.is_prefix and (wide.is_looked_up or type.lanes <= _SHORT_ROW):
-            return self._load_by_ends(wide, places, type.lanes)
-        else:
-            name, zeros = f"masked.load.{wide.type.suffix}.p0", constant(wide.type, 0)
-            pointer = self._guarded(wide.pointer, wide.guard)
-            value = self._fenced(b.intrinsic(name, wide.type, pointer, self._mask(wide), zeros))
-        return self._arrange(value, places, type.lanes, are_gaps_zero=wide.active == address.active)
 
     def _fenced(self, loaded: Value) -> Value:
         """Keeps a masked load an instruction of its own, at no cost.
@@ -178,7 +136,7 @@ class Memory:
         piece = Type(address.type.element, 1 << count.bit_length() - 1)
         start, back = self._guarded(address.pointer, address.guard), count - piece.lanes
         first, last = (
-            b.let(piece, f"load {piece}, {pointer}, align {address.dtype.bytes}")
+            b.let(piece, f"load {piece}, {pointer}, align {address.buffer.dtype.bytes}")
             for pointer in (start, b.offset(start, piece.element, back))
         )
         picks = [k if k < piece.lanes else k - back + piece.lanes for k in range(count)]
@@ -217,7 +175,7 @@ class Memory:
         return self.builder.shuffle(vector, picks, constant(vector.type, 0))
 
     def _store_contiguous(self, address: Address, value: Value) -> None:
-        b, align = self.builder, f"align {address.dtype.bytes}"
+        b, align = self.builder, f"align {address.buffer.dtype.bytes}"
         lanes = list(address.positions)
         is_one_run = address.mask is None and lanes[-1] - lanes[0] + 1 == len(lanes)
         if is_one_run and len(lanes) == value.type.lanes:

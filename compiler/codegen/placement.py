@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradloom.compiler.codegen.builder import Builder, Value
+from gradloom.compiler.codegen.builder import Value, Writer
 
 
 class Placed(NamedTuple):
@@ -27,10 +27,10 @@ class _Region:
 
 
 class Placement:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
         self.known: dict[Hashable, Placed] = {}
-        self._stack = [_Region(0, builder.lines)]
+        self._stack = [_Region(0, writer.lines)]
 
     @property
     def depth(self) -> int:
@@ -42,22 +42,25 @@ class Placement:
 
     def place(self, key: Hashable, depth: int, emit: Callable[[], Value]) -> Placed:
         if key not in self.known:
-            region, current = self._stack[depth], self.builder.lines
-            self.builder.lines = region.lines
+            region, current = self._stack[depth], self.writer.lines
+            self.writer.lines = region.lines
             self.known[key] = Placed(emit(), depth)
-            self.builder.lines = current
+            self.writer.lines = current
             region.keys.append(key)
         return self.known[key]
+
+    def bind(self, key: Hashable, value: Value) -> None:
+        self.place(key, self.depth, lambda: value)
 
     @contextmanager
     def nested(self, holds_reads: bool = False) -> Iterator[None]:
         """Its lines follow all that is hoisted out of it."""
         region = _Region(self.depth + 1 if holds_reads else self.read_depth)
         self._stack.append(region)
-        self.builder.lines = region.lines
+        self.writer.lines = region.lines
         yield
         self._stack.pop()
-        self.builder.lines = self._stack[-1].lines
-        self.builder.lines += region.lines
+        self.writer.lines = self._stack[-1].lines
+        self.writer.lines += region.lines
         for key in region.keys:
             del self.known[key]

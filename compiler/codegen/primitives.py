@@ -1,98 +1,105 @@
-"""The LLVM instructions of each primitive. None traps, and none is poison for any input."""
+"""The instructions of each primitive, for any back end. None traps, or is poison for any input."""
 
 from __future__ import annotations
 
 from functools import reduce
 
-from gradloom.compiler.codegen import math
-from gradloom.compiler.codegen.builder import Builder, Type, Value, constant
-from gradloom.compiler.codegen.compound import CompoundPrimitives, comparison_predicate
-from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType
-from gradloom.compiler.target import Target
+from gradloom.compiler.codegen.backend import Backend
+from gradloom.compiler.codegen.builder import ELEMENTS, Value
+from gradloom.compiler.ir.dtypes import BOOL, DType
 
-ELEMENTS = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
+_COMPARISONS = {"lt": ("olt", "slt", "ult"), "le": ("ole", "sle", "ule"), "eq": ("oeq", "eq", "eq")}
 _ON_BOOLS = {"max": "or", "xor": "xor"}  # any other is `and`
 
 
-class Primitives(CompoundPrimitives[Value]):
-    def __init__(self, builder: Builder, target: Target) -> None:
-        self.builder, self.target = builder, target
+class Primitives:
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.writer = backend, backend.writer
 
     def apply(self, op: str, *operands: Value) -> Value:
-        b, lanes = self.builder, max(operand.type.lanes for operand in operands)
-        values = [b.splat(operand, lanes) for operand in operands]
-        if op == "select":
-            return b.select(*values)
-        x, y, type = values[0], values[-1], values[0].type
-        if predicate := comparison_predicate(op, type.is_float, type.element == "i1"):
-            return b.compare(predicate, x, y)
-        if type.element == "i1":
-            if op == "not":
-                return b.binary("xor", x, constant(type, True))
-            return reduce(lambda p, q: b.binary(_ON_BOOLS.get(op, "and"), p, q), values)
-        return self._on_floats(op, values) if type.is_float else self._on_integers(op, x, y)
-
-    def _on_floats(self, op: str, values: list[Value]) -> Value:
-        b, x, y, type = self.builder, values[0], values[-1], values[0].type
+        w, lanes = self.writer, max(operand.type.lanes for operand in operands)
+        values = [w.splat(operand, lanes) for operand in operands]
+        x, y = values[0], values[-1]
+        is_float, is_bool = x.type.is_float, x.type.element == "i1"
         match op:
-            case "add" | "sub" | "mul" | "div":
-                return b.binary(f"f{op}", x, y)
-            case "neg":
-                return b.let(type, f"fneg {x}")
-            case "abs" | "sqrt" | "fma":
-                name = {"abs": "fabs", "fma": "fmuladd"}.get(op, op)
-                return b.intrinsic(f"{name}.{type.suffix}", type, *values)
-            case "min" | "max":  # the first select passes on a NaN in y, the second one in x
-                winner = b.select(b.compare("olt" if op == "min" else "ogt", x, y), x, y)
-                return b.select(b.compare("ord", x, x), winner, x)
+            case "select":
+                return w.select(*values)
+            case "lt" | "le" | "eq":
+                ordered, signed, unsigned = _COMPARISONS[op]
+                return w.compare(ordered if is_float else unsigned if is_bool else signed, x, y)
+            case "not":
+                return w.binary("xor", x, self._like(x, True))
+            case _ if is_bool:
+                return reduce(lambda p, q: w.binary(_ON_BOOLS.get(op, "and"), p, q), values)
+            case "add" | "sub" | "mul" | "div" | "xor":
+                return w.binary(f"f{op}" if is_float else op, x, y)
             case "mod" | "floordiv":
-                return self._divide_floats(op, x, y)
-        definition = math.define(op, type, self.target)
-        b.declarations |= {**definition.declarations, definition.symbol: definition.text}
-        return b.call(definition.symbol, type, *values)
-
-    def _on_integers(self, op: str, x: Value, y: Value) -> Value:
-        b, type = self.builder, x.type
-        match op:
-            case "add" | "sub" | "mul" | "xor":
-                return b.binary(op, x, y)
-            case "shift_right":
-                return self._shift_right(b.binary("lshr", x, y), y, int(type.element[1:]))
-            case "neg":
-                return b.binary("sub", constant(type, 0), x)
-            case "abs":
-                return b.intrinsic(f"abs.{type.suffix}", type, x, constant(Type("i1"), False))
-            case "min" | "max":
-                return b.intrinsic(f"s{op}.{type.suffix}", type, x, y)
-        return self._divide_integers(op, x, y)
-
-    def _like(self, model: Value, number: float) -> Value:
-        return constant(model.type, number)
-
-    def _compare(self, predicate: str, a: Value, b: Value) -> Value:
-        return self.builder.compare(predicate, a, b)
-
-    def _truncated_quotient(self, x: Value, y: Value) -> Value:
-        return self.builder.binary("sdiv", x, y)
+                return (self._divide_floats if is_float else self._divide_integers)(op, x, y)
+            case "neg" if not is_float:
+                return w.binary("sub", self._like(x, 0), x)
+            case "shift_right":  # the plain shift is poison for a count outside the width
+                shifted, width = w.binary("lshr", x, y), int(x.type.element[1:])
+                fits = w.compare("ult", y, self._like(y, width))
+                return w.select(fits, shifted, self._like(x, 0))
+        return self.backend.built_in(op, values)
 
     def cast(self, value: Value, source: DType, dtype: DType) -> Value:
-        b, element = self.builder, ELEMENTS[dtype]
+        w, element = self.writer, ELEMENTS[dtype]
         if source is dtype:
             return value
         if dtype is BOOL:
-            return b.compare("une" if source.is_float else "ne", value, constant(value.type, 0))
+            return w.compare("une" if source.is_float else "ne", value, self._like(value, 0))
         if source is BOOL:
-            return b.convert("uitofp" if dtype.is_float else "zext", value, element)
+            return w.convert("uitofp" if dtype.is_float else "zext", value, element)
         if source.is_float and dtype.is_integer:
-            return self._saturate(b.convert("fptosi", value, element), value, dtype)
+            return self._saturate(w.convert("fptosi", value, element), value, dtype)
         if source.is_integer and dtype.is_float:
-            return b.convert("sitofp", value, element)
+            return w.convert("sitofp", value, element)
         wider, narrower = ("fpext", "fptrunc") if dtype.is_float else ("sext", "trunc")
-        return b.convert(wider if dtype.bytes > source.bytes else narrower, value, element)
+        return w.convert(wider if dtype.bytes > source.bytes else narrower, value, element)
 
-    def across_lanes(self, reducer: str, vector: Value) -> Value:
-        b = self.builder
-        while (half := vector.type.lanes // 2) > 1:
-            halves = (b.shuffle(vector, range(start, start + half)) for start in (0, half))
-            vector = self.apply(reducer, *halves)
-        return self.apply(reducer, b.extract(vector, 0), b.extract(vector, 1))
+    def _like(self, model: Value, number: float) -> Value:
+        return self.writer.constant(model.type, number)
+
+    def _divide_floats(self, op: str, x: Value, y: Value) -> Value:
+        """`floordiv` or `mod`, from the exact remainder, as in Python."""
+        apply, zero = self.apply, self._like(x, 0)
+        remainder = apply("fmod", x, y)
+        if op == "mod":
+            borrows = self._signs_differ(remainder, y)
+            return apply("select", borrows, apply("add", remainder, y), remainder)
+        whole = apply("round", apply("div", apply("sub", x, remainder), y))
+        borrow = apply("select", self._signs_differ(remainder, y), self._like(x, 1), zero)
+        return apply(
+            "select", apply("eq", y, zero), apply("div", x, y), apply("sub", whole, borrow)
+        )
+
+    def _divide_integers(self, op: str, x: Value, y: Value) -> Value:
+        """Dividing by 0, or the lowest integer by -1, would trap: divide by 1, and mend that."""
+        apply, zero, one = self.apply, self._like(x, 0), self._like(x, 1)
+        is_special = self.writer.compare("ule", apply("add", y, one), one)
+        divisor = apply("select", is_special, one, y)
+        quotient = self.writer.binary("sdiv", x, divisor)
+        remainder = apply("sub", x, apply("mul", quotient, divisor))
+        borrows = self._signs_differ(remainder, y)
+        if op == "mod":
+            return apply("add", remainder, apply("select", borrows, y, zero))
+        rounded_down = apply("sub", quotient, apply("select", borrows, one, zero))
+        return apply("select", is_special, apply("mul", x, y), rounded_down)
+
+    def _signs_differ(self, remainder: Value, divisor: Value) -> Value:
+        apply, zero = self.apply, self._like(remainder, 0)
+        opposite = apply("xor", apply("lt", remainder, zero), apply("lt", divisor, zero))
+        return apply("and", opposite, apply("not", apply("eq", remainder, zero)))
+
+    def _saturate(self, converted: Value, value: Value, dtype: DType) -> Value:
+        """Mends the plain conversion. LLVM's saturating one runs a lane at a time on x86."""
+        limit = -float(dtype.lowest)
+        for predicate, bound, replacement in (
+            ("oge", limit, dtype.highest),
+            ("olt", -limit, dtype.lowest),
+            ("uno", 0.0, 0),
+        ):
+            applies = self.writer.compare(predicate, value, self._like(value, bound))
+            converted = self.apply("select", applies, self._like(converted, replacement), converted)
+        return converted

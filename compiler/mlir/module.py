@@ -8,13 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom.compiler.codegen.builder import identifier
+from gradloom.compiler.codegen.builder import I32, I64, Type, Value, identifier
+from gradloom.compiler.codegen.statements import emit_body
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Program
-from gradloom.compiler.mlir.expressions import Expressions
-from gradloom.compiler.mlir.statements import Statements
-from gradloom.compiler.mlir.writer import INDEX, Type, Value, Writer, listed, memref_of
+from gradloom.compiler.mlir.backend import MlirBackend
+from gradloom.compiler.mlir.writer import INDEX, MlirWriter, memref_of, names, types
 
 Constants = Mapping[Tensor, NDArray[Any]]
 
@@ -23,10 +23,10 @@ def module_text(program: Program, constants: Constants) -> str:
     symbols = {
         kernel: f"@kernel.{k}.{identifier(kernel.name)}" for k, kernel in enumerate(program.kernels)
     }
-    names = {tensor: f"@constant.{k}" for k, tensor in enumerate(constants)}
+    global_names = {tensor: f"@constant.{k}" for k, tensor in enumerate(constants)}
     parts = [_kernel(kernel, symbol) for kernel, symbol in symbols.items()]
-    parts.append(_entry(program, symbols, names))
-    parts += [_global(names[tensor], tensor, array) for tensor, array in constants.items()]
+    parts.append(_entry(program, symbols, global_names))
+    parts += [_global(global_names[tensor], tensor, array) for tensor, array in constants.items()]
     return "\n\n".join(parts) + "\n"
 
 
@@ -37,46 +37,47 @@ def _global(symbol: str, tensor: Tensor, array: NDArray[Any]) -> str:
 
 
 def _kernel(kernel: Kernel, symbol: str) -> str:
-    w = Writer()
-    parameters = {tensor: w.fresh(memref_of(tensor), tensor.name) for tensor in kernel.parameters}
-    task = w.known[kernel.task] = w.fresh(INDEX, kernel.task.name)
-    zero, tasks, one = (w.constant(INDEX, number) for number in (0, kernel.task.extent, 1))
+    w = MlirWriter()
+    parameters = {
+        tensor: w.parameter(memref_of(tensor), tensor.name) for tensor in kernel.parameters
+    }
+    task = w.parameter(INDEX, kernel.task.name)
+    zero, tasks, one = (w.constant(INDEX, number).name for number in (0, kernel.task.extent, 1))
     with (
-        w.region(f"scf.parallel ({task}) = ({zero}) to ({tasks}) step ({one})"),
+        w.region(f"scf.parallel ({task.name}) = ({zero}) to ({tasks}) step ({one})"),
         _allocated(w, "scratch", kernel.scratch, kernel.scratch_bytes) as scratch,
     ):
-        Statements(Expressions(w, parameters | scratch)).write(kernel.body)
-    header = f"func.func private {symbol}({_declared(parameters.values())}) {{"
-    return "\n".join([header, *w.lines, "  return", "}"])
+        emit_body(kernel, task, MlirBackend(w, parameters | scratch))
+    return w.function(f"private {symbol}({_declared(parameters.values())})", "return")
 
 
 def _entry(program: Program, symbols: Mapping[Kernel, str], constants: Mapping[Tensor, str]) -> str:
     """Takes the inputs and then the outputs. Returns 0, or the number of the first failed check."""
-    w = Writer()
-    given = {t: w.fresh(memref_of(t), t.name) for t in program.arguments if t not in constants}
+    w = MlirWriter()
+    given = {t: w.parameter(memref_of(t), t.name) for t in program.arguments if t not in constants}
     buffers = given | {
-        tensor: w.let(memref_of(tensor), f"memref.get_global {symbol} : {memref_of(tensor)}")
-        for tensor, symbol in constants.items()
+        t: w.let(memref_of(t), f"memref.get_global {symbol} : {memref_of(t)}", t.name)
+        for t, symbol in constants.items()
     }
     with _allocated(w, "arena", program.arena, program.arena_bytes) as arena:
         buffers |= arena
         for launch in program.launches:
             operands = [buffers[tensor] for tensor in launch.arguments]
-            types = listed([operand.type for operand in operands])
-            w.do(f"func.call {symbols[launch.kernel]}({listed(operands)}) : ({types}) -> ()")
-        status = w.constant(Type("i32"), 0)
+            call = f"func.call {symbols[launch.kernel]}({names(operands)})"
+            w.do(f"{call} : ({types(operands)}) -> ()")
+        status = w.constant(I32, 0)
         for number, check in reversed(list(enumerate(program.checks, start=1))):
             memref, first = buffers[check.tensor], w.constant(INDEX, 0)
-            fault = w.let(Type("i64"), f"memref.load {memref}[{first}] : {memref.type}", "fault")
+            fault = w.let(I64, f"memref.load {memref.name}[{first.name}] : {memref.type}", "fault")
             fails = w.compare("ne", fault, w.constant(fault.type, ALL_IS_WELL))
             status = w.select(fails, w.constant(status.type, number), status)
-    header = f"func.func @gradloom_entry({_declared(given.values())}) -> i32 {{"
-    return "\n".join([header, *w.lines, f"  return {status} : i32", "}"])
+    header = f"@gradloom_entry({_declared(given.values())}) -> i32"
+    return w.function(header, f"return {status.name} : i32")
 
 
 @contextmanager
 def _allocated(
-    w: Writer, name: str, offsets: Mapping[Tensor, int], size: int
+    w: MlirWriter, name: str, offsets: Mapping[Tensor, int], size: int
 ) -> Iterator[dict[Tensor, Value]]:
     """One block of memory, and a view of it for each tensor."""
     if not offsets:
@@ -87,11 +88,13 @@ def _allocated(
 
     def view(tensor: Tensor) -> Value:
         start, own = w.constant(INDEX, offsets[tensor]), memref_of(tensor)
-        return w.let(own, f"memref.view {block}[{start}][] : {type} to {own}", tensor.name)
+        return w.let(
+            own, f"memref.view {block.name}[{start.name}][] : {type} to {own}", tensor.name
+        )
 
     yield {tensor: view(tensor) for tensor in offsets}
-    w.do(f"memref.dealloc {block} : {type}")
+    w.do(f"memref.dealloc {block.name} : {type}")
 
 
 def _declared(parameters: Iterable[Value]) -> str:
-    return listed([f"{value}: {value.type}" for value in parameters])
+    return ", ".join(f"{value.name}: {value.type}" for value in parameters)

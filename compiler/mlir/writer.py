@@ -1,149 +1,134 @@
-"""Writes the text of one MLIR function."""
+"""Writes the text of one MLIR function. The `arith` dialect is LLVM's arithmetic, renamed."""
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
 
-from gradloom.compiler.codegen.builder import identifier
-from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, DType
+from gradloom.compiler.codegen.backend import stored_element
+from gradloom.compiler.codegen.builder import I1, Type, Value, Writer
 from gradloom.compiler.ir.expr import Tensor
-
-
-@dataclass(frozen=True)
-class Type:
-    """A scalar such as `f32`, `i1` or `index`, or with more than one lane, a vector of them."""
-
-    element: str
-    lanes: int = 1
-
-    def __str__(self) -> str:
-        return self.element if self.lanes == 1 else f"vector<{self.lanes}x{self.element}>"
-
-    @property
-    def is_float(self) -> bool:
-        return self.element.startswith("f")
-
-    def of(self, element: str) -> Type:
-        return Type(element, self.lanes)
-
 
 INDEX = Type("index")
 
+_FLOATS = {"float": "f32", "double": "f64"}
+_OPCODES = {
+    **{op: f"{op}i" for op in ("add", "sub", "mul", "and", "or", "xor", "trunc")},
+    **{f"f{op}": f"{op}f" for op in ("add", "sub", "mul", "div")},
+    **{op: op for op in ("uitofp", "sitofp", "fptosi")},
+    "sdiv": "divsi",
+    "udiv": "divui",
+    "urem": "remui",
+    "lshr": "shrui",
+    "sext": "extsi",
+    "zext": "extui",
+    "fpext": "extf",
+    "fptrunc": "truncf",
+}
 
-@dataclass(frozen=True)
-class Value:
-    type: Type
-    name: str
 
-    def __str__(self) -> str:
-        return self.name
+def spelled(type: Type) -> str:
+    element = _FLOATS.get(type.element, type.element)
+    return element if type.lanes == 1 else f"vector<{type.lanes}x{element}>"
 
 
-def element_of(dtype: DType) -> str:
-    return "i1" if dtype is BOOL else str(dtype)
+def names(values: Iterable[Value]) -> str:
+    return ", ".join(value.name for value in values)
 
 
-def stored_element(dtype: DType) -> str:
-    return "i8" if dtype is BOOL else str(dtype)
+def types(values: Iterable[Value]) -> str:
+    return ", ".join(spelled(value.type) for value in values)
 
 
 def memref_of(tensor: Tensor) -> Type:
-    return Type(f"memref<{tensor.size}x{stored_element(tensor.dtype)}>")
+    return Type(f"memref<{tensor.size}x{spelled(Type(stored_element(tensor.dtype)))}>")
 
 
-def listed(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items))
-
-
-class Writer:
+class MlirWriter(Writer):
     def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.known: ChainMap[Hashable, Value] = ChainMap()  # the values in reach, by their meaning
-        self._uses: Counter[str] = Counter()
-        self._indent = "  "
+        super().__init__()
+        self._constants: dict[str, Value] = {}  # by their operations, which open the function
 
-    def fresh(self, type: Type, hint: str) -> Value:
-        name = identifier(hint)
-        self._uses[name] += 1
-        return Value(type, f"%{name}" if self._uses[name] == 1 else f"%{name}-{self._uses[name]}")
+    def function(self, header: str, ending: str) -> str:
+        constants = (f"  {value.name} = {text}" for text, value in self._constants.items())
+        return "\n".join([f"func.func {header} {{", *constants, *self.lines, f"  {ending}", "}"])
 
-    def do(self, operation: str) -> None:
-        self.lines.append(self._indent + operation)
-
-    def let(self, type: Type, operation: str, hint: str = "") -> Value:
-        """Without a hint, the result is named after the operation."""
-        value = self.fresh(type, hint or operation.partition(" ")[0].partition(".")[2])
-        self.do(f"{value} = {operation}")
-        return value
-
-    def pure(self, type: Type, operation: str, hint: str = "") -> Value:
-        """As `let`, for an operation that need not be repeated."""
-        if operation not in self.known:
-            self.known[operation] = self.let(type, operation, hint)
-        return self.known[operation]
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Forgets what was computed inside."""
-        self.known = self.known.new_child()
-        yield
-        self.known = self.known.parents
+    def parameter(self, type: Type, hint: str) -> Value:
+        """A value that a function or a region defines."""
+        return Value(type, f"%{self.fresh(hint)}")
 
     @contextmanager
     def region(self, opening: str) -> Iterator[None]:
         self.do(f"{opening} {{")
-        self._indent += "  "
-        with self.scope():
-            yield
-        self._indent = self._indent[:-2]
+        first = len(self.lines)
+        yield
+        self.lines[first:] = [line and f"  {line}" for line in self.lines[first:]]
         self.do("}")
 
-    def constant(self, type: Type, *numbers: float) -> Value:
-        """One number for all lanes, or one for each."""
-        texts = [_literal(type.element, number) for number in numbers]
-        text = texts[0] if len(texts) == 1 else f"[{listed(texts)}]"
-        hint = f"c{text}" if text.isdecimal() and type == INDEX else "constant"
-        if type == Type("i1"):
-            return self.pure(type, f"arith.constant {text}", text)
-        text = text if type.lanes == 1 else f"dense<{text}>"
-        return self.pure(type, f"arith.constant {text} : {type}", hint)
+    def comment(self, line: str) -> None:
+        self.do(f"// {line}")
 
-    def operate(self, name: str, *operands: Value) -> Value:
+    def constant(self, type: Type, number: float) -> Value:
+        return self._constant(type, _literal(type.element, number))
+
+    def constant_vector(self, element: str, numbers: Sequence[float]) -> Value:
+        items = ", ".join(_literal(element, number) for number in numbers)
+        return self._constant(Type(element, len(numbers)), f"[{items}]")
+
+    def _constant(self, type: Type, literal: str) -> Value:
+        text = literal if type.lanes == 1 else f"dense<{literal}>"
+        operation = f"arith.constant {text}" + f" : {spelled(type)}" * (type != I1)
+        if operation not in self._constants:
+            hint = f"c{literal}" if literal.isdecimal() and type == INDEX else "constant"
+            self._constants[operation] = self.parameter(type, hint)
+        return self._constants[operation]
+
+    def operate(self, name: str, operands: Sequence[Value], hint: str = "") -> Value:
         """An operation whose operands and result have one type."""
-        type = operands[0].type
-        return self.pure(type, f"{name} {listed(operands)} : {type}")
+        type, hint = operands[0].type, hint or name.partition(".")[2]
+        return self.let(type, f"{name} {names(operands)} : {spelled(type)}", hint)
+
+    def binary(self, opcode: str, a: Value, b: Value, hint: str = "") -> Value:
+        return self.operate(f"arith.{_OPCODES[opcode]}", [a, b], hint)
 
     def compare(self, predicate: str, a: Value, b: Value) -> Value:
         name = "arith.cmpf" if a.type.is_float else "arith.cmpi"
-        return self.pure(a.type.of("i1"), f"{name} {predicate}, {a}, {b} : {a.type}", predicate)
+        operation = f"{name} {predicate}, {names([a, b])} : {spelled(a.type)}"
+        return self.let(a.type.of("i1"), operation, predicate)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
-        return self.pure(a.type, f"arith.select {condition}, {a}, {b} : {condition.type}, {a.type}")
+        operation = f"arith.select {names([condition, a, b])} : {types([condition, a])}"
+        return self.let(a.type, operation, "select")
 
-    def convert(self, name: str, value: Value, element: str) -> Value:
-        type = value.type.of(element)
-        return value if type == value.type else self._change(name, value, type)
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        name = "index_cast" if INDEX.element in (value.type.element, element) else _OPCODES[opcode]
+        return self._change(f"arith.{name}", value, value.type.of(element))
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        if vector.type.lanes == 1:
+            return vector
+        type = Type(vector.type.element)
+        signature = f"{spelled(type)} from {spelled(vector.type)}"
+        return self.let(type, f"vector.extract {vector.name}[{lane}] : {signature}", "lane")
 
     def splat(self, value: Value, lanes: int) -> Value:
         type = Type(value.type.element, lanes)
         return value if type == value.type else self._change("vector.broadcast", value, type)
 
     def _change(self, name: str, value: Value, type: Type) -> Value:
-        return self.pure(type, f"{name} {value} : {value.type} to {type}")
+        operation = f"{name} {value.name} : {spelled(value.type)} to {spelled(type)}"
+        return self.let(type, operation, name.partition(".")[2])
 
 
 def _literal(element: str, number: float) -> str:
     if element == "i1":
         return "true" if number else "false"
-    if not Type(element).is_float:
+    if element not in _FLOATS:
         return str(int(number))
     if isfinite(number):
         return np.format_float_scientific(float(number), trim="0")
     # Infinities and NaNs have no spelling but their bits.
-    return "0x" + np.array(number, DTYPE_NAMES[element].numpy.newbyteorder(">")).tobytes().hex()
+    return "0x" + np.array(number, ">f4" if element == "float" else ">f8").tobytes().hex()
