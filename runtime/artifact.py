@@ -98,6 +98,10 @@ class Manifest:
         """For the object file to hold. It ties the code to how it must be called."""
         return _stamp(asdict(self))
 
+    def stamped_symbol(self, function: Function) -> str:
+        """A second name for it, which only the header and the loader of this interface know."""
+        return f"{function.symbol}_{self.stamp()[-16:].decode()}"
+
     def encode(self, code: bytes) -> bytes:
         fields = {"format": FORMAT, **asdict(self)}
         return json.dumps(fields | {"checksum": checksum(fields, code)}, indent=1).encode() + b"\n"

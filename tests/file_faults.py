@@ -10,7 +10,7 @@ import warnings
 
 import gradloom as gl
 
-_CHANGES = {"os.mkdir", "os.rename", "os.link", "os.symlink", "os.remove", "os.rmdir", "os.chmod"}
+_CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod"}
 _ENDINGS = ["returned", "refused", "interrupted", "no fault", "failed"]
 
 

@@ -55,6 +55,11 @@ void {name}_set_threads(int count);
 
 {functions}
 
+/* With these names for the linker, a build that must be called otherwise fails to link. */
+#ifdef __GNUC__
+{labels}
+#endif
+
 #ifdef __cplusplus
 }}
 #endif
@@ -76,7 +81,14 @@ def header_text(manifest: Manifest) -> str:
         workspace_bytes=max(function.workspace_bytes for function in manifest.functions),
         max_threads=manifest.max_threads,
         functions="\n\n".join(_declaration(f, manifest.name) for f in manifest.functions),
+        labels="\n".join(_label(function, manifest) for function in manifest.functions),
     )
+
+
+def _label(function: Function, manifest: Manifest) -> str:
+    """Unlike a macro, it renames nothing else. Unlike a marker, it cannot be optimised away."""
+    symbol, prefix = function.symbol, "_" if "apple" in manifest.target.triple else ""
+    return f'__typeof__({symbol}) {symbol} __asm__("{prefix}{manifest.stamped_symbol(function)}");'
 
 
 def _declaration(function: Function, name: str) -> str:

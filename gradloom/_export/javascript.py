@@ -12,6 +12,7 @@ def loader_text(manifest: Manifest) -> str:
     functions = [
         {
             "entry": function.entry,
+            "stampedSymbol": manifest.stamped_symbol(function),
             "inputs": list(map(_buffer, function.inputs)),
             "outputs": list(map(_buffer, function.outputs)),
             "checks": [[Status(check.status).name, *check.message] for check in function.checks],

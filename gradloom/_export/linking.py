@@ -25,11 +25,11 @@ class Link:
 
     product: str
     command: Sequence[str]
-    export_flag: str | None = None  # for a linker that must be told which entries to keep
+    export_flag: str | None = None  # for a linker that must be told which symbols to keep
 
     def run(self, manifest: Manifest, code: bytes) -> bytes:
-        flag = self.export_flag
-        exports = [flag + function.entry for function in manifest.functions] if flag else []
+        symbols = [s for f in manifest.functions for s in (f.entry, manifest.stamped_symbol(f))]
+        exports = [self.export_flag + symbol for symbol in symbols] if self.export_flag else []
         try:
             # Bare names in a folder of its own keep this machine's paths out of the product.
             with tempfile.TemporaryDirectory() as folder:

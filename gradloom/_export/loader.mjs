@@ -21,6 +21,9 @@ const describe = ({ name, dtype, shape }) => `${name}: ${dtype}[${shape.join(", 
  */
 export default async function load(source = new URL(`${NAME}.wasm`, import.meta.url)) {
   const { exports } = (await WebAssembly.instantiate(await read(source))).instance;
+  if (!FUNCTIONS.every(({ stampedSymbol }) => stampedSymbol in exports)) {
+    throw new WebAssembly.LinkError(`${NAME}.mjs and its module are from different builds`);
+  }
   const layouts = FUNCTIONS.map(layOut);
   const pages = Math.ceil(Math.max(...layouts.map((layout) => layout.end)) / PAGE_BYTES);
   const base = exports.memory.grow(pages) * PAGE_BYTES;

@@ -62,6 +62,7 @@ def _module(manifest: Manifest, compilations: Sequence[Compilation], target: Tar
         )
         functions, needed = emit_program(compilation.program, target, linkage)
         parts += [*functions, _c_function(function, is_threaded and function.is_parallel)]
+        parts.append(_alias(manifest.stamped_symbol(function), function))
         declarations |= needed
     parts += [_setter(manifest.name, is_threaded), *declarations.values()]
     parts += [_constant(symbol, data) for data, symbol in constants.items()]
@@ -102,6 +103,11 @@ def _c_function(function: Function, is_threaded: bool) -> str:
     parameters = ", ".join(map(str, [*pointers, workspace]))
     header = f"define i32 @{function.symbol}({parameters}) {standalone.BASELINE} {{"
     return "\n".join([header, *b.lines, f"  ret {status}", "}"])
+
+
+def _alias(symbol: str, function: Function) -> str:
+    parameters = ", ".join(["ptr"] * (len(function.inputs) + len(function.outputs) + 1))
+    return f"@{symbol} = alias i32 ({parameters}), ptr @{function.symbol}"
 
 
 def _setter(name: str, is_threaded: bool) -> str:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from gradloom._files.drafts import drafts_in, real_path
 from gradloom.dsl.diagnostics import Error
 
 Content = bytes | Callable[[BinaryIO], None]  # a function writes it, which saves a copy
@@ -22,7 +22,7 @@ def vet_destinations(names: Sequence[str], inputs: Iterable[Path]) -> None:
         if _is_stream(name):
             continue
         with _writing(name):
-            path = real_path(name)
+            path = _real_path(name)
             if path.is_dir() or name.endswith(("/", os.sep)):
                 raise Error(f"cannot write {name}: it is a folder\nName a file inside it.")
             if not path.parent.is_dir():
@@ -37,26 +37,37 @@ def vet_destinations(names: Sequence[str], inputs: Iterable[Path]) -> None:
 
 
 def write_files(files: Sequence[tuple[str, Content]]) -> None:
-    """No file is replaced until all are complete, and those of one folder change together."""
-    folders: dict[Path, list[tuple[str, str, Content]]] = {}
-    for name, content in files:
-        with _writing(name):
-            if _is_stream(name):
-                with open(name, "wb") as stream:
-                    _write(stream, content)
-            else:
-                path = real_path(name)
-                folders.setdefault(path.parent, []).append((name, path.name, content))
-
-    with _writing(", ".join(name for name, _ in files)), ExitStack() as stack:
-        # Every writer takes the folders in one order, so none waits for another that waits for it.
-        drafts = {folder: stack.enter_context(drafts_in(folder)) for folder in sorted(folders)}
-        for folder, members in folders.items():
-            for name, own_name, content in members:
-                with _writing(name), drafts[folder].create(own_name) as file:
+    """No file is replaced until all are complete under temporary names."""
+    drafts: list[tuple[str, Path, Path]] = []
+    try:
+        for name, content in files:
+            with _writing(name):
+                if _is_stream(name):
+                    with open(name, "wb") as stream:
+                        _write(stream, content)
+                    continue
+                path = _real_path(name)
+                draft = path.parent / f".gradloom-draft-{os.urandom(8).hex()}"
+                drafts.append((name, draft, path))
+                with draft.open("xb") as file:
+                    with suppress(FileNotFoundError):
+                        shutil.copymode(path, draft)
                     _write(file, content)
-        for complete in drafts.values():
-            complete.publish()
+        for name, draft, path in drafts:
+            with _writing(name):
+                os.replace(draft, path)
+    finally:
+        for _, draft, _ in drafts:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _real_path(name: str) -> Path:
+    """Where the user's links lead. A loop of them raises."""
+    try:
+        return Path(os.path.realpath(name, strict=True))
+    except (FileNotFoundError, NotADirectoryError):
+        return Path(os.path.realpath(name))
 
 
 def _write(file: BinaryIO, content: Content) -> None:

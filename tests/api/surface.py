@@ -130,7 +130,7 @@ def c_interface(folder):
     written = first.export(folder / "model", second, target="x86-64-v3")
     yield f"files: {' '.join(path.name for path in written)}"
     text = re.sub(r"/\*.*?\*/", "", (folder / "model.h").read_text(), flags=re.DOTALL)
-    text = re.sub(r"(?<=WORKSPACE_BYTES )\d+", "...", text)
+    text = re.sub(r"(?<=WORKSPACE_BYTES )\d+|(?<=_)[0-9a-f]{16}", "...", text)
     yield from filter(None, map(str.rstrip, text.splitlines()))
 
 

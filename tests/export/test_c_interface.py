@@ -1,4 +1,6 @@
+import ctypes
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -28,7 +30,9 @@ def test_large_unaligned_outputs_of_two_artifacts_equal_the_jit(tmp_path):
     softmax_both.lower(x, dy).export(stems[1], max_threads=1)
     outputs = tools.outputs_of(tools.c_command(stems), stems, [x, dy, x, dy])
     assert all(map(np.array_equal, outputs, 2 * softmax_both(x, dy)))
-    assert defined_symbols(tmp_path / "alone.o") == {"alone", "alone_entry", "alone_set_threads"}
+    symbols = defined_symbols(tmp_path / "alone.o")
+    (stamped,) = symbols ^ {"alone", "alone_entry", "alone_set_threads"}
+    assert re.fullmatch("alone_[0-9a-f]{16}", stamped)
 
 
 STRESS = """
@@ -130,6 +134,56 @@ def test_codes_from_cpp_through_a_library(library, tmp_path):
     flags = f"-L{tmp_path}", "-lpick", f"-Wl,-rpath,{tmp_path}"
     program = tools.build(tmp_path, CODES, *flags, compiler="c++", suffix=".cpp")
     assert tools.run(program) == b"1 30 10 20 1 7 4 2 2"
+
+
+CALLER = """
+#include "model.h"
+static float x[MODEL_X_ELEMENTS] = {1}, y[MODEL_X_ELEMENTS];
+static char workspace[MODEL_WORKSPACE_BYTES + 1] __attribute__((aligned(64)));
+int main(void) { return model(x, y, workspace) ? 100 : (int)y[0]; }
+"""
+
+
+@pytest.fixture(scope="module")
+def builds(tmp_path_factory):
+    """Folders by the size and the weight of their model."""
+    tools.tool("cc"), tools.tool("ar")
+    folders = {key: tmp_path_factory.mktemp("build") for key in [(2, 5), (2, 7), (3, 5)]}
+    for (size, weight), folder in folders.items():
+        lowered = gl.jit(lambda x, weight=weight: x * weight).lower(gl.Spec((size,)))
+        lowered.export(folder / "model", static=True, shared=True)
+    return folders
+
+
+@pytest.mark.parametrize(("compiler", "suffix"), [("cc", ".c"), ("c++", ".cpp")])
+@pytest.mark.parametrize("code", ["model.o", "libmodel.a", "libmodel.so"])
+def test_a_header_links_only_with_its_own_interface(builds, code, compiler, suffix, tmp_path):
+    def link(folder):
+        flags = "-O2", "-ffunction-sections", "-Wl,--gc-sections", f"-Wl,-rpath,{folder}"
+        return tools.build(
+            tmp_path, CALLER, folder / code, *flags, compiler=compiler, suffix=suffix
+        )
+
+    tools.require_x86_linux()
+    shutil.copy(builds[2, 5] / "model.h", tmp_path)
+    assert subprocess.run(link(builds[2, 7])).returncode == 7
+    with pytest.raises(AssertionError, match=r"undefined.*model_[0-9a-f]{16}"):
+        link(builds[3, 5])
+
+
+def test_the_plain_name_needs_no_header(builds, tmp_path):
+    tools.require_x86_linux()
+    declarations = "enum { MODEL_X_ELEMENTS = 2, MODEL_WORKSPACE_BYTES = 4096 };\n"
+    declarations += "int model(const float *, float *, void *);"
+    source = CALLER.replace('#include "model.h"', declarations)
+    assert subprocess.run(tools.build(tmp_path, source, builds[2, 5] / "model.o")).returncode == 5
+    assert ctypes.CDLL(builds[2, 5] / "libmodel.so").model(None, None, None) == 2  # no workspace
+
+
+def test_the_header_for_macos_names_a_symbol_of_its_object(tmp_path):
+    gl.ops.neg.lower(gl.Spec((2,))).export(tmp_path / "model", target="aarch64-macos")
+    (label,) = re.findall(r'__asm__\("(_model_\w+)"\)', (tmp_path / "model.h").read_text())
+    assert f"{label}\0".encode() in (tmp_path / "model.o").read_bytes()
 
 
 @pytest.mark.parametrize(

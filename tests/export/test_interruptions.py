@@ -1,6 +1,5 @@
-"""A kill or a full disk, at each step of writing files: all are the earlier ones, or all new."""
+"""A kill or a full disk, at each step of writing files: each is whole, old or new."""
 
-import errno
 import itertools
 import os
 import shutil
@@ -15,11 +14,11 @@ from gradloom._files.writing import write_files
 
 
 def visible(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.exists()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def is_tidy(folder):
-    return not any(path.is_symlink() or path.is_dir() for path in folder.iterdir())
+    return not any(folder.glob(".*"))
 
 
 def write(folder, names, content):
@@ -42,47 +41,33 @@ def interrupt():
 
 @pytest.mark.parametrize("fault", [kill, no_space, interrupt])
 @pytest.mark.parametrize("command", [export, run])
-def test_a_fault_at_any_step_leaves_no_mix(command, fault, tmp_path):
+def test_a_fault_at_any_step_leaves_whole_files(command, fault, tmp_path):
     builds = {}
     for size in (2, 3):
         (tmp_path / str(size)).mkdir()
         command(tmp_path / str(size), size)
         builds[size] = visible(tmp_path / str(size))
 
-    sizes = []
+    outcomes = set()
     for step in itertools.count():
         folder = shutil.copytree(tmp_path / "2", tmp_path / f"step {step}")
         ending = in_child(before_step(step, fault), lambda folder=folder: command(folder, 3))
-        assert visible(folder) in builds.values()
-        sizes.append(2 if visible(folder) == builds[2] else 3)
-        assert sizes[-1] == 3 or ending != "returned"
-        if command is export:
-            assert gl.load_compiled(folder / "model")([1.0] * sizes[-1]).sum() == -sizes[-1]
+        files = visible(folder)
+        assert files.keys() == builds[2].keys()
+        assert all(files[name] in (builds[2][name], builds[3][name]) for name in files)
+        assert files == builds[3] or ending not in ("returned", "no fault")
+        assert is_tidy(folder) or ending == "killed"
 
-        write(folder, ["other"], b"")
-        assert is_tidy(folder)
-        assert visible(folder) == builds[sizes[-1]] | {"other": b""}
+        size = next((size for size in builds if files == builds[size]), None)
+        outcomes.add(size)
+        if command is export and size:
+            assert gl.load_compiled(folder / "model")([1.0] * size).sum() == -size
+        elif command is export:
+            with pytest.raises(gl.Error, match="from different builds"):
+                gl.load_compiled(folder / "model")
         if ending == "no fault":
             break
-    assert set(sizes) == {2, 3}
-
-
-def test_a_second_kill_while_tidying_up(tmp_path):
-    def killed_at(step, folder, content):
-        before = visible(folder)
-        ending = in_child(before_step(step, kill), lambda: write(folder, "ab", content))
-        assert visible(folder) in (before, dict.fromkeys("ab", content))
-        return ending == "killed"
-
-    for step in itertools.count(0, 3):
-        (folder := tmp_path / str(step)).mkdir()
-        write(folder, "a", b"first")
-        if not killed_at(step, folder, b"second"):
-            break
-        for again in itertools.count():  # each attempt starts from what the last one left
-            if not killed_at(again, folder, b"attempt %d" % again):
-                break
-        assert is_tidy(folder)
+    assert outcomes == {2, None, 3}
 
 
 @pytest.mark.parametrize("command", [export, run])
@@ -108,22 +93,18 @@ def test_a_full_device_stops_the_other_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_writers_of_one_folder_take_turns(tmp_path):
+def test_racing_writers_leave_whole_files(tmp_path):
+    contents = [bytes([k]) * 100_000 * k for k in range(1, 5)]
     with ThreadPoolExecutor(4) as pool:
         for _ in range(20):
-            list(pool.map(lambda k: write(tmp_path, "abc", b"%d" % k), range(4)))
-            assert len(set(visible(tmp_path).values())) == 1 and is_tidy(tmp_path)
+            list(pool.map(lambda content: write(tmp_path, "abc", content), contents))
+            assert set(visible(tmp_path).values()) <= set(contents) and is_tidy(tmp_path)
 
 
-def test_a_file_system_without_links(tmp_path, monkeypatch):
-    def refuse(*args):
-        raise PermissionError(errno.EPERM, "Operation not permitted")
-
-    monkeypatch.setattr(os, "link", refuse)
-    monkeypatch.setattr(os, "symlink", refuse)
-    for content in (b"first", b"second"):
-        write(tmp_path, "ab", content)
-        assert visible(tmp_path) == dict.fromkeys("ab", content) and is_tidy(tmp_path)
+def test_the_longest_name(tmp_path):
+    name = "a" * os.pathconf(tmp_path, "PC_NAME_MAX")
+    write(tmp_path, [name], b"new")
+    assert visible(tmp_path) == {name: b"new"}
 
 
 def test_the_users_links_and_modes_are_kept(tmp_path):
@@ -139,12 +120,3 @@ def test_a_link_to_itself_is_refused(tmp_path):
     (tmp_path / "a").symlink_to("a")
     with pytest.raises(gl.Error, match="Too many levels of symbolic links"):
         write(tmp_path, "a", b"")
-
-
-def test_a_link_in_the_place_of_the_drafts_is_not_followed(tmp_path):
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine" / "notes").touch()
-    (tmp_path / f".gradloom-drafts-{os.geteuid()}").symlink_to("mine")
-    with pytest.raises(gl.Error, match="cannot write"):
-        write(tmp_path, "a", b"")
-    assert (tmp_path / "mine" / "notes").exists()

@@ -37,3 +37,15 @@ def test_the_loader_picks_a_shape_and_reports_mistakes(tmp_path):
     assert other_size == untyped
     assert untyped[0] == "TypeError"
     assert "{at: int32[1], scale: float64[]} or {at: int32[3]" in untyped[2]
+
+
+def test_the_loader_refuses_the_module_of_another_build(tmp_path):
+    tools.require_wasm_linker()
+    for size in (2, 3):
+        gl.ops.neg.lower(gl.Spec((size,))).export(tmp_path / str(size) / "model", target="wasm32")
+    (tmp_path / "3" / "model.wasm").replace(tmp_path / "2" / "model.wasm")
+    (tmp_path / "main.mjs").write_text(
+        'import load from "./2/model.mjs";\nload().catch((error) => console.log(`${error}`));\n'
+    )
+    printed = tools.run(tools.tool("node"), "main.mjs", cwd=tmp_path)
+    assert printed == b"LinkError: model.mjs and its module are from different builds\n"
