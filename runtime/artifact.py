@@ -45,7 +45,9 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Check:
+class Failure:
+    """What a check reports when it fails."""
+
     status: int
     message: list[str]  # before and after the value at fault
 
@@ -62,7 +64,7 @@ class Function:
     entry: str
     inputs: list[Buffer]
     outputs: list[Buffer]
-    checks: list[Check]
+    checks: list[Failure]
     is_parallel: bool
     arena_bytes: int
     scratch_bytes: int  # for each thread

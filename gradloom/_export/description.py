@@ -10,10 +10,10 @@ from gradloom._native.machine_code import scheduled
 from gradloom._tracing.signature import Signature
 from gradloom._version import __version__
 from gradloom.compiler.codegen.module import program_is_parallel
-from gradloom.compiler.ir import graph
+from gradloom.compiler.ir.graph import Check
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.artifact import Buffer, Check, Function, Manifest, Platform, Status
+from gradloom.runtime.artifact import Buffer, Failure, Function, Manifest, Platform, Status
 
 _WASM_BYTES = 1 << 31  # what a module can count on addressing
 
@@ -62,7 +62,7 @@ def _function(
         entry=f"{symbol}_entry",
         inputs=buffers[: len(source.inputs)],
         outputs=buffers[len(source.inputs) :],
-        checks=[_check(check) for check in program.checks],
+        checks=[_failure(check) for check in program.checks],
         is_parallel=program_is_parallel(program),
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,
@@ -70,8 +70,8 @@ def _function(
     )
 
 
-def _check(check: graph.Check) -> Check:
+def _failure(check: Check) -> Failure:
     before, after = check.message
     status = Status.INDEX_OUT_OF_RANGE if check.is_subscript else Status.VALUE_DOES_NOT_FIT
     # The lines that follow quote the source, under its path on this machine.
-    return Check(status.value, [before, after.partition("\n")[0]])
+    return Failure(status.value, [before, after.partition("\n")[0]])
