@@ -17,27 +17,22 @@ T = TypeVar("T")
 Undo = list[Callable[[], object]]
 
 
-class Undoing(Generic[T]):
-    """`enter` makes the changes. Before each, it appends a builtin that undoes it to its list."""
+class Undoing(io.IOBase, Generic[T]):
+    """`enter` makes the changes. Before each, it appends a builtin that undoes it to its list.
+
+    It is a stream for the sake of the inherited `__exit__`, a builtin that calls `close`.
+    """
+
+    closed = True  # or the finaliser would close it too
 
     def __init__(self, enter: Callable[[Undo], T]) -> None:
         self._enter = enter
         self._undo: Undo = []
-        self._stream = _Stream()
-        vars(self._stream)["close"] = partial(deque, map(operator.call, self._undo), 0)
+        vars(self)["close"] = partial(deque, map(operator.call, self._undo), 0)
 
-    def __enter__(self) -> T:
+    def __enter__(self) -> T:  # type: ignore[override]
         try:
             return self._enter(self._undo)
         except BaseException:
-            self._stream.close()
+            self.close()
             raise
-
-    @property
-    def __exit__(self) -> Callable[..., None]:
-        """`with` looks this up before it enters. A stream's is a builtin, which calls `close`."""
-        return self._stream.__exit__
-
-
-class _Stream(io.IOBase):
-    closed = True  # or its finaliser would close it too
