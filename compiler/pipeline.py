@@ -8,6 +8,7 @@ from gradloom.compiler.codegen.module import emit_in_parts, emit_module
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
+from gradloom.compiler.passes.barriers import drop_barriers
 from gradloom.compiler.passes.crowded_scatters import widen_crowded_scatters
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
@@ -20,7 +21,7 @@ from gradloom.compiler.schedule.schedule import Schedule, schedule_graph
 from gradloom.compiler.target import Target
 from gradloom.dsl.lazy import lazy
 
-# These decide what is stored, and leave a graph that can still be cut up or differentiated.
+# These decide what is stored. They inline calls, so the rules are gone from here on.
 SIMPLIFYING_PASSES = (
     prune,
     inline_views,
@@ -35,6 +36,7 @@ SIMPLIFYING_PASSES = (
 
 # These shape it for the scheduler.
 SHAPING_PASSES = (
+    drop_barriers,
     widen_crowded_scatters,
     recompute_for_late_readers,
     prune,

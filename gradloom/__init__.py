@@ -10,8 +10,13 @@ __all__ = [
     "Error",
     "Spec",
     "check_grads",
+    "checkpoint",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
     "load",
     "load_compiled",
     "loads",
@@ -21,6 +26,7 @@ __all__ = [
     "tree_map",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 _forks.guard_imports()
@@ -30,8 +36,13 @@ _HOMES = {
     "Error": "dsl.diagnostics",
     "Spec": "_values.spec",
     "check_grads": "_api.checking",
+    "checkpoint": "_api.checkpoint",
     "grad": "_api.grad",
+    "hessian": "_api.jacobians",
+    "jacfwd": "_api.jacobians",
+    "jacrev": "_api.jacobians",
     "jit": "_api.jit",
+    "jvp": "_api.jvp",
     "load": "_api.modules",
     "load_compiled": "_api.load_compiled",
     "loads": "_api.modules",
@@ -40,17 +51,22 @@ _HOMES = {
     "tree_map": "_values.trees",
     "value_and_grad": "_api.grad",
     "vjp": "_api.vjp",
+    "vmap": "_api.vmap",
 }
 
 if _typing.TYPE_CHECKING:
     from gradloom import ops
     from gradloom._adapters import to_jax, to_torch
     from gradloom._api.checking import check_grads
+    from gradloom._api.checkpoint import checkpoint
     from gradloom._api.grad import grad, value_and_grad
+    from gradloom._api.jacobians import hessian, jacfwd, jacrev
     from gradloom._api.jit import jit
+    from gradloom._api.jvp import jvp
     from gradloom._api.load_compiled import load_compiled
     from gradloom._api.modules import load, loads
     from gradloom._api.vjp import vjp
+    from gradloom._api.vmap import vmap
     from gradloom._values.spec import Spec
     from gradloom._values.trees import tree_map
     from gradloom.dsl.diagnostics import Error

@@ -1,1 +1,1 @@
-"""Reverse-mode differentiation of graphs."""
+"""Differentiation in reverse and in forward mode, each a function from graph to graph."""

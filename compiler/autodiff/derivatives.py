@@ -1,12 +1,15 @@
-"""The chain rule inside one scalar expression."""
+"""The chain rule inside one stage, in both directions."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
+from math import prod
 
+from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import (
     FALSE,
+    TRUE,
     Apply,
     Load,
     Tensor,
@@ -14,13 +17,17 @@ from gradloom.compiler.ir.expr import (
     apply,
     const,
     convert,
+    in_range,
+    load,
     masked,
     negation,
     select,
     total,
 )
-from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.graph import Stage, compute, fresh_var
+from gradloom.compiler.ir.index import flatten, unflatten
+from gradloom.compiler.ir.reductions import first_extreme, position_in
+from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.dsl.diagnostics import Error, SourceError
 
 _PIECEWISE_CONSTANT = {"floor", "ceil", "round", "floordiv"}
@@ -69,6 +76,29 @@ def load_gradients(
                     arriving[operand].setdefault(both, []).append(share)
 
 
+def body_tangent(stage: Stage, tangents: Mapping[Tensor, Tensor]) -> Term:
+    """Given those of some tensors. The others add nothing, not even `0 * inf`."""
+    found: dict[Term, Term] = {}
+    for term in postorder([stage.body], _carries_gradient):
+        if isinstance(term, Load) and term.tensor in tangents:
+            found[term] = load(tangents[term.tensor], term.subscripts)
+        elif isinstance(term, Apply) and found.keys() & term.children:
+            found[term] = _tangent(term, found, stage)
+    return found[stage.body]
+
+
+def _tangent(term: Apply, known: Mapping[Term, Term], stage: Stage) -> Term:
+    if term.op == "cast":
+        return convert(known[term.children[0]], term.dtype)
+    # A primitive's slope is a number, which scales a tangent as it scales a gradient.
+    return total(
+        masked(all_of(applies), share)
+        for moving in dict.fromkeys(child for child in term.children if child in known)
+        for operand, applies, share in _operand_gradients(term, known[moving], stage)
+        if operand is moving
+    )
+
+
 def _operand_gradients(
     term: Apply, gradient: Term, stage: Stage
 ) -> list[tuple[Term, list[Term], Term]]:
@@ -92,7 +122,7 @@ def _operand_gradients(
         case "mod":
             whole = apply("floordiv", a, b)
             return [(a, [], gradient), (b, [], apply("neg", apply("mul", gradient, whole)))]
-        case "cast":
+        case "cast" | "barrier":
             return [(a, [], convert(gradient, a.dtype))]
         case "select":
             return [(term.children[1], [a], gradient), (b, [negation(a)], gradient)]
@@ -105,3 +135,28 @@ def _operand_gradients(
     message = f"`math.{term.op}` has no derivative of its own"
     hint = f"Call the op `{term.op}`, which has a rule, or write a `grad` rule for this op."
     raise SourceError(stage.span, message, hint) if stage.span else Error(f"{message}. {hint}")
+
+
+def reducer_slope(builder: GraphBuilder, stage: Stage) -> tuple[Term, Term]:
+    """Where the body matters to the stage's result, and the slope of the result there."""
+    one = const(1, stage.tensor.dtype)
+    if stage.reducer in ("min", "max"):
+        result, name = load(stage.tensor, stage.axes), stage.tensor.name
+        first = first_extreme(builder, name, stage.axes, stage.over, *stage.filtered_body, result)
+        return apply("eq", position_in(stage.over), first), one
+    if stage.reducer == "mul":
+        return TRUE, apply("mul", *(_product_beside(builder, stage, side) for side in (-1, 1)))
+    return TRUE, one
+
+
+def _product_beside(builder: GraphBuilder, stage: Stage, side: int) -> Term:
+    """The product of the factors before (-1) or after (1) this one. Zeros need no care."""
+    shape = [var.extent for var in stage.over]
+    step = fresh_var("p", prod(shape), stage.axes)
+    name = f"{stage.tensor.name}.{'before' if side < 0 else 'after'}"
+    running = Tensor(name, (*stage.tensor.shape, step.extent), stage.tensor.dtype)
+    neighbour = substitute(stage.body, dict(zip(stage.over, unflatten(step + side, shape))))
+    longer = apply("mul", load(running, [*stage.axes, step + side]), neighbour)
+    body = select(in_range(step + side, step.extent), longer, const(1, running.dtype))
+    builder.nodes.append(compute(running, [*stage.axes, step], body, span=stage.span))
+    return load(running, [*stage.axes, flatten(stage.over, shape)])

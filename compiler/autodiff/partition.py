@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradloom.compiler.ir.graph import Graph
-from gradloom.compiler.ir.traversal import needed_by, reachable, readers
+from gradloom.compiler.ir.traversal import dependents, needed_by
 
 
 def partition(graph: Graph, outputs: int, cotangents: int) -> tuple[Graph, Graph]:
@@ -12,10 +12,9 @@ def partition(graph: Graph, outputs: int, cotangents: int) -> tuple[Graph, Graph
     The forward graph returns its outputs and then the saved tensors. The backward graph takes the
     saved tensors and then the cotangents. It computes for itself whatever only it needs.
     """
-    stages, reader = graph.stages, readers(graph.stages)
-    cut = len(graph.inputs) - cotangents
+    stages, cut = graph.stages, len(graph.inputs) - cotangents
     primals, late = graph.inputs[:cut], graph.inputs[cut:]
-    is_late = reachable(late, lambda tensor: [stage.tensor for stage in reader[tensor]])
+    is_late = dependents(stages, late)
     checks = [check for check in graph.checks if check.tensor not in is_late]
     early = {*needed_by(stages, [*graph.outputs[:outputs], *(c.tensor for c in checks)]), *primals}
     early -= graph.constants.keys()

@@ -11,95 +11,48 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from math import prod
 
 from gradloom.compiler.autodiff.contributions import contribution
-from gradloom.compiler.autodiff.derivatives import differentiable_loads, load_gradients
+from gradloom.compiler.autodiff.derivatives import load_gradients, reducer_slope
+from gradloom.compiler.autodiff.linearity import zero_tensors
+from gradloom.compiler.autodiff.paths import Path
 from gradloom.compiler.autodiff.shifts import cancelling_extremes
 from gradloom.compiler.autodiff.untaken import keeping_zeros
 from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.expr import (
-    TRUE,
-    Apply,
-    Load,
-    Tensor,
-    apply,
-    const,
-    in_range,
-    inside,
-    load,
-    number_of,
-    select,
-    total,
-)
-from gradloom.compiler.ir.graph import Custom, Node, Stage, axes_for, compute, fresh_var, stages_of
-from gradloom.compiler.ir.index import flatten, unflatten
+from gradloom.compiler.ir.expr import Apply, Tensor, apply, const, inside, load, total
+from gradloom.compiler.ir.graph import Call, Graph, Operation, Stage, axes_for, compute, stages_of
 from gradloom.compiler.ir.recurrences import time_axes
-from gradloom.compiler.ir.reductions import first_extreme, position_in
-from gradloom.compiler.ir.terms import Term, substitute
-from gradloom.compiler.ir.traversal import in_cycles, reachable
+from gradloom.compiler.ir.traversal import in_cycles
 
 _MOST_ADDENDS = 32
 
 
-def differentiate(
-    builder: GraphBuilder,
-    nodes: Sequence[Node],
-    sources: Sequence[Tensor],
-    seeds: Sequence[tuple[Tensor, Tensor]],
-) -> list[Tensor]:
-    """Adds the gradient of each source, given those of some tensors that `nodes` define."""
-    feeds = {node: _differentiable_inputs(node) for node in nodes}
-    fed: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
-    for node, inputs in feeds.items():
-        for tensor in inputs:
-            fed[tensor] += node.writes
-    active = reachable(sources, fed.__getitem__)
+def pullback(graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
+    """From a cotangent for each of these outputs, to the gradient of each of these inputs.
 
-    needs = {
-        t: [i for i in inputs if i in active] for node, inputs in feeds.items() for t in node.writes
-    }
-    outputs = dict.fromkeys(tensor for tensor, _ in seeds if tensor in active)
-
-    def trace_back() -> tuple[dict[Tensor, None], list[Node]]:
-        useful = reachable(outputs, lambda tensor: needs.get(tensor, ()))
-        return useful, [node for node in nodes if any(tensor in useful for tensor in node.writes)]
-
-    useful, path = trace_back()
-    if idle := cancelling_extremes(nodes, path, outputs):
-        needs = {tensor: [i for i in inputs if i not in idle] for tensor, inputs in needs.items()}
-        useful, path = trace_back()
-
-    recurrent = in_cycles(nodes)
-    times = time_axes(list(stages_of(node for node in nodes if node in recurrent)))
-    sweep = _Sweep(builder, useful, Counter(t for node in path for t in feeds[node]), times)
-    for tensor, gradient in seeds:
-        sweep.contributions[tensor].append(gradient)
-    for node in reversed(path):
+    After the cotangents, it takes those tensors of the given graph that it needs.
+    """
+    path = Path.between(graph, sources, outputs)
+    if idle := cancelling_extremes(path.nodes, outputs):
+        path = path.without(idle)
+    sweep = _Sweep(graph, path)
+    for output in outputs:
+        cotangent = sweep.builder.input(f"{output.name}.grad", output.shape, output.dtype)
+        sweep.contributions[output].append(cotangent)
+    for node in reversed(path.nodes):
         sweep.pull_back(node)
-        sweep.unread.subtract(feeds[node])
+        sweep.unread.subtract(path.operands_of(node))
     sweep.close_cycles()
-    return [sweep.gradient_of(source) for source in sources]
-
-
-def _differentiable_inputs(node: Node) -> tuple[Tensor, ...]:
-    if isinstance(node, Custom):
-        return node.inputs
-    assert isinstance(node, Stage)
-    return tuple(dict.fromkeys(read.tensor for read in differentiable_loads(node.body)))
+    return sweep.builder.finish([sweep.gradient_of(source) for source in sources])
 
 
 class _Sweep:
-    def __init__(
-        self,
-        builder: GraphBuilder,
-        useful: dict[Tensor, None],
-        unread: Counter[Tensor],
-        times: dict[Tensor, int],
-    ) -> None:
-        self.builder = builder
-        self.useful, self.times = useful, times
-        self.unread = unread  # how many of a tensor's readers the sweep has yet to reach
+    def __init__(self, graph: Graph, path: Path) -> None:
+        self.builder, self.path, self.constants = GraphBuilder(), path, graph.constants
+        recurrent = in_cycles(graph.nodes)
+        self.times = time_axes(list(stages_of(node for node in graph.nodes if node in recurrent)))
+        # How many of a tensor's readers the sweep has yet to reach.
+        self.unread = Counter(tensor for node in path.nodes for tensor in path.operands_of(node))
         self.contributions: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
         self._promised: dict[Tensor, Tensor] = {}
 
@@ -127,75 +80,62 @@ class _Sweep:
             parts[:_MOST_ADDENDS] = [load(subtotal, axes)]
         self.builder.nodes.append(compute(gradient, axes, total(parts or [const(0, tensor.dtype)])))
 
-    def pull_back(self, node: Node) -> None:
+    def pull_back(self, node: Operation) -> None:
         """A gradient that is known to be zero goes no further, so it cannot become 0 * inf."""
-        reached = [
-            t
-            for t in node.writes
-            if t in self.useful and (self.contributions[t] or self.unread[t] > 0)
-        ]
-        if not reached:
+        reached = [t for t in node.writes if self.contributions[t] or self.unread[t] > 0]
+        incoming = {tensor: self.gradient_of(tensor) for tensor in reached if tensor in self.path}
+        if not incoming:
             return
-        incoming = {tensor: self.gradient_of(tensor) for tensor in reached}
-        nodes, partly_taken = self.builder.nodes, self.builder.partly_taken
+        nodes = self.builder.nodes
         start = len(nodes)
-        if isinstance(node, Custom):
-            gradients = node.pullback([incoming.get(tensor) for tensor in node.writes])
-            zeros = _zero_tensors(nodes[start:])
-            for tensor, gradient in zip(node.inputs, gradients, strict=True):
+        if isinstance(node, Stage):
+            self._through_stage(node, incoming[node.tensor])
+        else:
+            gradients = [*self._by_rule(node, incoming), *self._by_body(node, incoming)]
+            zeros = zero_tensors(nodes[start:])
+            for tensor, gradient in gradients:
                 if gradient not in zeros:
                     self.contributions[tensor].append(gradient)
-        elif isinstance(node, Stage):
-            condition, share = self._body_gradient(node, incoming[node.tensor])
-            for read, value in load_gradients(node, condition, share, self.useful):
-                part = _gradient_like(read.tensor)
-                nodes += contribution(part, node, read, value, self.times)
-                self.contributions[read.tensor].append(part)
-        if not partly_taken.isdisjoint(reached):
+        if node.is_guarded:
             nodes[start:] = keeping_zeros(nodes[start:], incoming.values())
-            partly_taken.update(tensor for new in nodes[start:] for tensor in new.writes)
 
-    def _body_gradient(self, stage: Stage, incoming: Tensor) -> tuple[Term, Term]:
-        """Where the body matters to the result, and its gradient there."""
-        gradient = load(incoming, stage.subscripts)
-        if stage.reducer in ("min", "max"):
-            result, name = load(stage.tensor, stage.axes), stage.tensor.name
-            first = first_extreme(
-                self.builder, name, stage.axes, stage.over, *stage.filtered_body, result
-            )
-            return apply("eq", position_in(stage.over), first), gradient
-        if stage.reducer == "mul":
-            others = apply("mul", self._product_beside(stage, -1), self._product_beside(stage, 1))
-            return TRUE, apply("mul", gradient, others)
+    def _through_stage(self, stage: Stage, incoming: Tensor) -> None:
+        condition, slope = reducer_slope(self.builder, stage)
         if stage.is_scatter:
-            return inside(stage.subscripts, stage.tensor.shape), gradient
-        return TRUE, gradient
+            condition = inside(stage.subscripts, stage.tensor.shape)
+        share = apply("mul", load(incoming, stage.subscripts), slope)
+        for read, value in load_gradients(stage, condition, share, self.path):
+            part = _gradient_like(read.tensor)
+            self.builder.nodes += contribution(part, stage, read, value, self.times)
+            self.contributions[read.tensor].append(part)
 
-    def _product_beside(self, stage: Stage, side: int) -> Term:
-        """The product of the factors before (-1) or after (1) this one. Zeros need no care."""
-        shape = [var.extent for var in stage.over]
-        step = fresh_var("p", prod(shape), stage.axes)
-        name = f"{stage.tensor.name}.{'before' if side < 0 else 'after'}"
-        running = Tensor(name, (*stage.tensor.shape, step.extent), stage.tensor.dtype)
-        neighbour = substitute(stage.body, dict(zip(stage.over, unflatten(step + side, shape))))
-        longer = apply("mul", load(running, [*stage.axes, step + side]), neighbour)
-        body = select(in_range(step + side, step.extent), longer, const(1, running.dtype))
-        self.builder.nodes.append(compute(running, [*stage.axes, step], body, span=stage.span))
-        return load(running, [*stage.axes, flatten(stage.over, shape)])
+    def _by_rule(self, call: Call, incoming: dict[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        if not call.rule or incoming.keys().isdisjoint(call.results):
+            return []
+        cotangents = [incoming.get(t) or self.builder.zeros_like(t) for t in call.results]
+        gradients = self.builder.splice(call.rule.graph, [*call.reads, *call.writes, *cotangents])
+        return list(zip(call.reads, gradients, strict=True))
+
+    def _by_body(self, call: Call, incoming: dict[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """Runs it again. Later passes share that with the first run, except in a checkpoint."""
+        body, inner = call.body, dict(zip(call.writes, call.body.outputs))
+        if not (seeded := [tensor for tensor in incoming if tensor not in call.results]):
+            return []
+        moving = {
+            own: tensor for own, tensor in zip(body.inputs, call.reads) if tensor in self.path
+        }
+        backward = pullback(body, list(moving), [inner[tensor] for tensor in seeded])
+        arguments = call.reads if call.rule else map(self._behind_barrier, call.reads)
+        arguments = (*arguments, *(incoming[tensor] for tensor in seeded))
+        return list(zip(moving.values(), self.builder.splice(body.then(backward), arguments)))
+
+    def _behind_barrier(self, tensor: Tensor) -> Tensor:
+        if tensor in self.constants:
+            return tensor
+        axes = axes_for(tensor.shape)
+        value = Apply.of("barrier", [load(tensor, axes)], tensor.dtype)
+        return self.builder.compute(tensor.name, axes, value)
 
 
 def _gradient_like(tensor: Tensor) -> Tensor:
     return Tensor(f"{tensor.name}.grad", tensor.shape, tensor.dtype)
-
-
-def _zero_tensors(nodes: Sequence[Node]) -> set[Tensor]:
-    """Those that are zeros by constants, casts and copies alone."""
-    zeros: set[Tensor] = set()
-    for stage in stages_of(nodes):
-        value = stage.body
-        if isinstance(value, Apply) and value.op == "cast":
-            (value,) = value.children
-        is_zero = number_of(value) == 0 or (isinstance(value, Load) and value.tensor in zeros)
-        if is_zero and stage.is_elementwise:
-            zeros.add(stage.tensor)
-    return zeros

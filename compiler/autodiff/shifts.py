@@ -5,6 +5,7 @@
 No output changes when `top` does, so the gradient through it is zero. Derived, it would cost two
 more reductions and add nothing but rounding error. The proof follows a shift of the maximum through
 the graph: a value either moves by a multiple of the shift, or is scaled by a power of its `exp`.
+Through a call it follows the rule, not the body, since that is the way that the gradient takes.
 """
 
 from __future__ import annotations
@@ -15,11 +16,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import isinf
 
-from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, inside, number_of
-from gradloom.compiler.ir.graph import Custom, Node, Stage
-from gradloom.compiler.ir.index import Index
+from gradloom.compiler.ir.elementwise import are_elementwise, formulas
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Apply,
+    Load,
+    Tensor,
+    apply,
+    const,
+    inside,
+    load,
+    number_of,
+)
+from gradloom.compiler.ir.graph import Call, Operation, Stage
+from gradloom.compiler.ir.index import Index, Var
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.ir.traversal import needed_by, readers
+from gradloom.compiler.ir.traversal import readers
 
 _MOST_NODES = 200  # that one shift is followed through
 
@@ -33,73 +45,77 @@ class _Response:
     at: tuple[Index, ...]
 
 
+_Moving = dict[Tensor, tuple[Sequence[Var], _Response]]  # with the axes that `at` is written in
+
+
 class _Unknown(Exception):
     pass
 
 
-def cancelling_extremes(
-    nodes: Sequence[Node], candidates: Sequence[Node], outputs: Collection[Tensor]
-) -> set[Tensor]:
-    """The results of those `max` and `min` stages among the candidates that cancel."""
-    extremes = [n for n in candidates if isinstance(n, Stage) and n.reducer in ("min", "max")]
+def cancelling_extremes(path: Sequence[Operation], outputs: Collection[Tensor]) -> set[Tensor]:
+    """The results of those `max` and `min` stages that cancel, on a path to some outputs."""
+    extremes = [node for node in path if isinstance(node, Stage) and node.reducer in ("min", "max")]
     if not extremes:
         return set()
-    needed = needed_by(nodes, [t for node in candidates for t in node.writes])
-    nodes = [node for node in nodes if any(tensor in needed for tensor in node.writes)]
-    reader, position = readers(nodes), {node: k for k, node in enumerate(nodes)}
-    for node in nodes:
-        for tensor in node.inputs if isinstance(node, Custom) else ():
-            reader[tensor].append(node)
+    reader, position = readers(path), {node: k for k, node in enumerate(path)}
 
     def cancels(extreme: Stage) -> bool:
-        moving: dict[Tensor, tuple[Stage, _Response]] = {}
+        moving: _Moving = {}
         pending = [position[extreme]]
-        seen: set[Node] = {extreme}
+        seen: set[Operation] = {extreme}
         while pending and len(seen) < _MOST_NODES:
-            node = nodes[heapq.heappop(pending)]
-            own = (
-                {extreme: _Response(False, 1, extreme.axes)}
-                if node is extreme
-                else _follow(node, moving)
-            )
-            for stage, response in own.items():
-                moving[stage.tensor] = stage, response
-                later = set(reader[stage.tensor])
-                if stage.tensor in outputs or any(position[r] <= position[node] for r in later):
-                    return False
-                for other in later - seen:
-                    heapq.heappush(pending, position[other])
-                seen |= later
+            node = path[heapq.heappop(pending)]
+            if isinstance(node, Call):
+                moving[node.writes[0]] = _of_call(node, moving)
+            elif node is extreme:
+                moving[node.tensor] = node.axes, _Response(False, 1, node.axes)
+            elif response := _of_stage(node, moving):
+                moving[node.tensor] = node.axes, response
+            else:
+                continue
+            later = set(reader[node.writes[0]])
+            if node.writes[0] in outputs or any(position[r] <= position[node] for r in later):
+                return False
+            for other in later - seen:
+                heapq.heappush(pending, position[other])
+            seen |= later
         return not pending
 
     found: set[Tensor] = set()
     for extreme in extremes:
         with suppress(_Unknown):
-            if extreme in position and cancels(extreme):
+            if cancels(extreme):
                 found.add(extreme.tensor)
     return found
 
 
-def _follow(node: Node, moving: dict[Tensor, tuple[Stage, _Response]]) -> dict[Stage, _Response]:
-    stages = node.copies if isinstance(node, Custom) else [node]
-    found = {s: r for s in stages if isinstance(s, Stage) and (r := _of_stage(s, moving))}
-    if isinstance(node, Custom):
-        # The body speaks for the rule only if the rule is its derivative. One that passes a value
-        # on unchanged is there to alter the gradient.
-        before = {(r.is_scaled, r.rate) for t in node.inputs if t in moving for r in [moving[t][1]]}
-        if not node.is_derivative or any((r.is_scaled, r.rate) in before for r in found.values()):
-            raise _Unknown
-    return found
+def _of_call(call: Call, moving: _Moving) -> tuple[Sequence[Var], _Response]:
+    """A slope equal to the result turns a shift into a scale, and one of `1 / x` turns it back."""
+    if not call.rule or len(call.reads + call.writes) != 2:
+        raise _Unknown
+    (argument,), (result,), rule = call.reads, call.writes, call.rule.graph
+    is_alike = (argument.shape, argument.dtype) == (result.shape, result.dtype)
+    if not is_alike or not are_elementwise([call, *rule.nodes]):
+        raise _Unknown
+    x, dy = (load(Tensor(name, (), result.dtype), ()) for name in ("x", "dy"))
+    y = formulas([call], {argument: x})[result]
+    dx = formulas(rule.nodes, dict(zip(rule.inputs, (x, y, dy))))[rule.outputs[0]]
+    axes, response = moving[argument]
+    slope = apply("div", const(1, x.dtype), x) if response.is_scaled else y
+    spellings = [apply("mul", dy, slope), apply("mul", slope, dy)]
+    if dx not in spellings + [apply("div", dy, x)] * response.is_scaled:
+        raise _Unknown
+    return axes, replace(response, is_scaled=not response.is_scaled)
 
 
-def _of_stage(stage: Stage, moving: dict[Tensor, tuple[Stage, _Response]]) -> _Response | None:
+def _of_stage(stage: Stage, moving: _Moving) -> _Response | None:
     responses: dict[Term, _Response | None] = {}
     for term in postorder([stage.body], lambda term: term.dtype.is_float):
         if isinstance(term, Load) and term.tensor in moving:
             if inside(term.subscripts, term.tensor.shape) is not TRUE:
                 raise _Unknown
-            source, response = moving[term.tensor]
-            here = dict(zip(source.axes, term.subscripts))
+            axes, response = moving[term.tensor]
+            here = dict(zip(axes, term.subscripts))
             responses[term] = replace(response, at=tuple(substitute(s, here) for s in response.at))
         elif isinstance(term, Apply):
             responses[term] = _of_primitive(term, *map(responses.get, term.children[-2:]))
@@ -123,7 +139,7 @@ def _of_primitive(term: Apply, a: _Response | None, b: _Response | None = None) 
     # Zero stays zero under any scale, and an infinity under any shift.
     is_inert = any(n is not None and (n == 0 if known.is_scaled else isinf(n)) for n in numbers)
     match term.op, known.is_scaled:
-        case ("cast", _) | ("neg", True):
+        case ("cast" | "barrier", _) | ("neg", True):
             rate = first
         case ("add", False) | ("mul", True):
             rate = first + second
@@ -137,8 +153,6 @@ def _of_primitive(term: Apply, a: _Response | None, b: _Response | None = None) 
             rate = first / numbers[1]
         case ("add" | "sub", True) | ("select" | "min" | "max", _) if first == second or is_inert:
             rate = known.rate
-        case ("exp", False) | ("log", True):
-            return replace(known, is_scaled=not known.is_scaled)
         case _:
             raise _Unknown
     return replace(known, rate=rate) if rate else None

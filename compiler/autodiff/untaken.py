@@ -10,23 +10,35 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from math import isfinite
 
-from gradloom.compiler.ir.expr import Apply, Load, Tensor, all_of, apply, const, negation, select
-from gradloom.compiler.ir.graph import Node, Stage
+from gradloom.compiler.ir.expr import (
+    Apply,
+    Load,
+    Tensor,
+    all_of,
+    apply,
+    const,
+    negation,
+    number_of,
+    select,
+)
+from gradloom.compiler.ir.graph import Operation, Stage
 from gradloom.compiler.ir.terms import Term, rewrite
-from gradloom.compiler.ir.traversal import reachable, readers
+from gradloom.compiler.ir.traversal import dependents
 
 
-def keeping_zeros(nodes: Sequence[Node], incoming: Iterable[Tensor]) -> list[Node]:
+def keeping_zeros(nodes: Sequence[Operation], incoming: Iterable[Tensor]) -> list[Operation]:
     """The nodes of a pullback, where a zero that stems from `incoming` wins over inf and NaN."""
-    reader = readers(nodes)
-    gradients = reachable(incoming, lambda t: [w for node in reader[t] for w in node.writes])
-    return [
-        replace(node, body=_keeping_zeros(node.body, gradients))
-        if isinstance(node, Stage)
-        else node
-        for node in nodes
-    ]
+    gradients = dependents(nodes, incoming)
+
+    def kept(node: Operation) -> Operation:
+        if isinstance(node, Stage):
+            return replace(node, body=_keeping_zeros(node.body, gradients))
+        inputs = [inner for inner, outer in zip(node.body.inputs, node.reads) if outer in gradients]
+        return replace(node, body=node.body.with_nodes(keeping_zeros(node.body.operations, inputs)))
+
+    return [kept(node).guarded() for node in nodes]
 
 
 def _keeping_zeros(body: Term, gradients: Container[Tensor]) -> Term:
@@ -34,7 +46,7 @@ def _keeping_zeros(body: Term, gradients: Container[Tensor]) -> Term:
 
     def visit(term: Term) -> Term:
         carried = [child for child in term.children if child in carriers]
-        if isinstance(term, Apply) and carried:
+        if isinstance(term, Apply) and carried and not any(map(_is_harmless, term.children)):
             factors = {"mul": carried, "div": term.children[:1]}.get(term.op, ())
             for factor in factors:
                 term = _zero_with(factor, term) if factor in carriers else term
@@ -43,6 +55,10 @@ def _keeping_zeros(body: Term, gradients: Container[Tensor]) -> Term:
         return term
 
     return rewrite(body, visit, lambda term: term.dtype.is_float)
+
+
+def _is_harmless(operand: Term) -> bool:
+    return bool(number := number_of(operand)) and isfinite(number or 0)
 
 
 def _zero_with(factor: Term, product: Term) -> Term:

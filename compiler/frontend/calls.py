@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 from gradloom.compiler.frontend import arithmetic, powers
 from gradloom.compiler.frontend.builtins import COMPILE_TIME, INSTANT, Function
 from gradloom.compiler.frontend.element_calls import call_on_elements
 from gradloom.compiler.frontend.expressions import Evaluator
-from gradloom.compiler.frontend.guarded_calls import call_on_tensors
 from gradloom.compiler.frontend.ops import Instance, attempt, blaming, enter
 from gradloom.compiler.frontend.scope import Label, Scope
 from gradloom.compiler.frontend.signatures import match_arguments, tensor_types
 from gradloom.compiler.frontend.statements import Body
-from gradloom.compiler.frontend.values import (
-    Array,
-    Misuse,
-    Pack,
-    Value,
-    arrays_in,
-    describe,
-    map_arrays,
-)
+from gradloom.compiler.frontend.values import Array, Misuse, Pack, Value, arrays_in, describe
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl import syntax
@@ -39,20 +29,13 @@ class Elaborator(Evaluator):
 
     def call(self, node: syntax.Call, scope: Scope) -> Value:
         function = self.evaluate(node.function, scope)
-        if _is_op(function):
-            return self._call(function, node, scope)
-        return self.without_stray_masks(partial(self._call, function, node), scope)
-
-    def _call(self, function: Value, node: syntax.Call, scope: Scope) -> Value:
-        def arguments(scope: Scope) -> Arguments:
-            named = {keyword.name: self.evaluate(keyword.value, scope) for keyword in node.keywords}
-            return self.sequence(node.arguments, scope), named
-
-        positional, named = given = arguments(scope)
+        named = {keyword.name: self.evaluate(keyword.value, scope) for keyword in node.keywords}
+        positional = self.sequence(node.arguments, scope)
+        given = positional, named
         if not isinstance(function, Definition) or function.module.source.in_library:
             function = _overload(function, positional, named, node)
         if _is_op(function):
-            return self._call_op(function, given, arguments, scope, node)
+            return self._call_op(function, given, scope, node.span)
         if isinstance(function, Definition):
             return self._call_def(function, given, scope, node.span)
         if not callable(function):
@@ -69,11 +52,7 @@ class Elaborator(Evaluator):
         op = _operator_op(node.operator, left, right)
         if op is None:
             return arithmetic.binary(node.operator, left, right)
-
-        def again(scope: Scope) -> Arguments:
-            return self.sequence([node.left, node.right], scope), {}
-
-        return self._call_op(op, ([left, right], {}), again, scope, node)
+        return self._call_op(op, ([left, right], {}), scope, node.span)
 
     def _call_def(self, function: Definition, given: Arguments, scope: Scope, span: Span) -> Value:
         """A def sees its arguments alone. On elements, it runs under its caller's guard."""
@@ -92,39 +71,26 @@ class Elaborator(Evaluator):
             raise Misuse(f"`{function.syntax.name}` ended without `return`")
         return returned.value
 
-    def _call_op(
-        self,
-        op: Definition,
-        given: Arguments,
-        evaluate_again: Callable[[Scope], Arguments],
-        scope: Scope,
-        node: syntax.Expression,
-    ) -> Value:
+    def _call_op(self, op: Definition, given: Arguments, scope: Scope, span: Span) -> Value:
         with blaming(op, scope):
             named = match_arguments(op.syntax, *given)
         types = tensor_types(op.syntax, named)
         arrays = arrays_in([named[name] for name in types])
         if scope.indices and arrays and not any(array.shape for array in arrays):
-            inner = scope.for_elements()
             used = frozenset[Var]().union(*(array.indices for array in arrays))
-            axes = inner.ordered(used | inner.guard.indices)
+            axes = scope.ordered(used | scope.guard.indices)
             if used:
-                return call_on_elements(self, op, named, axes, inner, node.span)
+                return call_on_elements(self, op, named, axes, scope, span)
             # These may be scalars, or elements: an index whose range is 1 or 0 leaves no trace.
             if axes or any(not d.is_pack for type in types.values() for d in type.dimensions):
                 with attempt(scope.builder):
-                    return call_on_elements(self, op, named, axes, inner, node.span)
+                    return call_on_elements(self, op, named, axes, scope, span)
         if any(array.indices for array in arrays):
             hint = "Subscript all of its tensors, or none."
             raise Misuse(f"`{op.syntax.name}` is given both elements and whole tensors", hint)
-
-        def named_again(scope: Scope) -> dict[str, Value]:
-            return match_arguments(op.syntax, *evaluate_again(scope))
-
-        start = len(scope.builder.nodes)
-        result = call_on_tensors(self, op, named, named_again, scope, node)
-        if scope.guard.indices:  # a condition on indices cannot mask a whole tensor
-            scope.protect(scope.builder.nodes[start:])
+        start = scope.builder.mark()
+        result = Instance(self, op, scope, scope.label.of(span, op.syntax.name)).run(named)
+        scope.confine(start)
         return result
 
 
@@ -135,10 +101,7 @@ def call_op(
     name = op.syntax.name
     caller = Scope(builder, op.module, name, is_outside=True)
     with within_resources(f"compile `{name}`"):
-        result = Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
-    if is_root and op.rule:  # the copies that carry a rule have lost the names of their indices
-        return map_arrays(result, lambda array: array.copy(builder, array.stored.name))
-    return result
+        return Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
 
 
 def default_value(op: Definition, default: syntax.Expression) -> Value:

@@ -14,6 +14,7 @@ from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.ranges import NoRange
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import Array, Runaway, Value
+from gradloom.compiler.ir.builder import Mark
 from gradloom.compiler.ir.dtypes import BOOL, F64, I64, DType
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import compute, stages_of
@@ -98,14 +99,12 @@ class Cycle:
                 failures.append(error)
         else:
             raise max(failures, key=lambda error: error.span.start)
-        in_scans(list(stages_of(self.builder.nodes[mark[0] :])))  # refuses a bad cycle
+        in_scans(list(stages_of(self.builder.nodes[mark.nodes :])))  # refuses a bad cycle
 
-    def _settle(
-        self, symbols: dict[str, Array], mark: tuple[int, int], names: dict[str, Value]
-    ) -> None:
+    def _settle(self, symbols: dict[str, Array], mark: Mark, names: dict[str, Value]) -> None:
         """Runs the statements afresh until the types of the symbols stop widening."""
         while True:
-            self.builder.rewind(mark)
+            self.builder.cut(mark)
             self.names.maps[0] = dict(names)
             wider = self._run_once(dict(symbols))
             if wider == symbols:

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping
 from math import prod
 
 from gradloom.compiler.frontend import views
-from gradloom.compiler.frontend.elementwise import are_elementwise, formulas
 from gradloom.compiler.frontend.expressions import Evaluator
-from gradloom.compiler.frontend.guarded_calls import masked_by
 from gradloom.compiler.frontend.ops import Instance, attempt
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.signatures import tensor_types
 from gradloom.compiler.frontend.values import Array, Misuse, Value, arrays_in, map_arrays
-from gradloom.compiler.ir.expr import Tensor, load
+from gradloom.compiler.ir.elementwise import are_elementwise, formulas
+from gradloom.compiler.ir.expr import Tensor, load, loads_in, masked
 from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Span
 from gradloom.dsl.modules import Definition
@@ -38,7 +38,8 @@ def call_on_elements(
 
     def lifted(array: Array) -> Array:
         name = f"{label}.argument"
-        tensor = scope.builder.compute(name, axes, masked_by(scope.guard, array).term, span=span)
+        term = masked(scope.guard.term, array.term) if loads_in(array.term) else array.term
+        tensor = scope.builder.compute(name, axes, term, span=span)
         whole = Array.of(tensor, array.is_weak).with_axes([axes])
         return views.reshaped(whole, seen_shape).store(scope.builder, name, span)
 
@@ -46,19 +47,23 @@ def call_on_elements(
         whole = views.reshaped(array, shape).store(scope.builder, label, span)
         return Array(load(whole.stored, axes), is_weak=array.is_weak)
 
-    arguments = dict(named)
+    arguments, is_masked = dict(named), True
     takes_only_scalars = not any(type.dimensions for type in declared.values())
     for name, type in declared.items():
-        varies = any(array.indices for array in arrays_in(named[name]))
-        if type.dimensions or takes_only_scalars or varies:
+        arrays = arrays_in(named[name])
+        if type.dimensions or takes_only_scalars or any(array.indices for array in arrays):
             arguments[name] = map_arrays(named[name], lifted)
+        elif any(array.dtype.is_float for array in arrays):
+            is_masked = False
+    start, sizes_read = scope.builder.mark(), evaluator.sizes_read
     instance = Instance(evaluator, op, scope, label, scalars_take_any_shape=True)
     result = instance.run(arguments)
+    if not is_masked:
+        scope.confine(start)
 
     if any(a.shape != seen_shape for a in arrays_in(result)) or not are_elementwise(instance.nodes):
         raise _refusal(op, "is not elementwise")
-    # No elementwise op of the library uses a size as a number, which spares those a second run.
-    needs_proof = prod(shape) > 1 and not op.module.source.in_library
+    needs_proof = prod(shape) > 1 and evaluator.sizes_read > sizes_read
     if needs_proof and not _ignores_size(instance, arguments, _fit_rank((), declared.values())):
         raise _refusal(op, "depends on the shape of its arguments")
     return map_arrays(result, element)
@@ -87,13 +92,14 @@ def _ignores_size(
     with attempt(whole.caller.builder) as undo:
         single.run({**arguments, **tensors})
         undo()
-        scalars = [Tensor("input", (), array.dtype) for array in arrays_in(whole.inputs)]
-        first, second = (
-            formulas(run.nodes, arrays_in(run.inputs), arrays_in(run.outputs), scalars)
-            for run in (whole, single)
-        )
-        return first == second
+        scalars = [load(Tensor("input", (), array.dtype), ()) for array in arrays_in(whole.inputs)]
+        return _formulas(whole, scalars) == _formulas(single, scalars)
     return False
+
+
+def _formulas(run: Instance, inputs: list[Term]) -> list[Term]:
+    values = formulas(run.nodes, dict(zip((a.stored for a in arrays_in(run.inputs)), inputs)))
+    return [values[array.stored] for array in arrays_in(run.outputs)]
 
 
 def _fit_rank(shape: tuple[int, ...], declared: Iterable[syntax.TensorType]) -> tuple[int, ...]:

@@ -67,7 +67,7 @@ def demand_inside(
     """Proves each subscript in range, or if it comes from data, has it checked at run time."""
     if any(var.extent == 0 for var in scope.indices):
         return
-    guard, name = scope.for_elements().guard.term, node.value.span.text
+    guard, name = scope.guard.term, node.value.span.text
     for axis, (subscript, extent) in enumerate(zip(subscripts, shape)):
         index = as_index(subscript)
         if is_within(index, extent, guard):

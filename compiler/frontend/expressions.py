@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from gradloom.compiler.frontend import arithmetic, elements
 from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget, check_length
 from gradloom.compiler.frontend.builtins import attribute
-from gradloom.compiler.frontend.elementwise import are_elementwise, mixes_positions, nodes_behind
+from gradloom.compiler.frontend.conditionals import confine
+from gradloom.compiler.frontend.previews import Previews
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.situations import Findings
 from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, is_int
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
@@ -25,8 +24,8 @@ from gradloom.dsl.targets import variable_name
 class Evaluator(ABC):
     def __init__(self) -> None:
         self.budget = Budget()
-        self.previews = Findings()  # the values that a search for ranges has come across
-        self.mixers = Findings()  # whether a result's positions are not those of its operands
+        self.previews = Previews()
+        self.sizes_read = 0  # code that leaves this as it is does the same for every shape
 
     @abstractmethod
     def call(self, node: syntax.Call, scope: Scope) -> Value: ...
@@ -56,7 +55,7 @@ class Evaluator(ABC):
             case syntax.Unary(_, symbol, operand):
                 return arithmetic.unary(symbol, self.evaluate(operand, scope))
             case syntax.Binary():
-                return self._chain(node, self._for_operands(node, scope))
+                return self._chain(node, scope)
             case syntax.Comparison():
                 return self._comparison(node, scope)
             case syntax.Conditional():
@@ -68,15 +67,14 @@ class Evaluator(ABC):
             case syntax.Attribute(_, owner, name):
                 if (gradient := variable_name(node)) is not None:
                     return self._gradient(gradient, scope)
-                return attribute(self.evaluate(owner, scope.for_elements()), name)
+                self.sizes_read += name in ("shape", "ndim")
+                return attribute(self.evaluate(owner, scope), name)
             case syntax.Call():
-                result = self.call(node, self._for_operands(node, scope))
-                return self.budget.weigh(result, node.span)
+                return self.budget.weigh(self.call(node, scope), node.span)
             case syntax.Reduction():
                 return self._reduction(node, scope)
             case syntax.Comprehension():
-                result = self.without_stray_masks(partial(self._comprehension, node), scope)
-                return self.budget.weigh(result, node.span)
+                return self.budget.weigh(self._comprehension(node, scope), node.span)
         raise Misuse("this belongs in a list, a call or a subscript")
 
     def sequence(self, nodes: Sequence[syntax.Expression], scope: Scope) -> list[Value]:
@@ -88,22 +86,6 @@ class Evaluator(ABC):
             else:
                 values.append(self.evaluate(node, scope))
         return values
-
-    def without_stray_masks(self, compute: Callable[[Scope], Value], scope: Scope) -> Value:
-        """Under a whole-tensor guard, an op's result is right only at the positions taken.
-
-        Code that names or rearranges such results may read other positions. Then it runs unmasked.
-        """
-        if not scope.guard.shape:
-            return compute(scope)
-        mark = scope.builder.mark()
-        value = compute(scope)
-        if not mixes_positions(scope.builder.nodes[mark[0] :], value):
-            return value
-        scope.builder.rewind(mark)
-        value = compute(scope.for_tensors().for_elements())
-        scope.protect(scope.builder.nodes[mark[0] :])
-        return value
 
     def compile_time_test(self, node: syntax.Expression, scope: Scope) -> bool:
         value = self.evaluate(node, scope)
@@ -136,16 +118,10 @@ class Evaluator(ABC):
             raise Misuse(f"`{name}` is not defined", suggest(name, scope.names) or hint)
         return scope.names[name]
 
-    def _for_operands(self, node: syntax.Expression, scope: Scope) -> Scope:
-        """A whole-tensor guard does not reach the operands of an op that mixes positions."""
-        return scope.for_tensors().for_elements() if self.mixers.recall(node, scope) else scope
-
     def _chain(self, node: syntax.Binary, scope: Scope) -> Value:
         """Iterates down the left side, which is as deep as a sum is long."""
         chain = [node]
         while isinstance(left := chain[-1].left, syntax.Binary):
-            if self.mixers.recall(left, scope):
-                break
             chain.append(left)
         value = self.evaluate(chain[-1].left, scope)
         for link in reversed(chain):
@@ -166,7 +142,7 @@ class Evaluator(ABC):
             return self.evaluate(node.right, scope) if bool(left) == is_and else left
         undecided = left if is_and else arithmetic.unary("not", left)
         self.budget.spend(len(conjuncts(undecided.term)) * STEPS_PER_ITEM, node.span)
-        right = self.evaluate(node.right, scope.where(undecided))
+        right = self._side(node.right, undecided, scope)
         return (arithmetic.both if is_and else arithmetic.either)(left, right)
 
     def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
@@ -189,22 +165,19 @@ class Evaluator(ABC):
         if not isinstance(condition, Array):
             return self.evaluate(node.then if condition else node.otherwise, scope)
         with located(node.condition.span):
-            taken = scope.where(condition)
-            not_taken = scope.where(arithmetic.unary("not", condition))
-        then, otherwise = self._side(node.then, taken), self._side(node.otherwise, not_taken)
-        return arithmetic.choose(condition, then, otherwise)
+            opposite = arithmetic.unary("not", condition)
+        then = self._side(node.then, condition, scope)
+        return arithmetic.choose(condition, then, self._side(node.otherwise, opposite, scope))
 
-    def _side(self, node: syntax.Expression, scope: Scope) -> Value:
-        start = len(scope.builder.nodes)
-        value = self.evaluate(node, scope)
-        if scope.guard.shape:
-            used = nodes_behind(scope.builder.nodes[start:], value)
-            if not are_elementwise(used):
-                scope.protect(used)
+    def _side(self, node: syntax.Expression, condition: Array, scope: Scope) -> Value:
+        if not condition.shape:
+            return self.evaluate(node, scope.where(condition))
+        start, value = scope.builder.mark(), self.evaluate(node, scope)
+        confine(scope.builder, start, arithmetic.as_condition(condition), value)
         return value
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
-        value, scope = self._subscripted(node, scope), scope.for_elements()
+        value = self.evaluate(node.value, scope)
         if isinstance(value, list):
             return self._item(node, value, scope)
         array = self._tensor(node, value, scope)
@@ -214,24 +187,12 @@ class Evaluator(ABC):
         return Array(load(array.stored, map(as_index, terms)), is_weak=array.is_weak)
 
     def _fallback(self, node: syntax.Fallback, scope: Scope) -> Value:
-        scope = scope.for_elements()
-        array = self._tensor(node.read, self._subscripted(node.read, scope), scope)
+        array = self._tensor(node.read, self.evaluate(node.read.value, scope), scope)
         indices = [as_index(term) for term in self.subscripts(node.read, array.shape, scope)]
         is_inside = Array(inside(indices, array.shape))
         outside = self.evaluate(node.outside, scope.where(arithmetic.unary("not", is_inside)))
         element = Array(load(array.stored, indices), is_weak=array.is_weak)
         return arithmetic.choose(is_inside, element, outside)
-
-    def _subscripted(self, node: syntax.Subscript, scope: Scope) -> Value:
-        """A list's items are guarded as the list is. A tensor's positions are its own."""
-        if not self.mixers.recall(node, scope):
-            mark = scope.builder.mark()
-            value = self.evaluate(node.value, scope)
-            if isinstance(value, list) or not scope.guard.shape:
-                return value
-            scope.builder.rewind(mark)
-            self.mixers.note(node, scope, True)
-        return self.evaluate(node.value, scope.for_elements())
 
     def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
         if not isinstance(value, Array) or value.indices:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from gradloom.compiler.frontend.expressions import Evaluator
-from gradloom.compiler.frontend.rules import attach_rule
+from gradloom.compiler.frontend.rules import call_with_rule
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body, Refusal
 from gradloom.compiler.frontend.values import (
@@ -24,7 +24,7 @@ from gradloom.compiler.frontend.values import (
     map_arrays,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.graph import Node
+from gradloom.compiler.ir.graph import Operation
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.limits import DEEPEST_CALL
@@ -71,9 +71,9 @@ def blaming(
 
 
 @contextmanager
-def attempt(builder: GraphBuilder) -> Iterator[Callable[[], None]]:
+def attempt(builder: GraphBuilder) -> Iterator[Callable[[], object]]:
     """Undoes a block that fails, or asks for it. A real mistake comes up again in the next try."""
-    undo = partial(builder.rewind, builder.mark())
+    undo = partial(builder.cut, builder.mark())
     try:
         yield undo
     except Runaway:
@@ -95,37 +95,35 @@ class Instance:
         assert isinstance(op.syntax, syntax.Op)
         self.op, self.syntax, self.caller, self.label = op, op.syntax, caller, label
         self.scope = enter(op, caller)
-        self.body = Body(evaluator, self.scope, self._printed_name)
-        # Once it has run: the nodes that lead from its inputs to its outputs, without the rule.
+        self.body = Body(evaluator, self.scope, partial(_printed_name, self.syntax, label))
+        # Once it has run: the nodes that lead from its inputs to its outputs.
         self.inputs: list[Value] = []
-        self.nodes: list[Node] = []
+        self.nodes: list[Operation] = []
         self.outputs: list[Value] = []
         self._scalars_take_any_shape = scalars_take_any_shape
 
     def run(self, arguments: Mapping[str, Value]) -> Value:
         with blaming(self.op, self.caller, arguments):
             declared = self._declared(self.syntax.parameters)
-            inputs = self._accept(arguments, declared)
-            start = len(self.scope.builder.nodes)
+            inputs = given = self._accept(arguments, declared)
+            self.body.evaluator.sizes_read += any(
+                dimension.size for type in declared.values() for dimension in type.dimensions
+            )
+            start = self.scope.builder.mark()
+            if self.op.rule:  # its body becomes a graph of its own
+                inputs = {name: map_arrays(value, _parameter) for name, value in given.items()}
             for name, value in inputs.items():
                 self.scope.names[name] = _each(self._seen, name, value, declared[name])
-            self.body.signature.check_sizes()
+            self.body.bindings.check_sizes()
             self.body.declared |= self._declared(self.syntax.outputs)
             self.body.run(self.syntax.body)
             outputs = {output.name: self._output(output) for output in self.syntax.outputs}
-            self.body.signature.check_sizes()
-        self.inputs, self.outputs = list(inputs.values()), list(outputs.values())
-        self.nodes = self.scope.builder.nodes[start:]
+            self.body.bindings.check_sizes()
         if self.op.rule:
-            outputs = attach_rule(self.op.rule, self.body, inputs, outputs)
-        results = list(outputs.values())
-        return results if len(results) > 1 else results[0]
-
-    def _printed_name(self, name: str) -> str:
-        if self.label is None:
-            return name
-        is_result = [name] == [output.name for output in self.syntax.outputs]
-        return self.label if is_result else f"{self.label}.{name}"
+            outputs = call_with_rule(self.op.rule, self.body, start, given, inputs, outputs)
+        self.inputs, self.outputs = list(given.values()), list(outputs.values())
+        self.nodes = self.scope.builder.nodes[start.nodes :]
+        return self.outputs if len(outputs) > 1 else self.outputs[0]
 
     def _declared(self, parameters: tuple[syntax.Parameter, ...]) -> dict[str, syntax.TensorType]:
         declared = {parameter.name: parameter.type for parameter in parameters if parameter.type}
@@ -140,7 +138,7 @@ class Instance:
         self, arguments: Mapping[str, Value], declared: Mapping[str, syntax.TensorType]
     ) -> dict[str, Value]:
         """Binds the attributes and types. Returns the tensors, with the caller's order of axes."""
-        names, signature = self.scope.names, self.body.signature
+        names = self.scope.names
         inputs: dict[str, Value] = {}
         for parameter in self.syntax.parameters:
             name = parameter.name
@@ -156,19 +154,19 @@ class Instance:
             else:
                 inputs[name] = _as_tensors(name, value, declared[name])
 
-        signature.bind_types(
+        self.body.bindings.bind_types(
             [(declared[n], a) for n, value in inputs.items() for a in arrays_in(value)]
         )
         return {n: _each(self._converted, n, value, declared[n]) for n, value in inputs.items()}
 
     def _converted(self, name: str, array: Array, declared: syntax.TensorType) -> Array:
         check_size(array.shape)
-        array = self.body.signature.converted(name, array, declared, is_input=True)
-        return array.store(self.scope.builder, self._printed_name(name))
+        array = self.body.bindings.converted(name, array, declared, is_input=True)
+        return array.store(self.scope.builder, self.body.printed_name(name))
 
     def _seen(self, name: str, array: Array, declared: syntax.TensorType) -> Array:
-        array = self.body.signature.view(name, array, declared)
-        return array.store(self.scope.builder, self._printed_name(name))
+        array = self.body.bindings.view(name, array, declared)
+        return array.store(self.scope.builder, self.body.printed_name(name))
 
     def _output(self, output: syntax.Parameter) -> Value:
         name, declared = output.name, self.body.declared.get(output.name)
@@ -178,9 +176,9 @@ class Instance:
 
         def finish(array: Array) -> Array:
             if declared:
-                array = self.body.signature.converted(name, array, declared, is_input=False)
-                array = self.body.signature.unview(name, array, declared)
-            return array.copy(self.scope.builder, self._printed_name(name), output.span)
+                array = self.body.bindings.converted(name, array, declared, is_input=False)
+                array = self.body.bindings.unview(name, array, declared)
+            return array.copy(self.scope.builder, self.body.printed_name(name), output.span)
 
         value = self.scope.names[name]
         items = value if isinstance(value, list) else [value]
@@ -189,6 +187,16 @@ class Instance:
                 output.span, f"the output `{name}` is {describe(value)}, not a tensor"
             )
         return map_arrays(value, finish)
+
+
+def _printed_name(op: syntax.Op, label: str | None, name: str) -> str:
+    if label is None:
+        return name
+    return label if [name] == [output.name for output in op.outputs] else f"{label}.{name}"
+
+
+def _parameter(argument: Array) -> Array:
+    return argument.like(replace(argument.stored))
 
 
 def _each(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gradloom.compiler.frontend.arithmetic import compare
+from gradloom.compiler.frontend.arithmetic import both, compare
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import (
     Array,
@@ -32,7 +32,7 @@ def exponent(base: Value, power: Value, scope: Scope) -> Value:
         return power
     if is_number(power):
         return float(power) if power < 0 else power
-    negative = scope.where(compare("<", array, 0)).guard
+    negative = both(scope.guard, compare("<", array, 0))
     if is_impossible(negative.term):
         return power
     if isinstance(array.term, Index) and not loads_in(array.term):

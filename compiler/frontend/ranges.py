@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget
+from gradloom.compiler.frontend.previews import Previews
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.situations import Findings
 from gradloom.compiler.frontend.values import (
     Array,
     Pack,
@@ -33,7 +33,8 @@ class Evaluator(Protocol):
     """What the search for ranges needs of the evaluator that started it."""
 
     budget: Budget
-    previews: Findings
+    previews: Previews
+    sizes_read: int
 
     def evaluate(self, node: syntax.Expression, scope: Scope) -> Value: ...
 
@@ -60,7 +61,7 @@ def bind_indices(
 ) -> tuple[Scope, list[list[Var]]]:
     """A scope with the new indices, and the variables of each binder."""
     check_rank(len(binders))
-    scope = scope.for_elements()
+    evaluator.sizes_read += 1
     extents: dict[str, Extents] = {}
     for position, binder in enumerate(binders):
         if any(binder.name == earlier.name for earlier in binders[:position]):
@@ -143,7 +144,7 @@ class _Search:
         if not unknown.isdisjoint(names := names_read(node)):
             return ...
         previews = self.evaluator.previews
-        if (value := previews.recall(node, scope, ...)) is not ...:
+        if (value := previews.recall(node, scope)) is not ...:
             return value
         mark = scope.builder.mark()
         try:
@@ -155,7 +156,7 @@ class _Search:
                 self.failure = self.failure or error
             return ...
         finally:
-            scope.builder.rewind(mark)
+            scope.builder.cut(mark)
 
 
 class _Inference:

@@ -1,49 +1,45 @@
-"""Gradient rules. A rule runs only when its op is differentiated."""
+"""Gradient rules. A rule is elaborated only when its op is differentiated."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body
-from gradloom.compiler.frontend.values import (
-    Array,
-    Value,
-    arrays_in,
-    describe,
-    map_arrays,
-)
-from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Custom
+from gradloom.compiler.frontend.values import Array, Value, arrays_in, describe, map_arrays
+from gradloom.compiler.ir.builder import GraphBuilder, Mark
+from gradloom.compiler.ir.expr import Tensor, loads_in
+from gradloom.compiler.ir.graph import Graph, Rule
 from gradloom.compiler.ir.traversal import needed_by
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
+from gradloom.dsl.lazy import lazy
 from gradloom.dsl.targets import assigned_names, free_names, variable_name
 
 
-def attach_rule(
-    rule: syntax.Grad, forward: Body, inputs: Mapping[str, Value], results: Mapping[str, Value]
+def call_with_rule(
+    grad: syntax.Grad,
+    forward: Body,
+    start: Mark,
+    arguments: Mapping[str, Value],
+    inputs: Mapping[str, Value],
+    outputs: Mapping[str, Value],
 ) -> dict[str, Value]:
-    """Returns the outputs of an op as tensors whose gradient follows its rule."""
-
-    def twin(array: Array) -> Array:
-        return array.like(replace(array.stored))
-
-    outputs = {name: map_arrays(value, twin) for name, value in results.items()}
-    pullback = _Pullback(rule, forward, inputs, outputs)
-    is_derivative = rule.span.source.in_library
-    forward.scope.builder.nodes.append(
-        Custom(
-            _tensors(outputs),
-            _tensors(results),
-            pullback.targets,
-            pullback,
-            is_derivative,
-            rule.span,
-        )
-    )
-    return outputs
+    """Turns what an op has added since `start` into one call, and returns that call's outputs."""
+    builder, values = forward.scope.builder, {**forward.scope.names, **inputs, **outputs}
+    given, results = _tensors(inputs), _tensors(outputs)
+    saved = arrays_in([values.get(name.name) for name in grad.saves])
+    read = [read.tensor for read in loads_in(*(array.term for array in saved))]
+    kept = [tensor for tensor in dict.fromkeys([*results, *read]) if tensor not in given]
+    nodes, checks = builder.cut(start)
+    body = Graph(given, nodes, tuple(kept), checks=checks)
+    scope = replace(forward.scope, builder=GraphBuilder(), names=ChainMap(values))
+    op = Body(forward.evaluator, scope, forward.printed_name)
+    rule = WrittenRule(grad.name, grad.span, len(results), grad, op, body, inputs, outputs)
+    written = iter(builder.call(body, _tensors(arguments), rule))
+    return {n: map_arrays(value, lambda a: a.like(next(written))) for n, value in outputs.items()}
 
 
 def _tensors(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
@@ -55,75 +51,74 @@ def _mentioned(rule: syntax.Grad) -> set[str]:
     return {node.name for s in rule.body for node in s.walk() if isinstance(node, syntax.Name)}
 
 
-class _Pullback:
-    def __init__(
-        self,
-        rule: syntax.Grad,
-        forward: Body,
-        inputs: Mapping[str, Value],
-        outputs: Mapping[str, Value],
-    ) -> None:
-        self.rule, self.forward, self.outputs = rule, forward, outputs
-        self.builder = forward.scope.builder
-        self.values = {**forward.scope.names, **inputs, **outputs}
-        self.inputs = {
-            name: value
-            for name, value in inputs.items()
-            if any(array.dtype.is_float for array in arrays_in(value))
-        }
-        self.targets = _tensors(self.inputs)
+@dataclass(frozen=True, eq=False)
+class WrittenRule(Rule):
+    """A `grad` block, with what its names stood for in the body of one call."""
 
-    def __call__(self, gradients: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        start = len(self.builder.nodes)
-        visible, stand_ins = self._visible_values()
-        incoming = iter(gradients)
+    source: syntax.Grad
+    op: Body
+    body: Graph
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
 
-        def gradient_of(output: Array) -> Array:
-            return output.like(next(incoming) or self.builder.zeros_like(output.stored))
+    @lazy
+    def graph(self) -> Graph:
+        builder = GraphBuilder()
+        builder.inputs += self.body.inputs + self.body.roots
+        visible, stand_ins = self._visible_values(builder)
 
-        own = {
-            f"{name}.grad": map_arrays(value, gradient_of) for name, value in self.outputs.items()
-        }
+        def cotangent(output: Array) -> Array:
+            return output.like(
+                builder.input(f"{output.stored.name}.grad", output.shape, output.dtype)
+            )
+
+        own = {f"{name}.grad": map_arrays(value, cotangent) for name, value in self.outputs.items()}
         # The rule's own names may shadow the op's intermediates.
-        scope = replace(self.forward.scope, names=ChainMap(own, visible))
-        body = Body(self.forward.evaluator, scope, self._printed_name)
-        body.templates = {f"{n}.grad": v for n, v in self.inputs.items() if isinstance(v, Array)}
-        body.run(self.rule.body)
-        results = [t for name in self.inputs for t in self._assigned(name, body.scope.names)]
+        scope = replace(self.op.scope, builder=builder, names=ChainMap(own, visible))
+        body = Body(self.op.evaluator, scope, self._printed_name)
+        body.templates = {
+            f"{name}.grad": value
+            for name, value in self.inputs.items()
+            if isinstance(value, Array) and value.dtype.is_float
+        }
+        body.run(self.source.body)
+        gradients = [tensor for name in self.inputs for tensor in self._assigned(name, scope)]
 
-        for tensor in needed_by(self.builder.nodes[start:], results):
+        for tensor in needed_by(builder.nodes, gradients):
             if tensor in stand_ins:
                 raise self._unsaved(stand_ins[tensor])
-        return results
+        return builder.finish(gradients)
 
     def _printed_name(self, name: str) -> str:
         """A gradient is named after the caller's tensor."""
         primal = self.inputs.get(name.removesuffix(".grad"))
         if name.endswith(".grad") and isinstance(primal, Array):
             return f"{primal.stored.name}.grad"
-        return self.forward.printed_name(name)
+        return self.op.printed_name(name)
 
-    def _stand_in(self, array: Array) -> Array:
-        return array.like(self.builder.zeros_like(Tensor("unsaved", array.shape, array.dtype)))
-
-    def _visible_values(self) -> tuple[dict[str, Value], dict[Tensor, str]]:
+    def _visible_values(self, builder: GraphBuilder) -> tuple[dict[str, Value], dict[Tensor, str]]:
         """A tensor that is not saved has a stand-in, which serves for its type and shape."""
-        saved = {name.name for name in self.rule.saves}
-        mentioned = _mentioned(self.rule)
-        visible = dict(self.values)
+
+        def stand_in(array: Array) -> Array:
+            return array.like(builder.zeros_like(Tensor("unsaved", array.shape, array.dtype)))
+
+        unsaved = _mentioned(self.source) - {name.name for name in self.source.saves}
+        visible = dict(self.op.scope.names)
         stand_ins: dict[Tensor, str] = {}
-        for name, value in self.values.items():
-            if name in mentioned and name not in saved and arrays_in(value):
-                visible[name] = map_arrays(value, self._stand_in)
+        for name, value in self.op.scope.names.items():
+            if name in unsaved and arrays_in(value):
+                visible[name] = map_arrays(value, stand_in)
                 stand_ins |= {array.stored: name for array in arrays_in(visible[name])}
         return visible, stand_ins
 
-    def _assigned(self, name: str, names: Mapping[str, Value]) -> list[Tensor]:
+    def _assigned(self, name: str, scope: Scope) -> list[Tensor]:
         target, primal = f"{name}.grad", self.inputs[name]
-        if target not in names:
+        if not any(array.dtype.is_float for array in arrays_in(primal)):
+            return [scope.builder.zeros_like(array.stored) for array in arrays_in(primal)]
+        if target not in scope.names:
             hint = f"Assign it, if only as `{target} = zeros_like({name})`."
-            raise SourceError(self.rule.span, f"the rule gives no gradient for `{name}`", hint)
-        value = names[target]
+            raise SourceError(self.span, f"the rule gives no gradient for `{name}`", hint)
+        value = scope.names[target]
         gradients = arrays_in(map_arrays(value, lambda array: array))
         shapes = [array.shape for array in arrays_in(primal)]
         is_list = isinstance(value, list)
@@ -134,24 +129,24 @@ class _Pullback:
                 f"If `{name}` was broadcast, sum the gradient over those axes.",
             )
         return [
-            gradient.to(array.dtype).copy(self.builder, f"{array.stored.name}.grad").stored
+            gradient.to(array.dtype).copy(scope.builder, f"{array.stored.name}.grad").stored
             for gradient, array in zip(gradients, arrays_in(primal))
         ]
 
     def _assignment_of(self, target: str) -> syntax.Node:
-        statements = (node for node in self.rule.walk() if isinstance(node, syntax.Assign))
-        return next((s for s in statements if target in assigned_names(s.target)), self.rule)
+        statements = (node for node in self.source.walk() if isinstance(node, syntax.Assign))
+        return next((s for s in statements if target in assigned_names(s.target)), self.source)
 
     def _unsaved(self, name: str) -> SourceError:
         reads = (
             node
-            for statement in self.rule.body
+            for statement in self.source.body
             for node, parent in free_names(statement)
             if variable_name(node) == name and not isinstance(parent, syntax.Attribute)
         )
-        saves = ", ".join([*(saved.name for saved in self.rule.saves), name])
+        saves = ", ".join([*(saved.name for saved in self.source.saves), name])
         return SourceError(
-            next(reads, self.rule).span,
+            next(reads, self.source).span,
             f"the rule reads `{name}`, which it does not save",
-            f"Write `grad {self.rule.name} saves {saves}:`.",
+            f"Write `grad {self.name} saves {saves}:`.",
         )

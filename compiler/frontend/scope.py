@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from gradloom.compiler.frontend.arithmetic import both, broadcast
+from gradloom.compiler.frontend.arithmetic import both
 from gradloom.compiler.frontend.builtins import COMPILE_TIME, CONSTANTS
-from gradloom.compiler.frontend.values import (
-    Array,
-    Misuse,
-    Runaway,
-    Value,
-    as_array,
-    broadcast_axes,
-)
-from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.expr import TRUE, all_of, conjuncts, load
-from gradloom.compiler.ir.graph import Node
+from gradloom.compiler.frontend.conditionals import confine, without_indices
+from gradloom.compiler.frontend.values import Array, Misuse, Runaway, Value, as_array
+from gradloom.compiler.ir.builder import GraphBuilder, Mark
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl.diagnostics import SourceError, Span, suggest
 from gradloom.dsl.modules import Module
@@ -47,7 +39,7 @@ class Scope:
     depth: int = 0  # of calls
     names: ChainMap[str, Value] = field(default_factory=ChainMap)
     indices: tuple[Var, ...] = ()  # outermost first
-    guard: Array = ALWAYS  # where the expression at hand is not in a branch that is not taken
+    guard: Array = ALWAYS  # an element: the conditions under which the expression at hand counts
     label: Label = Label("t")
     is_outside: bool = False  # the caller is Python
 
@@ -82,45 +74,23 @@ class Scope:
         )
 
     def where(self, condition: Value) -> Scope:
-        fits = _broadcasts(self.guard, as_array(condition))
-        return replace(self, guard=both((self if fits else self.for_elements()).guard, condition))
-
-    def for_elements(self) -> Scope:
-        """A whole-tensor guard says only that an element matters if any position is taken."""
-        guard = self.guard
-        if not guard.shape:
-            return self
-        axes, over = self.ordered(guard.indices), broadcast_axes(guard.shape)
-        taken = self.builder.compute(f"{self.label.name}.taken", axes, guard.term, "max", over)
-        return replace(self, guard=Array(load(taken, axes)))
+        return replace(self, guard=both(self.guard, condition))
 
     def for_tensors(self) -> Scope:
-        """A whole tensor is computed once for all indices, so conditions on them do not hold."""
-        if self.guard is ALWAYS:
-            return self
-        parts = [c for c in conjuncts(self.guard.term) if c.variables.isdisjoint(self.indices)]
-        return replace(self, guard=Array(all_of(parts), self.guard.shape))
+        return self if self.guard is ALWAYS else replace(self, guard=without_indices(self.guard))
 
-    def protect(self, nodes: Iterable[Node]) -> None:
-        """No mask covers these nodes, so under a guard their gradients must keep zeros at zero."""
-        if self.guard.term is not TRUE:
-            self.builder.partly_taken.update(tensor for node in nodes for tensor in node.writes)
+    def confine(self, start: Mark) -> None:
+        """For whole tensors, whose expressions do not hold the guard."""
+        confine(self.builder, start, self.guard)
 
     def store(self, array: Array, name: str, span: Span) -> Array:
-        if array.tensor is None:
-            array = array.copy(self.builder, name, span)
-            self.protect(self.builder.nodes[-1:])
+        start = self.builder.mark()
+        array = array.store(self.builder, name, span)
+        self.confine(start)
         return array
 
     def ordered(self, variables: frozenset[Var]) -> list[Var]:
         return [var for var in self.indices if var in variables]
-
-
-def _broadcasts(*arrays: Array) -> bool:
-    with suppress(Misuse):
-        broadcast(*(array.shape for array in arrays))
-        return True
-    return False
 
 
 @contextmanager

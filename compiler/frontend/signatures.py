@@ -9,10 +9,17 @@ from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.builtins import as_dtype
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Misuse, Value, as_shape, as_size, describe
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Value,
+    as_shape,
+    as_size,
+    broadcast_axes,
+    describe,
+)
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType
 from gradloom.compiler.ir.expr import TRUE, apply, const, convert, negation, number_of, select
-from gradloom.compiler.ir.graph import axes_for
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import suggest
 from gradloom.dsl.targets import names_read
@@ -52,8 +59,8 @@ def tensor_types(
     return {p.name: p.type for p in function.parameters if p.type and p.name in named}
 
 
-class Signature:
-    """Binds the type variables and sizes of one call into its scope."""
+class Bindings:
+    """The type variables and sizes of one call, which it binds into its scope."""
 
     def __init__(self, scope: Scope, evaluate: Evaluate) -> None:
         self.scope = scope
@@ -102,8 +109,7 @@ class Signature:
         return array.to(dtype)
 
     def _check_fits(self, name: str, array: Array, dtype: DType) -> None:
-        axes = axes_for(array.shape)
-        value = array.at(axes)
+        axes, value = broadcast_axes(array.shape), array.term
         changes = negation(apply("eq", convert(convert(value, dtype), value.dtype), value))
         if dtype.is_float:  # the way back saturates, which would hide that the largest rounds up
             limit = const(value.dtype.highest, dtype)

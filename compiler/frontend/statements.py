@@ -10,7 +10,7 @@ from gradloom.compiler.frontend.cycles import Cycle, cycle_at
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
 from gradloom.compiler.frontend.scope import Label, Scope, located
-from gradloom.compiler.frontend.signatures import Signature
+from gradloom.compiler.frontend.signatures import Bindings
 from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, unpack
 from gradloom.compiler.ir.dtypes import BOOL
 from gradloom.compiler.ir.expr import Tensor, as_index, masked
@@ -41,7 +41,7 @@ class Body:
         self.printed_name = printed_name
         self.evaluate = evaluator.evaluate
         self.scope = scope
-        self.signature = Signature(scope, evaluator.evaluate)
+        self.bindings = Bindings(scope, evaluator.evaluate)
         self.declared: dict[str, syntax.TensorType] = {}
         self.templates: dict[str, Array] = {}  # tensors whose type and shape a name must take
         self._scattered: set[str] = set()
@@ -106,9 +106,9 @@ class Body:
             raise SourceError(node.span, f"`{name}` already has a value", hint)
         declared = self.declared.get(name)
         if declared and isinstance(value, Array) and not declared.is_list:
-            value = self.signature.converted(name, value, declared, is_input=False)
+            value = self.bindings.converted(name, value, declared, is_input=False)
             value = value.store(self.scope.builder, self.printed_name(name), node.span)
-            if (groups := self.signature.shape_of(declared)) and sum(groups, ()) != value.shape:
+            if (groups := self.bindings.shape_of(declared)) and sum(groups, ()) != value.shape:
                 shapes = f"{list(sum(groups, ()))}, but this gives it {list(value.shape)}"
                 raise SourceError(node.span, f"`{name}` is declared with the shape {shapes}")
         self.scope.names[name] = value
@@ -116,10 +116,10 @@ class Body:
     def expected(self, name: str) -> Array | None:
         """A stand-in with the declared type and shape of a tensor that has no value yet."""
         declared = self.declared.get(name)
-        groups = self.signature.shape_of(declared) if declared else None
+        groups = self.bindings.shape_of(declared) if declared else None
         if declared is None or groups is None or not self.scope.knows(declared.element.name):
             return self.templates.get(name)
-        shape, dtype = sum(groups, ()), self.signature.dtype_of(declared)
+        shape, dtype = sum(groups, ()), self.bindings.dtype_of(declared)
         check_size(shape)
         return Array.of(Tensor(name, shape, dtype), groups=tuple(map(len, groups)))
 
@@ -133,14 +133,14 @@ class Body:
         return bind_indices(target_binders(target), [value], scope, self.evaluator, uses)
 
     def _assign_elements(self, target: syntax.Subscript, value: syntax.Expression) -> None:
-        start = len(self.scope.builder.nodes)
+        start = self.scope.builder.mark()
         inner, groups = self.indices_of(target, value)
         with located(value.span):
             element = elements.as_element(self.evaluate(value, inner))
         axes = [var for group in groups for var in group]
         self._refuse_outer_indices(element.term)
         tensor = inner.builder.compute(inner.label.name, axes, element.term, span=target.span)
-        self.scope.protect(inner.builder.nodes[start:])
+        self.scope.confine(start)
         (name,) = assigned_names(target)
         self._define(name, target, Array.of(tensor, element.is_weak).with_axes(groups))
 
@@ -150,7 +150,7 @@ class Body:
             raise Misuse("a tensor cannot depend on the indices of the caller", hint)
 
     def _accumulate(self, statement: syntax.Accumulate) -> None:
-        name, start = str(variable_name(statement.target.value)), len(self.scope.builder.nodes)
+        name, start = str(variable_name(statement.target.value)), self.scope.builder.mark()
         expected = self.expected(name)
         if expected is None:
             hint = f"Declare it first, as in `{name}: T[N, D]`, here or among the outputs."
@@ -177,7 +177,7 @@ class Body:
         scope.builder.nodes.append(
             scatter(tensor, [*map(as_index, terms)], body, over, target.span)
         )
-        self.scope.protect(scope.builder.nodes[start:])
+        self.scope.confine(start)
 
         result = Array.of(tensor, groups=expected.groups)
         if name in self._scattered and name in scope.names.maps[0]:

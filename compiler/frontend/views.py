@@ -14,6 +14,8 @@ from gradloom.compiler.frontend.values import (
     describe,
     is_int,
 )
+from gradloom.compiler.ir.dtypes import DType
+from gradloom.compiler.ir.expr import apply, convert
 from gradloom.compiler.ir.index import Index, flatten, literal, unflatten
 
 
@@ -26,6 +28,17 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
     names = tuple(array.index_names[axis] for axis in order) if array.index_names else ()
     term = array.at([axes[k] for k in inverse(order)])
     return Array(term, shape, array.is_weak, index_names=names)
+
+
+def moved(array: Array, source: int, destination: int) -> Array:
+    order = list(range(len(array.shape)))
+    order.insert(destination % len(order), order.pop(source))
+    return transposed(array, order)
+
+
+def identity(size: int, dtype: DType) -> Array:
+    """The unit matrix."""
+    return Array(convert(apply("eq", *broadcast_axes((size, size))), dtype), (size, size))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -4,26 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I64, DType
-from gradloom.compiler.ir.expr import Tensor, apply, const, convert, select
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Check, Graph, Node, axes_for, compute
+from gradloom.compiler.ir.expr import Tensor, apply, convert, select
+from gradloom.compiler.ir.graph import (
+    ALL_IS_WELL,
+    Call,
+    Check,
+    Graph,
+    Operation,
+    Rule,
+    compute,
+    reshaped,
+    zeros,
+)
 from gradloom.compiler.ir.index import Var, literal
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
+
+
+class Mark(NamedTuple):
+    """How many of each a builder had."""
+
+    nodes: int
+    checks: int
 
 
 class GraphBuilder:
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []
         self.constants: dict[Tensor, NDArray[Any]] = {}
-        self.nodes: list[Node] = []
+        self.nodes: list[Operation] = []
         self.checks: list[Check] = []
-        # Computed in full inside a conditional, though only some of their elements may matter.
-        self.partly_taken: set[Tensor] = set()
 
     def input(self, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         self.inputs.append(Tensor(name, shape, dtype))
@@ -48,7 +63,8 @@ class GraphBuilder:
         return tensor
 
     def zeros_like(self, tensor: Tensor) -> Tensor:
-        return self.compute("zeros", axes_for(tensor.shape), const(0, tensor.dtype))
+        self.nodes.append(stage := zeros(replace(tensor, name="zeros")))
+        return stage.tensor
 
     def check(
         self,
@@ -65,27 +81,41 @@ class GraphBuilder:
             Check(self.compute("fault", (), body, "max", over), message, is_subscript)
         )
 
-    def splice(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Adds a copy of a graph of stages, and returns its outputs."""
-        own = {stage.tensor: replace(stage.tensor) for stage in graph.stages}
-        own |= dict(zip(graph.inputs, arguments, strict=True))
-        self.nodes += [replace(s.reading(own), tensor=own[s.tensor]) for s in graph.stages]
-        renamed = graph.with_roots(own)
+    def include(self, graph: Graph, arguments: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Adds a graph as it is, with its first inputs bound. Its other inputs are ours already."""
+        self.nodes += [*map(reshaped, graph.inputs, arguments), *graph.operations]
         self.constants |= graph.constants
-        self.checks += renamed.checks
-        return list(renamed.outputs)
+        self.checks += graph.checks
+        return list(graph.outputs)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self.nodes), len(self.checks)
+    def splice(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """As `include`, for a graph that may be added again."""
+        return self.include(graph.renamed(dict(zip(graph.inputs, arguments))))
 
-    def rewind(self, mark: tuple[int, int]) -> None:
-        del self.nodes[mark[0] :], self.checks[mark[1] :]
+    def call(
+        self, graph: Graph, arguments: Sequence[Tensor], rule: Rule | None = None
+    ) -> list[Tensor]:
+        """As `splice`, but in one node."""
+        body = Graph((*graph.inputs, *graph.constants), graph.nodes, graph.roots)
+        writes = tuple(map(replace, body.outputs))
+        reads = (*arguments, *body.inputs[len(arguments) :])
+        self.nodes += [Call(writes, reads, body, rule)] if writes else []
+        self.constants |= graph.constants
+        self.checks += graph.with_roots(dict(zip(body.outputs, writes))).checks
+        return list(writes[: len(graph.outputs)])
+
+    def mark(self) -> Mark:
+        return Mark(len(self.nodes), len(self.checks))
+
+    def cut(self, mark: Mark) -> tuple[tuple[Operation, ...], tuple[Check, ...]]:
+        """Takes out what was added since the mark."""
+        added = tuple(self.nodes[mark.nodes :]), tuple(self.checks[mark.checks :])
+        del self.nodes[mark.nodes :], self.checks[mark.checks :]
+        return added
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
-        return Graph(
-            tuple(self.inputs),
-            tuple(self.nodes),
-            tuple(outputs),
-            self.constants,
-            tuple(self.checks),
-        )
+        """What the nodes read of an enclosing graph follows the inputs, which closes this one."""
+        own = {*self.inputs, *self.constants, *(t for node in self.nodes for t in node.writes)}
+        read = dict.fromkeys([*(t for node in self.nodes for t in node.reads), *outputs])
+        inputs = (*self.inputs, *(tensor for tensor in read if tensor not in own))
+        return Graph(inputs, tuple(self.nodes), tuple(outputs), self.constants, tuple(self.checks))

@@ -15,6 +15,7 @@ _PRICES = dict.fromkeys(MATH_FUNCTIONS, 25) | {
     "floordiv": 30,
     "mod": 30,
     "pow": 60,
+    "barrier": 0,
     "and": 0,  # mostly of index tests, which are peeled or hoisted
 }
 

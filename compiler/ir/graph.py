@@ -1,15 +1,18 @@
 """The graph: a list of nodes that define tensors.
 
 Tensors are symbols, so a pass replaces a node without touching its readers, and a recurrence is
-just nodes that read each other. The `recurrences` pass later gathers those into a `Scan`.
+just nodes that read each other. The `scans` pass later gathers those into a `Scan`.
+
+A graph is closed: it reads nothing but its inputs and constants. So it can be the body of a node.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
@@ -35,6 +38,7 @@ class Stage:
     reducer: str | None = None
     over: tuple[Var, ...] = ()
     span: Span | None = None
+    is_guarded: bool = False  # a conditional may discard some of its elements
 
     @lazy
     def axes(self) -> tuple[Var, ...]:
@@ -92,7 +96,8 @@ class Stage:
             return self
         if self.is_scatter:
             return replace(self, subscripts=subscripts, body=body)
-        return compute(self.tensor, self.axes, body, self.reducer, self.over, self.span)
+        stage = compute(self.tensor, self.axes, body, self.reducer, self.over, self.span)
+        return stage.guarded() if self.is_guarded else stage
 
     def reading(self, others: Mapping[Tensor, Tensor]) -> Stage:
         """This stage, with some tensors exchanged for others of the same shape."""
@@ -102,29 +107,68 @@ class Stage:
             lambda read: load(others.get(read.tensor, read.tensor), read.subscripts)
         )
 
+    def writing(self, others: Mapping[Tensor, Tensor]) -> Stage:
+        return replace(self, tensor=others.get(self.tensor, self.tensor))
 
-# Takes the gradient of each output, or None for zero. Returns that of each input.
-Pullback = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
+    def guarded(self) -> Stage:
+        return replace(self, is_guarded=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Custom:
-    """`writes` are copies of `reads`, whose gradient goes to `inputs` by a written rule.
+class Rule(ABC):
+    """A written gradient, for the first `results` outputs of a call."""
 
-    The nodes that compute `reads` stay in the graph. They are differentiated only if a rule that
-    saved one of their values is differentiated in turn.
+    name: str
+    span: Span
+    results: int
+
+    @property
+    @abstractmethod
+    def graph(self) -> Graph:
+        """From the call's inputs, its outputs and each result's cotangent, to each gradient.
+
+        It is made when first asked for, as rules may call each other without end.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """`writes = body(reads)`. The body has no constants and no checks: they are the caller's.
+
+    The gradient of an output that no rule covers comes from running the body again. So a call
+    without a rule is a checkpoint.
     """
 
     writes: tuple[Tensor, ...]
     reads: tuple[Tensor, ...]
-    inputs: tuple[Tensor, ...]
-    pullback: Pullback
-    is_derivative: bool  # the rule is known to give the true derivative of the body, kinks aside
-    span: Span | None = None
+    body: Graph
+    rule: Rule | None = None
+    is_guarded: bool = False
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs that the rule covers. The others include what it saves."""
+        return self.writes[: self.rule.results] if self.rule else ()
 
     @lazy
-    def copies(self) -> list[Stage]:
-        return [reshaped(new, old, self.span) for new, old in zip(self.writes, self.reads)]
+    def stages(self) -> list[Stage]:
+        """The body, inlined."""
+        body = self.body
+        defined = {tensor for node in body.nodes for tensor in node.writes}
+        results = {old: new for old, new in zip(body.outputs, self.writes) if old in defined}
+        inlined = body.renamed(dict(zip(body.inputs, self.reads, strict=True)) | results)
+        pairs = zip(self.writes, inlined.outputs, strict=True)
+        return [*inlined.stages, *(reshaped(new, old) for new, old in pairs if new is not old)]
+
+    def reading(self, others: Mapping[Tensor, Tensor]) -> Call:
+        return replace(self, reads=tuple(others.get(tensor, tensor) for tensor in self.reads))
+
+    def writing(self, others: Mapping[Tensor, Tensor]) -> Call:
+        return replace(self, writes=tuple(others.get(tensor, tensor) for tensor in self.writes))
+
+    def guarded(self) -> Call:
+        body = self.body.with_nodes(node.guarded() for node in self.body.operations)
+        return replace(self, body=body, is_guarded=True)
 
 
 @dataclass(frozen=True)
@@ -160,7 +204,8 @@ class Scan:
         return replace(self, steps=tuple(step.with_loads(rule) for step in self.steps))
 
 
-Node = Stage | Custom | Scan
+Operation = Stage | Call  # what the frontend makes, and the transforms take
+Node = Operation | Scan
 
 ALL_IS_WELL = -(1 << 63)
 
@@ -189,6 +234,11 @@ class Graph:
         return (*self.outputs, *(check.tensor for check in self.checks))
 
     @property
+    def operations(self) -> tuple[Operation, ...]:
+        """The nodes of a graph that has no scans yet."""
+        return cast(tuple[Operation, ...], self.nodes)
+
+    @property
     def stages(self) -> list[Stage]:
         return list(stages_of(self.nodes))
 
@@ -202,13 +252,27 @@ class Graph:
         outputs = tuple(others.get(tensor, tensor) for tensor in self.outputs)
         return replace(self, outputs=outputs, checks=tuple(checks))
 
+    def then(self, later: Graph) -> Graph:
+        """One graph, with the outputs and checks of a later one that reads this one's tensors."""
+        own = {*self.inputs, *self.constants, *(t for node in self.nodes for t in node.writes)}
+        inputs = (*self.inputs, *(tensor for tensor in later.inputs if tensor not in own))
+        constants = {**self.constants, **later.constants}
+        return Graph(inputs, self.nodes + later.nodes, later.outputs, constants, later.checks)
+
+    def renamed(self, given: Mapping[Tensor, Tensor]) -> Graph:
+        """A copy with the `given` tensors, and new ones for all else that its nodes define."""
+        others = {t: replace(t) for node in self.nodes for t in node.writes} | dict(given)
+        nodes = tuple(node.reading(others).writing(others) for node in self.operations)
+        inputs = tuple(others.get(tensor, tensor) for tensor in self.inputs)
+        return replace(self.with_roots(others), inputs=inputs, nodes=nodes)
+
 
 def stages_of(nodes: Iterable[Node]) -> Iterator[Stage]:
     for node in nodes:
         if isinstance(node, Stage):
             yield node
         else:
-            yield from node.copies if isinstance(node, Custom) else stages_of(node.steps)
+            yield from node.stages if isinstance(node, Call) else stages_of(node.steps)
 
 
 def identity(reducer: str, dtype: DType) -> Term:
@@ -246,6 +310,10 @@ def compute(
     if not over or body is identity(reducer or "add", tensor.dtype):
         return Stage(tensor, tuple(axes), body, span=span)
     return Stage(tensor, tuple(axes), body, reducer, tuple(over), span)
+
+
+def zeros(tensor: Tensor) -> Stage:
+    return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype))
 
 
 def reshaped(tensor: Tensor, source: Tensor, span: Span | None = None) -> Stage:

@@ -42,6 +42,11 @@ def needed_by(nodes: Iterable[Node], roots: Iterable[Tensor]) -> dict[Tensor, No
     return reachable(roots, lambda tensor: producer[tensor].reads if tensor in producer else ())
 
 
+def dependents(nodes: Iterable[Node], starts: Iterable[Tensor]) -> dict[Tensor, None]:
+    reader = readers(nodes)
+    return reachable(starts, lambda tensor: [t for node in reader[tensor] for t in node.writes])
+
+
 def components(items: Sequence[T], needs: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
     """Strongly connected components, each after those it needs, in the order of `items` within."""
     position = {item: number for number, item in enumerate(items)}

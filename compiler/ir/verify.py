@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradloom.compiler.ir.dtypes import BOOL
 from gradloom.compiler.ir.expr import Apply
-from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.graph import Call, Graph, Stage
 from gradloom.compiler.ir.terms import postorder
 
 
@@ -19,8 +19,19 @@ def verify_graph(graph: Graph, is_ordered: bool = False) -> None:
         assert not missing, f"{node.writes[0].name} reads undefined {missing}"
         visible.update(node.writes)
     assert visible.issuperset(graph.roots), "an output is undefined"
+    for node in graph.nodes:
+        if isinstance(node, Call):
+            _verify_call(node)
     for stage in graph.stages:
         _verify_stage(stage)
+
+
+def _verify_call(call: Call) -> None:
+    body = call.body
+    assert not body.constants and not body.checks, "a body has constants or checks of its own"
+    for inner, outer in zip((*body.inputs, *body.outputs), call.reads + call.writes, strict=True):
+        assert (inner.shape, inner.dtype) == (outer.shape, outer.dtype), f"{outer.name} is unlike"
+    verify_graph(body)
 
 
 def _verify_stage(stage: Stage) -> None:

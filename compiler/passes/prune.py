@@ -1,4 +1,4 @@
-"""Drops the rules, and the nodes that no output needs. Puts each node after those it reads."""
+"""Inlines calls, and drops the stages that no output needs. Puts each after those it reads."""
 
 from __future__ import annotations
 

@@ -7,19 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
-from gradloom._adapters.program import Program
-from gradloom._api.jit import STATIC_HINT, Call, jit
+from gradloom._adapters.program import FlatFunction
+from gradloom._api.jit import STATIC_HINT, JitArguments, jit
 from gradloom._api.pickling import picklable
 from gradloom._native.variants import Variants
-from gradloom._process.progress import compiling
-from gradloom._process.stack import within_stack
 from gradloom._tracing.parameters import Function, function_name, require_function
-from gradloom._tracing.trace import Trace, Tracer
 from gradloom._values.foreign_arrays import unsupported_type
 from gradloom._values.spec import Spec
-from gradloom._values.trees import Structure, flatten, leaf_names
+from gradloom._values.trees import Structure
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.compiler.ir.expr import Tensor
 from gradloom.dsl.diagnostics import Error
 
 
@@ -34,7 +32,7 @@ class AdaptedFunction(ABC):
         self.__name__ = self.__qualname__ = function_name(fn)
         self._fn, self._static_argnums = fn, static_argnums
         self._transform, self._jitted = transform, jit(fn, static_argnums)
-        self._programs = Variants[tuple[Program, Structure]](self.__name__)
+        self._programs = Variants[tuple[FlatFunction, Structure]](self.__name__)
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -43,24 +41,20 @@ class AdaptedFunction(ABC):
     def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
         """The array that stands for a leaf, and whether it is a number, which widens nothing."""
 
-    def _program(self, call: Call, kinds: Hashable) -> tuple[Program, Structure]:
+    def _program(self, call: JitArguments, kinds: Hashable) -> tuple[FlatFunction, Structure]:
         """With the tree that its results fill. Leaves of equal `kinds` have equal descriptions."""
         key = call.form(), kinds
         if (found := self._programs.get(key)) is None:
             self._programs.add(key, found := self._trace(call))
         return found
 
-    def _trace(self, call: Call) -> tuple[Program, Structure]:
-        with within_stack(self.__name__), compiling(self.__name__), Trace().active() as trace:
-            inputs = [self._input(trace, *pair) for pair in zip(call.names(), call.leaves)]
-            leaves, structure = flatten(call.apply(inputs))
-            outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
-        return Program(self.__name__, trace.builder, trace.builder.finish(outputs)), structure
+    def _trace(self, call: JitArguments) -> tuple[FlatFunction, Structure]:
+        graph, structure = call.trace(list(map(self._input, call.names, call.leaves)))
+        return FlatFunction(self.__name__, graph), structure
 
-    def _input(self, trace: Trace, name: str, leaf: Any) -> Tracer:
+    def _input(self, name: str, leaf: Any) -> Array:
         spec, is_number = self._describe(name, leaf)
-        tensor = trace.builder.input(name, spec.shape, DTYPE_NAMES[spec.dtype.name])
-        return Tracer(trace, Array.of(tensor, is_weak=is_number))
+        return Array.of(Tensor(name, spec.shape, DTYPE_NAMES[spec.dtype.name]), is_number)
 
     def _spec(self, name: str, shape: Sequence[int], dtype: str) -> Spec:
         if dtype not in DTYPE_NAMES:

@@ -12,16 +12,16 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gradloom._adapters.function import AdaptedFunction
-from gradloom._adapters.program import Derivative, Program
+from gradloom._adapters.program import Derivative, FlatFunction
 from gradloom._adapters.xla_handler import handler_of
-from gradloom._api.jit import Call
+from gradloom._api.jit import JitArguments
 from gradloom._values.spec import Spec
 from gradloom._values.trees import unflatten
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.dsl.diagnostics import Error
 
 # A derivative stands for its pushforward. Reverse mode only transposes that, and never builds it.
-Work = Program | Derivative
+Work = FlatFunction | Derivative
 
 _call: Any = Primitive("gradloom")
 _call.multiple_results = True
@@ -29,7 +29,7 @@ _call.multiple_results = True
 
 class JaxFunction(AdaptedFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self._jitted, args, kwargs)
+        call = JitArguments(self._jitted, args, kwargs)
         program, structure = self._program(call, tuple(map(_type_of, call.leaves)))
         return unflatten(structure, _jitted(program)(*call.leaves))
 
@@ -56,12 +56,12 @@ def _jitted(work: Work) -> Any:
     return jax.jit(gradloom)
 
 
-def _program_of(work: Work) -> Program:
+def _program_of(work: Work) -> FlatFunction:
     return work.pushforward if isinstance(work, Derivative) else work
 
 
 def _outputs(work: Work) -> Sequence[Tensor]:
-    if isinstance(work, Program):
+    if isinstance(work, FlatFunction):
         return work.graph.outputs
     return [work.program.graph.outputs[place] for place in work.program.float_outputs]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from gradloom._adapters.program import Program
+from gradloom._adapters.program import FlatFunction
 from gradloom._native.calls import NativeCall, compile_graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.runtime.binding import once
@@ -22,7 +22,7 @@ from gradloom.runtime.pool import Dispatcher, dispatcher
 _FUNCTIONS = ("GOMP_parallel", "omp_get_num_threads", "omp_get_thread_num")
 
 
-def native_call(program: Program) -> NativeCall:
+def native_call(program: FlatFunction) -> NativeCall:
     graph = prune(program.graph)
     return compile_graph(graph, [False] * len(graph.inputs), name=program.name, threads=_threads)
 

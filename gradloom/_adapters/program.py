@@ -10,9 +10,6 @@ differentiate those, and could not differentiate a saved intermediate without th
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,28 +18,20 @@ from numpy.typing import NDArray
 from gradloom._native.calls import NativeCall
 from gradloom._native.machine_code import MachineCode, host_target, machine_code
 from gradloom._process.progress import compiling
-from gradloom.compiler.autodiff.reverse import differentiate
-from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.expr import Tensor, const
-from gradloom.compiler.ir.graph import Custom, Graph, Stage, axes_for, compute
-from gradloom.compiler.ir.traversal import reachable
+from gradloom.compiler.autodiff.reverse import pullback
+from gradloom.compiler.ir.graph import Graph, zeros
+from gradloom.compiler.ir.traversal import needed_by
 from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.lazy import lazy
 
 Places = tuple[int, ...]
 
-# Gradient rules write to the builder that traced their op, so derivatives take turns.
-_building = threading.RLock()
-os.register_at_fork(
-    before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
-)
 
-
-class Program:
+class FlatFunction:
     """Arrays in, a tuple of arrays out. Its graph still has the gradient rules."""
 
-    def __init__(self, name: str, builder: GraphBuilder, graph: Graph) -> None:
-        self.name, self.builder, self.graph = name, builder, graph
+    def __init__(self, name: str, graph: Graph) -> None:
+        self.name, self.graph = name, graph
         self.float_outputs = tuple(k for k, t in enumerate(graph.outputs) if t.dtype.is_float)
         self.native: NativeCall | None = None  # set by an adapter that calls it from Python
         self._derivatives: dict[Places, Derivative] = {}
@@ -68,76 +57,49 @@ class Program:
 class Derivative:
     """`kept` are the places, among the inputs and then the outputs, of the values that it reads."""
 
-    def __init__(self, program: Program, wanted: Places) -> None:
+    def __init__(self, program: FlatFunction, wanted: Places) -> None:
         self.program, self.wanted = program, wanted
         graph = program.graph
-        # An output is read from the forward pass, so the node that computes it is left out.
-        outputs = set(graph.outputs)
-        self._nodes = tuple(node for node in graph.nodes if not outputs.issuperset(node.writes))
-        computed = {tensor for node in self._nodes for tensor in node.writes}
-
+        # An output is read from the forward pass, so whatever computes it here writes elsewhere.
+        unread = {tensor: replace(tensor) for tensor in graph.outputs}
+        self._nodes = tuple(node.writing(unread) for node in graph.operations)
         whole = self._pull_back(program.float_outputs)
-        needed = _dependencies(whole).keys() - computed - graph.constants.keys()
+        needed = needed_by(whole.nodes, whole.roots).keys() - graph.constants.keys()
         values = (*graph.inputs, *graph.outputs)
         self.kept = tuple(k for k, t in enumerate(values) if t in needed and values.index(t) == k)
         self._kept_tensors = tuple(values[place] for place in self.kept)
         self._backward = {program.float_outputs: self._reading_kept("grad", whole)}
 
-    def backward(self, seeded: Places) -> Program:
+    def backward(self, seeded: Places) -> FlatFunction:
         """From the kept values and the cotangents of these outputs, to the wanted gradients."""
         if seeded not in self._backward:
             self._backward.setdefault(seeded, self._reading_kept("grad", self._pull_back(seeded)))
         return self._backward[seeded]
 
     @lazy
-    def pushforward(self) -> Program:
+    def pushforward(self) -> FlatFunction:
         """From the kept values and the tangents of the wanted inputs, to the float outputs'.
 
         The backward program is linear in its cotangents, and this is its transpose.
         """
-        builder, backward = self.program.builder, self.backward(self.program.float_outputs).graph
+        backward = self.backward(self.program.float_outputs).graph
         cotangents = backward.inputs[len(self.kept) :]
-        graph = _gradients(builder, backward, cotangents, backward.outputs)
-        zeros = tuple(_zeros(tensor) for tensor in cotangents)
-        return self._reading_kept("jvp", graph.with_nodes(zeros + backward.nodes + graph.nodes))
+        graph = pullback(backward, cotangents, backward.outputs)
+        nodes = (*map(zeros, cotangents), *backward.nodes, *graph.nodes)
+        inputs = graph.inputs[: len(self.wanted)]
+        return self._reading_kept("jvp", replace(graph, inputs=inputs, nodes=nodes))
 
     def _pull_back(self, seeded: Places) -> Graph:
         forward = self.program.graph
         sources = [forward.inputs[place] for place in self.wanted]
-        outputs = [forward.outputs[place] for place in seeded]
         with compiling(f"grad({self.program.name})"):
-            graph = _gradients(self.program.builder, forward, sources, outputs)
-        return graph.with_nodes(self._nodes + graph.nodes)
+            graph = pullback(forward, sources, [forward.outputs[place] for place in seeded])
+        return replace(graph, inputs=graph.inputs[: len(seeded)], nodes=self._nodes + graph.nodes)
 
-    def _reading_kept(self, transform: str, graph: Graph) -> Program:
-        graph = replace(graph, inputs=self._kept_tensors + graph.inputs)
-        return Program(f"{transform}({self.program.name})", self.program.builder, graph)
+    def _reading_kept(self, transform: str, graph: Graph) -> FlatFunction:
+        constants = self.program.graph.constants
+        graph = replace(graph, inputs=self._kept_tensors + graph.inputs, constants=constants)
+        return FlatFunction(f"{transform}({self.program.name})", graph)
 
     def __repr__(self) -> str:
         return f"jvp({self.program.name})"
-
-
-def _gradients(
-    builder: GraphBuilder, graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Graph:
-    """The new nodes alone, from a cotangent for each output to a gradient for each source."""
-    cotangents = tuple(Tensor(f"{t.name}.grad", t.shape, t.dtype) for t in outputs)
-    with _building:
-        nodes, checks = builder.mark()
-        gradients = differentiate(builder, graph.nodes, sources, list(zip(outputs, cotangents)))
-        new_nodes, new_checks = tuple(builder.nodes[nodes:]), tuple(builder.checks[checks:])
-        return Graph(cotangents, new_nodes, tuple(gradients), dict(builder.constants), new_checks)
-
-
-def _dependencies(graph: Graph) -> dict[Tensor, None]:
-    """What its results need, and what their derivatives may need in turn."""
-    reads = {
-        tensor: node.reads + node.inputs if isinstance(node, Custom) else node.reads
-        for node in graph.nodes
-        for tensor in node.writes
-    }
-    return reachable(graph.roots, lambda tensor: reads.get(tensor, ()))
-
-
-def _zeros(tensor: Tensor) -> Stage:
-    return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype))

@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradloom._adapters.function import AdaptedFunction
 from gradloom._adapters.openmp import native_call
-from gradloom._adapters.program import Program
-from gradloom._api.jit import Call
+from gradloom._adapters.program import FlatFunction
+from gradloom._api.jit import JitArguments
 from gradloom._tracing.parameters import Function
 from gradloom._values.arrays import as_argument
 from gradloom._values.spec import Spec
@@ -43,8 +43,8 @@ _SYMBOL_VALUES: dict[type, type] = {torch.SymBool: bool, torch.SymInt: int, torc
 # A graph of PyTorch's can hold only strings. They are random because PyTorch caches graphs on
 # disk, and another process must not take one of ours for its own.
 _functions: weakref.WeakValueDictionary[str, TorchFunction] = weakref.WeakValueDictionary()
-_programs: dict[str, Program] = {}  # for good, since nothing tells when a graph is dropped
-_handles: dict[Program, str] = {}
+_programs: dict[str, FlatFunction] = {}  # for good, since nothing tells when a graph is dropped
+_handles: dict[FlatFunction, str] = {}
 
 
 class TorchFunction(AdaptedFunction):
@@ -58,9 +58,9 @@ class TorchFunction(AdaptedFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch._dynamo.nonstrict_trace(_call_by_handle)(self._handle, args, kwargs)
-        return self._call(Call(self._jitted, args, kwargs))
+        return self._call(JitArguments(self._jitted, args, kwargs))
 
-    def _call(self, call: Call) -> Any:
+    def _call(self, call: JitArguments) -> Any:
         call.leaves = list(map(_settled, call.leaves))
         program, structure = self._program(call, tuple(map(_kind_of, call.leaves)))
         tensors = [leaf if isinstance(leaf, Tensor) else _scalar(leaf) for leaf in call.leaves]
@@ -118,7 +118,7 @@ def _new_handle(name: str) -> str:
 def _call_by_handle(handle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Dynamo does not read this. It runs it on fake tensors, which records the operator."""
     function = _functions[handle]
-    call = Call(function._jitted, args, kwargs)
+    call = JitArguments(function._jitted, args, kwargs)
     call.static = tree_map(_specialised, call.static)
     return function._call(call)
 
@@ -127,7 +127,7 @@ def _specialised(value: Any) -> Any:
     return _SYMBOL_VALUES[type(value)](value) if type(value) in _SYMBOL_VALUES else value
 
 
-def _apply(program: Program, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def _apply(program: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     results: Sequence[Tensor]
     if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or _is_recording():
         results = torch.ops.gradloom.call(tensors, _handle_of(program))
@@ -142,7 +142,7 @@ def _is_recording() -> bool:
     return bool(is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
-def _run(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
+def _run(program: FlatFunction, tensors: Sequence[Tensor]) -> list[Tensor]:
     if program.native is None:
         program.native = native_call(program)
     arrays = [tensor.numpy(force=True) for tensor in tensors]
@@ -154,7 +154,9 @@ def _run(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
 # The autograd formula.
 
 
-def _keep(ctx: Any, program: Program, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _keep(
+    ctx: Any, program: FlatFunction, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
     wanted = tuple([place for place, tensor in enumerate(inputs) if tensor.requires_grad])
     ctx.derivative = derivative = program.derivative(wanted)
     values = [*inputs, *outputs]
@@ -176,7 +178,7 @@ def _pull_back(ctx: Any, cotangents: Sequence[Tensor | None]) -> list[Tensor | N
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(ctx: Any, program: Program, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, program: FlatFunction, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = _run(program, inputs)
         _keep(ctx, program, inputs, outputs)
         return tuple(outputs)
@@ -189,7 +191,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 # The operator.
 
 
-def _handle_of(program: Program) -> str:
+def _handle_of(program: FlatFunction) -> str:
     handle = _handles.setdefault(program, _new_handle(program.name))
     _programs[handle] = program
     return handle

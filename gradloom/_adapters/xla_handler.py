@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._adapters.program import Program
+from gradloom._adapters.program import FlatFunction
 from gradloom._native.machine_code import MachineCode
 from gradloom.runtime.executable import ENTRY, workspace_size
 from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
@@ -18,7 +18,7 @@ from gradloom.runtime.pool import PARALLEL, pool
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
 
 
-def handler_of(program: Program) -> Handler:
+def handler_of(program: FlatFunction) -> Handler:
     """It is named after its content, so equal programs share one."""
     code, constants = program.machine_code()
     digest = hashlib.sha256(code.encode())

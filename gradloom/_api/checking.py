@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from gradloom._api.vjp import vjp
 from gradloom._native.calls import NativeCall, are_numbers, compile_graph
-from gradloom._process.stack import within_stack
-from gradloom._tracing.parameters import Function, require_function
-from gradloom._tracing.recording import Arguments
-from gradloom._tracing.trace import Trace
+from gradloom._tracing.arguments import Arguments
+from gradloom._tracing.functions import trace_program
+from gradloom._tracing.parameters import Function, require_function, static_keys
 from gradloom._values.arrays import as_argument, is_float
 from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
@@ -72,19 +71,16 @@ def check_grads(fn: Function, args: Sequence[Any], order: int = 1) -> None:
 
 def _of_float_arrays(fn: Function, args: Sequence[Any]) -> tuple[Function, list[str], list[Floats]]:
     """`fn` as a function from float arrays to a list of them, with their names and values."""
-    arguments = Arguments(fn, args, range(len(args)))
-    arrays = {
-        k: name for k, name in arguments.chosen.items() if type(arguments.leaves[k]) is not float
-    }
-    arguments.chosen = arrays or arguments.chosen
-    if not arguments.chosen:
+    arguments = Arguments(fn, args, {}, static_keys(fn, len(args)))
+    arrays = {place: leaf for place, leaf in arguments.floats.items() if type(leaf) is not float}
+    if not (chosen := arrays or arguments.floats):
         raise Error("check_grads: no argument holds floats, so there is no gradient to check")
 
     def flat(*values: Any) -> list[Any]:
-        return list(filter(is_float, flatten(fn(*arguments.with_values(values)))[0]))
+        return list(filter(is_float, flatten(arguments.call(dict(zip(chosen, values))))[0]))
 
-    names = list(arguments.chosen.values())
-    values = list(map(as_argument, names, arguments.values))
+    names = [arguments.names[place] for place in chosen]
+    values = list(map(as_argument, names, chosen.values()))
     are_numbers(values)  # refuses a Spec
     return flat, names, list(map(np.asarray, values))
 
@@ -101,12 +97,9 @@ def _pulled_back(fn: Function, count: int) -> Function:
 
 def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec]]:
     """The code is widened. The types of its results are those before widening."""
-    with within_stack("check_grads"), Trace().active() as trace:
-        results = fn(*(trace.input("x", spec) for spec in specs))
-        outputs = [trace.output("result", result) for result in results]
-    graph = widen(prune(trace.builder.finish(outputs)))
-    call = compile_graph(graph, [False] * len(specs), name="check_grads")
-    return call, [Spec(tensor.shape, tensor.dtype.numpy) for tensor in outputs]
+    graph = trace_program("check_grads", fn, [("x", spec) for spec in specs]).graph
+    call = compile_graph(widen(prune(graph)), [False] * len(specs), name="check_grads")
+    return call, [Spec(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs]
 
 
 class _Probe:

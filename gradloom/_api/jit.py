@@ -12,7 +12,8 @@ from gradloom._native.calls import NO_CODE, Code, are_numbers, compile_graph
 from gradloom._native.folding import fold_constants
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
-from gradloom._process.stack import within_stack
+from gradloom._tracing.arguments import Arguments
+from gradloom._tracing.functions import trace_program
 from gradloom._tracing.parameters import (
     Function,
     as_positions,
@@ -22,7 +23,7 @@ from gradloom._tracing.parameters import (
     static_positions,
     takes_any_number,
 )
-from gradloom._tracing.trace import Trace, Tracer, active_trace
+from gradloom._tracing.trace import Input, Trace, Tracer, active_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
 from gradloom._values.attributes import frozen
 from gradloom._values.quoting import quoted
@@ -68,17 +69,17 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace.get()) is not None:
-            return Call(self, args, kwargs).inline(trace)
+            return JitArguments(self, args, kwargs).inline(trace)
         native, structure = self._latest
         if kwargs or (results := native(*args)) is None:
-            return self._run(Call(self, args, kwargs))
+            return self._run(JitArguments(self, args, kwargs))
         return results[0] if structure is None else unflatten(structure, results)
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: JitArguments) -> Any:
         form = call.form()
         native, structure = code = self._latest_by_form.get(form, NO_CODE)
         if (results := native(*call.leaves)) is None:
-            arguments = call.arguments()
+            arguments = call.plain()
             key = form, *map(kind_of, arguments)
             code = self._compiled.get(key) or self._compile(key, call, arguments)
             native, structure = self._latest_by_form[form] = code
@@ -87,11 +88,11 @@ class Jitted:
             self._latest = code
         return unflatten(structure, results)
 
-    def _compile(self, key: Hashable, call: Call, arguments: Sequence[Argument]) -> Code:
+    def _compile(self, key: Hashable, call: JitArguments, arguments: Sequence[Argument]) -> Code:
         flags, name = are_numbers(arguments), function_name(self._fn)
-        with within_stack(name), compiling(name):
+        with compiling(name):
             graph, structure = call.trace(arguments)
-            code = compile_graph(graph, flags, name=name), structure
+            code = compile_graph(fold_constants(graph), flags, name=name), structure
         if self._compiled.is_crowded:
             self._latest, self._latest_by_form = NO_CODE, {}
         self._compiled.add(key, code)
@@ -102,10 +103,11 @@ class Jitted:
         from gradloom._api.lowered import Lowered  # a plain call need not wait for these
         from gradloom._tracing.signature import Signature
 
-        call, name = Call(self, args, kwargs), function_name(self._fn)
-        with within_stack(name), compiling(name):
-            arguments = call.arguments()
+        call, name = JitArguments(self, args, kwargs), function_name(self._fn)
+        with compiling(name):
+            arguments = call.plain()
             graph, structure = call.trace(arguments)
+            graph = fold_constants(graph)
         results = leaf_names(structure, "result")
         return Lowered(graph, Signature.of(name, call.by_name(arguments), results, structure))
 
@@ -144,21 +146,10 @@ class _Method:
         return repr(self.__wrapped__)
 
 
-class Call:
-    """The arguments of one call, by position or keyword, sorted into static and traced."""
-
+class JitArguments(Arguments):
     def __init__(self, jitted: Jitted, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.fn, self.count = jitted._fn, len(args)
-        traced: dict[Any, Any] = dict(enumerate(args))
-        traced |= kwargs
-        self.static = {}
-        if jitted._static_positions:
-            positions = [k + len(args) if k < 0 else k for k in jitted._static_positions]
-            keys = (*positions, *jitted._static_names)
-            self.static = {key: traced.pop(key) for key in keys if key in traced}
-        self.leaves, self.structure = flatten(traced)
-        assert self.structure
-        _, self.keys, self.parts = self.structure
+        positions = [k + len(args) if k < 0 else k for k in jitted._static_positions]
+        super().__init__(jitted._fn, args, kwargs, (*positions, *jitted._static_names))
         self.is_flat = not (kwargs or self.static or any(self.parts))
 
     def form(self) -> Hashable:
@@ -171,43 +162,31 @@ class Call:
             raise Error(f"an argument in `static_argnums` must be hashable: {error}") from None
         return self.structure, static
 
-    def arguments(self) -> list[Argument]:
+    def plain(self) -> list[Argument]:
         try:
             return [as_argument("", leaf) for leaf in self.leaves]
         except Error:  # finding the names is slow, so only a failure pays for it
             return self._converted(as_argument)
 
     def by_name(self, arguments: Sequence[Argument]) -> dict[str, Any]:
-        return dict(zip(self._labels(), unflatten(self.structure, arguments).values()))
+        return dict(zip(self.labels.values(), unflatten(self.structure, arguments).values()))
 
-    def trace(self, arguments: Sequence[Argument]) -> tuple[Graph, Structure]:
-        with Trace().active() as trace:
-            tracers = list(map(trace.input, self.names(), arguments))
-            leaves, structure = flatten(self.apply(tracers))
-            outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
-        return fold_constants(trace.builder.finish(outputs)), structure
+    def trace(self, inputs: Sequence[Input]) -> tuple[Graph, Structure]:
+        traced = trace_program(function_name(self.fn), self._apply, zip(self.names, inputs))
+        return traced.graph, traced.structure
 
     def inline(self, trace: Trace) -> Any:
         """Within another trace, the function sees and returns what it would in its own."""
-        leaves, structure = flatten(self.apply(self._converted(trace.run_time_value)))
+        leaves, structure = flatten(self._apply(*self._converted(trace.run_time_value)))
         return unflatten(
             structure, map(trace.run_time_value, leaf_names(structure, "result"), leaves)
         )
 
-    def apply(self, tracers: Sequence[Tracer]) -> Any:
-        given = unflatten(self.structure, tracers) | self.static
-        positional = [given.pop(position) for position in range(self.count)]
-        return self.fn(*positional, **given)
+    def _apply(self, *tracers: Tracer) -> Any:
+        return self.call(dict(enumerate(tracers)))
 
     def _converted(self, convert: Callable[[str, Any], Any]) -> list[Any]:
         try:
-            return list(map(convert, self.names(), self.leaves))
+            return list(map(convert, self.names, self.leaves))
         except Error as error:
             raise Error(f"{getattr(self.fn, '__name__', 'jit')}: {error}\n{STATIC_HINT}") from None
-
-    def _labels(self) -> list[str]:
-        names = parameter_names(self.fn, self.count)
-        return [names[key] if isinstance(key, int) else key for key in self.keys]
-
-    def names(self) -> list[str]:
-        return [name for names in map(leaf_names, self.parts, self._labels()) for name in names]

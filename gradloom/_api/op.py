@@ -13,7 +13,9 @@ from numpy import ndarray
 from gradloom._native.calls import NO_CODE, Code, NativeCall, are_numbers, compile_graph, no_code
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
-from gradloom._tracing.trace import Trace, Tracer, active_trace
+from gradloom._tracing.arguments import Arguments
+from gradloom._tracing.functions import trace_program
+from gradloom._tracing.trace import Trace, Tracer, active_trace, current_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
 from gradloom._values.attributes import as_attribute, frozen
 from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
@@ -89,7 +91,7 @@ class Op:
         key = tuple([self._key(name, value, arguments) for name, value in given.items()])
         if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)
-            with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
+            with compiling(self.__name__):
                 graph, structure = self._trace(given)
                 code = compile_graph(graph, flags, structure is not None, self.__name__), structure
             if self._compiled.is_crowded:
@@ -102,12 +104,14 @@ class Op:
         from gradloom._api.lowered import Lowered  # a plain call need not wait for these
         from gradloom._tracing.signature import Signature
 
-        with within_resources(f"compile `{self.__name__}`"), compiling(self.__name__):
+        with within_resources(f"compile `{self.__name__}`"):
             given = self._bind(args, kwargs)
-            graph, structure = self._trace(given)
-        tensors = {name: value for name, value in given.items() if self._types[name]}
+        graph, structure = self._trace(given)
         results = self._result_names(structure)
-        return Lowered(graph, Signature.of(self.__name__, tensors, results, structure))
+        return Lowered(graph, Signature.of(self.__name__, self._tensors(given), results, structure))
+
+    def _tensors(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if self._types[name]}
 
     def _result_names(self, structure: Structure) -> list[str]:
         names = [output.name for output in getattr(self._definition.syntax, "outputs", ())]
@@ -141,19 +145,14 @@ class Op:
         return name, kind_of(value)
 
     def _trace(self, given: dict[str, Any]) -> tuple[Graph, Structure]:
-        trace, values = Trace(), dict(given)
-        for name, value in given.items():
-            if self._types[name] is None or value is None:
-                continue
-            if not isinstance(value, list):
-                values[name] = trace.input(name, value)._array
-            else:
-                values[name] = [
-                    trace.input(f"{name}.{k}", item)._array for k, item in enumerate(value)
-                ]
-        leaves, structure = flatten(self._apply(trace, values, is_root=True))
-        outputs = [trace.output(leaf._array.stored.name, leaf) for leaf in leaves]
-        return trace.builder.finish(outputs), structure
+        tensors = Arguments(self, (), self._tensors(given), ())
+
+        def apply(*tracers: Tracer) -> Any:
+            arrays = unflatten(tensors.structure, [tracer._array for tracer in tracers])
+            return self._apply(current_trace(), given | arrays, is_root=True)
+
+        traced = trace_program(self.__name__, apply, zip(tensors.names, tensors.leaves))
+        return traced.graph, traced.structure
 
     def _apply(self, trace: Trace, values: dict[str, Value], is_root: bool) -> Any:
         def wrap(value: Value) -> Any:
@@ -199,7 +198,7 @@ def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
 
 def _concrete(name: str, value: Any) -> Argument:
     if isinstance(value, Tracer):
-        value._trace.require_active()
+        value._trace.innermost()
     return as_argument(name, value)
 
 

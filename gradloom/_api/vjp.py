@@ -10,15 +10,12 @@ import numpy as np
 from gradloom._native.calls import ready_to_run, run_graph
 from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling, enter_phase
-from gradloom._process.stack import within_stack
-from gradloom._tracing.parameters import (
-    Function,
-    function_name,
-    require_function,
-)
-from gradloom._tracing.recording import Arguments, Recording, check_cotangent, traced_cotangent
-from gradloom._tracing.trace import Trace, active_trace
-from gradloom._values.arrays import Argument, as_argument
+from gradloom._tracing.arguments import Arguments, Leaves
+from gradloom._tracing.functions import as_result, trace_program
+from gradloom._tracing.parameters import Function, function_name, require_function, static_keys
+from gradloom._tracing.recording import Recording, check_cotangent, traced_cotangent
+from gradloom._tracing.trace import active_trace, current_trace
+from gradloom._values.arrays import Argument, as_argument, is_float
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten, leaf_names, leaves_like, unflatten
 from gradloom.compiler.autodiff.partition import partition
@@ -27,6 +24,7 @@ from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.pipeline import SIMPLIFYING_PASSES, run_passes
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.limits import within_resources
 
 Pullback = Callable[[Any], tuple[Any, ...]]
 
@@ -38,36 +36,45 @@ def vjp(fn: Function, *args: Any) -> tuple[Any, Pullback]:
     argument: None for integers and attributes.
     """
     require_function("vjp", fn)
-    arguments = Arguments(fn, args, range(len(args)))
-    if (trace := active_trace.get()) is None:
-        return _eager_vjp(fn, arguments)
-    recording = Recording(trace, fn, arguments)
+    arguments = Arguments(fn, args, {}, static_keys(fn, len(args)))
+    if active_trace.get() is None:
+        return _eager_vjp(arguments)
+    recording = Recording(arguments, arguments.floats)
     outputs, structure = flatten(recording.result)
 
     def pull(cotangent: Any) -> tuple[Any, ...]:
         seeds = zip(outputs, leaves_like(structure, cotangent, "the cotangent"))
-        return tuple(arguments.gradients(recording.pull(list(seeds))))
+        return _by_position(arguments, recording.pull(seeds))
 
     return recording.result, _pullback(pull)
 
 
-def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
+def _eager_vjp(arguments: Arguments) -> tuple[Any, Pullback]:
     """The pullback keeps its own copies of what it needs, so later changes cannot reach it."""
-    name = f"vjp({function_name(fn)})"
-    with within_stack(name), compiling(name), Trace().active() as trace:
-        feed = arguments.as_inputs(trace)
-        recording = Recording(trace, fn, arguments)
+    name, floats = f"vjp({function_name(arguments.fn)})", arguments.floats
+    inputs = [(label, as_argument(label, leaf)) for label, leaf in arguments.named(floats)]
+
+    def both_ways(*values: Any) -> tuple[Any, list[Any]]:
+        recording = Recording(arguments, dict(zip(floats, values)))
         leaves, structure = flatten(recording.result)
-        outputs = list(map(trace.output, leaf_names(structure, "result"), leaves))
-        specs = [Spec(t.shape, t.dtype.numpy) if t.dtype.is_float else None for t in outputs]
+        outputs = list(map(as_result, leaf_names(structure, "result"), leaves))
         seeds = [
-            (leaf, trace.input("cotangent", spec)) for leaf, spec in zip(leaves, specs) if spec
+            (leaf, current_trace().input("cotangent", Spec(y.shape, y.dtype)))
+            for leaf, y in zip(leaves, outputs)
+            if is_float(y)
         ]
-        gradients = [trace.output("gradient", gradient) for gradient in recording.pull(seeds)]
+        return unflatten(structure, outputs), list(recording.pull(seeds).values())
+
+    with compiling(name):
+        traced = trace_program(name, both_ways, inputs)
+        outputs, structure = flatten(traced.returned[0])
+        specs = [Spec(y.shape, y.dtype) if is_float(y) else None for y in outputs]
         enter_phase("simplifying")
-        graph = run_passes(trace.builder.finish([*outputs, *gradients]), SIMPLIFYING_PASSES)
-        forward, backward = partition(graph, len(outputs), len(seeds))
-        run_forward = ready_to_run(forward, feed, name, recompilations_of(fn))
+        with within_resources(f"compile {name}"):
+            graph = run_passes(traced.graph, SIMPLIFYING_PASSES)
+        forward, backward = partition(graph, len(outputs), len(graph.inputs) - len(inputs))
+        feed = [value for _, value in inputs]
+        run_forward = ready_to_run(forward, feed, name, recompilations_of(arguments.fn))
     results = run_forward()
     saved = results[len(outputs) :]
 
@@ -78,9 +85,14 @@ def _eager_vjp(fn: Function, arguments: Arguments) -> tuple[Any, Pullback]:
             for spec, value in zip(specs, given)
             if spec
         ]
-        return tuple(arguments.gradients(_run_backward(backward, saved, cotangents, name)))
+        gradients = _run_backward(backward, saved, cotangents, name)
+        return _by_position(arguments, dict(zip(floats, gradients)))
 
     return unflatten(structure, results), _pullback(pull)
+
+
+def _by_position(arguments: Arguments, gradients: Leaves) -> tuple[Any, ...]:
+    return tuple(map(arguments.like(gradients).get, range(arguments.count)))
 
 
 def _pullback(pull: Pullback) -> Pullback:
@@ -102,7 +114,7 @@ def _run_backward(
     pairs = list(zip(backward.inputs[len(saved) :], cotangents))
     if (trace := active_trace.get()) is None:
         return run_graph(backward, [*saved, *(_concrete_cotangent(*pair) for pair in pairs)], name)
-    inputs = [trace.output("saved", array) for array in saved]
+    inputs = [trace.tensor("saved", array) for array in saved]
     inputs += [traced_cotangent(trace, *pair) for pair in pairs]
     return [trace.tracer(Array.of(tensor)) for tensor in trace.builder.splice(backward, inputs)]
 

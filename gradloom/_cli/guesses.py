@@ -9,7 +9,7 @@ from functools import partial
 from gradloom._values.spec import Spec
 from gradloom.compiler.frontend.calls import Elaborator
 from gradloom.compiler.frontend.scope import Scope
-from gradloom.compiler.frontend.signatures import Signature
+from gradloom.compiler.frontend.signatures import Bindings
 from gradloom.compiler.frontend.values import Array, as_shape, as_size
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, F32, I32, DType
@@ -74,10 +74,10 @@ def made_up_specs(
         return as_shape(size) if dimension.is_pack else (as_size(size),)
 
     def specs(name: str, type: syntax.TensorType) -> Spec | list[Spec]:
-        signature = Signature(scope, evaluate)
-        dtype = signature.dtype_of(type)
+        bindings = Bindings(scope, evaluate)
+        dtype = bindings.dtype_of(type)
         as_written = Array.of(Tensor(name, sum(map(extents, type.dimensions), ()), dtype))
-        spec = Spec(signature.unview(name, as_written, type).shape, dtype.numpy)
+        spec = Spec(bindings.unview(name, as_written, type).shape, dtype.numpy)
         return [spec, spec] if type.is_list else spec
 
     return {p.name: specs(p.name, p.type) for p in op.syntax.parameters if p.type}

@@ -13,12 +13,12 @@ from gradloom._api.lowered import Lowered
 from gradloom._api.vjp import vjp
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
 from gradloom._cli.values import parse_arguments
+from gradloom._tracing.functions import trace_program
 from gradloom._tracing.signature import Signature
-from gradloom._tracing.trace import Trace
+from gradloom._tracing.trace import Trace, Tracer, current_trace
 from gradloom._values.arrays import Argument, is_float
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten, unflatten
-from gradloom.compiler.frontend.values import as_array
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
@@ -32,7 +32,7 @@ def add_grad_option(parser: argparse.ArgumentParser, cotangent: str = "an input,
 
 
 @dataclass(frozen=True)
-class Traced:
+class CommandGraph:
     graph: Graph
     outputs: list[str]
     cotangents: dict[str, Spec]  # the inputs of the graph that follow the target's own
@@ -70,21 +70,24 @@ class Invocation:
         """What `function` takes, from a value for each input."""
         return list(unflatten(self._structure, inputs.values()))
 
-    def trace(self, with_gradients: bool = False) -> Traced:
+    def trace(self, with_gradients: bool = False) -> CommandGraph:
         cotangents: dict[str, Spec] = {}
-        with Trace().active() as trace:
-            inputs = {name: trace.input(name, value) for name, value in self.inputs.items()}
+
+        def apply(*tracers: Tracer) -> Named:
+            trace, inputs = current_trace(), dict(zip(self.inputs, tracers))
             if with_gradients:
-                results, cotangents = self._differentiate(trace, inputs)
+                results = self._differentiate(trace, inputs, cotangents)
             else:
                 results = self.function()(*self.arguments(inputs))
-            arrays = {name: as_array(trace.value(name, value)) for name, value in results.items()}
-            outputs = [a.settled().copy(trace.builder, name).stored for name, a in arrays.items()]
+            arrays = {name: trace.array(name, value).settled() for name, value in results.items()}
+            return {name: trace.tracer(a.copy(trace.builder, name)) for name, a in arrays.items()}
+
+        traced = trace_program(self.target.name, apply, self.inputs.items())
         for name in self.cotangents:
             if name not in cotangents:
                 hint = f"There is: {', '.join(cotangents)}." if cotangents else "It needs --grad."
                 raise Error(f"{self.target.name} has no cotangent `{name}`\n{hint}")
-        return Traced(trace.builder.finish(outputs), list(results), cotangents)
+        return CommandGraph(traced.graph, list(traced.returned), cotangents)
 
     def lower(self, with_gradients: bool = False) -> Lowered:
         traced = self.trace(with_gradients)
@@ -98,10 +101,10 @@ class Invocation:
             hint = "Give a float tensor. In a list, write 1.0 and not 1."
             raise Error(f"{self.target.name} has no float input, so it has no gradient\n{hint}")
 
-    def _differentiate(self, trace: Trace, inputs: Named) -> tuple[Named, dict[str, Spec]]:
+    def _differentiate(self, trace: Trace, inputs: Named, cotangents: dict[str, Spec]) -> Named:
+        """Also notes the cotangents, which become inputs."""
         self.require_floats()
         results, pull = vjp(self.function(), *self.arguments(inputs))
-        cotangents: dict[str, Spec] = {}
         seeds: Named = dict.fromkeys(results)
         for name, result in results.items():
             if is_float(result):
@@ -114,4 +117,4 @@ class Invocation:
         gradients = {f"{name}.grad": value for name, value in gradients.items()}
         if taken := results.keys() & gradients:
             raise Error(f"{self.target.name} has an output `{min(taken)}`, which --grad would hide")
-        return results | gradients, cotangents
+        return {**results, **gradients}

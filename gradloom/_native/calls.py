@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gradloom._native.machine_code import host_target, machine_code
-from gradloom._native.variants import Recompilations
+from gradloom._native.variants import Recompilations, Variants
 from gradloom._process.progress import compiling
 from gradloom._values.arrays import Argument
 from gradloom._values.spec import Spec
@@ -34,6 +34,7 @@ def no_code(*arguments: Any) -> None:
 
 NO_CODE: Code = no_code, None
 _UNNAMED = "the function"
+_shared_code = Variants[NativeCall]()  # by graph, for whatever is traced anew at each call
 
 
 def compile_graph(
@@ -81,21 +82,9 @@ def ready_to_run(
     arguments = [*arguments, *graph.constants.values()]
     graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
     flags = are_numbers(arguments)
-    request = _Request(graph_fingerprint(graph), flags, name, graph, recompilations)
-    return functools.partial(_shared_code(request), *arguments)
-
-
-@dataclass(frozen=True)
-class _Request:
-    fingerprint: Hashable
-    are_numbers: tuple[bool, ...]
-    name: str
-    graph: Graph = field(compare=False)
-    recompilations: Recompilations | None = field(compare=False)
-
-
-@functools.lru_cache(maxsize=256)
-def _shared_code(request: _Request) -> NativeCall:
-    if request.recompilations:
-        request.recompilations.count(request.name)
-    return compile_graph(request.graph, request.are_numbers, name=request.name)
+    key = graph_fingerprint(graph), flags, name
+    if (call := _shared_code.get(key)) is None:
+        _shared_code.add(key, call := compile_graph(graph, flags, name=name))
+        if recompilations:
+            recompilations.count(name)
+    return functools.partial(call, *arguments)

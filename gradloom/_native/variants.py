@@ -25,7 +25,8 @@ class _Variant(Generic[Code]):
 class Variants(Generic[Code]):
     """Forgets what was used least recently. It takes no lock, which a fork could leave held."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str | None = None) -> None:
+        """With the name of a function, it warns if that keeps compiling."""
         self._name = name
         self._variants: dict[Hashable, _Variant[Code]] = {}
         self._clock, self._recompilations = itertools.count(), Recompilations()
@@ -52,7 +53,11 @@ class Variants(Generic[Code]):
         by_age = sorted(self._variants.copy().items(), key=lambda item: item[1].last_use)
         for oldest, _ in by_age[:-MOST_VARIANTS]:
             self._variants.pop(oldest, None)
-        self._recompilations.count(self._name)
+        if self._name is not None:
+            self._recompilations.count(self._name)
+
+    def cache_clear(self) -> None:
+        self._variants.clear()
 
 
 class Recompilations:

@@ -38,6 +38,14 @@ def static_positions(fn: Function) -> tuple[int, ...]:
     return positions
 
 
+def static_keys(fn: Function, count: int, by_name: bool = False) -> list[int | str]:
+    """Their positions in a call with `count` positional arguments, and if asked, their names."""
+    positions = static_positions(fn)
+    names = parameter_names(fn, 0) if by_name and positions else []
+    named = [names[k] for k in positions if 0 <= k < len(names)]
+    return [*(k + count if k < 0 else k for k in positions), *named]
+
+
 def parameter_names(fn: Function, count: int) -> list[str]:
     """The names of the positional parameters, and made-up ones to reach `count`."""
     names = [p.name for p in _parameters(fn) or () if p.kind <= p.POSITIONAL_OR_KEYWORD]

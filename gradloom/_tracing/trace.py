@@ -19,17 +19,22 @@ from gradloom.compiler.frontend.values import Array, Value, as_array, is_number,
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import library_lookup
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
 
-class Trace:
-    """One graph in the making. Transforms nest inside it, so they compose."""
+Input = Argument | Array  # what an input is like
 
-    def __init__(self) -> None:
-        self.builder = GraphBuilder()
+
+class Trace:
+    """One graph in the making. A transform traces its function inside the trace of its caller."""
+
+    def __init__(self, outer: Trace | None = None) -> None:
+        self.builder, self._outer = GraphBuilder(), outer
+        self._is_absorbed = False
 
     def active(self) -> Undoing[Trace]:
         def enter(undo: Undo) -> Trace:
@@ -39,22 +44,37 @@ class Trace:
 
         return Undoing(enter)
 
-    def require_active(self) -> None:
-        if active_trace.get() is not self:
+    def innermost(self) -> Trace:
+        """The active trace, provided that this one's tensors are in reach there."""
+        if (active := active_trace.get()) is self:
+            return self
+        if self._is_absorbed and self._outer:
+            return self._outer.innermost()
+        enclosing = active
+        while enclosing and enclosing is not self:
+            enclosing = enclosing._outer
+        if not active or not enclosing:
             raise Error(_LEAKED)
+        return active
 
-    def input(self, name: str, argument: Argument) -> Tracer:
-        if isinstance(argument, np.ndarray | Spec):
-            tensor = self.builder.input(name, argument.shape, DTYPE_NAMES[argument.dtype.name])
+    def absorb(self, inner: Trace, graph: Graph, arguments: Sequence[Tensor]) -> None:
+        """Adds the graph of an inner trace as it is, so that its tracers stay of use."""
+        self.builder.include(graph, arguments)
+        inner._is_absorbed = True
+
+    def input(self, name: str, like: Input) -> Tracer:
+        if isinstance(like, Array):
+            return Tracer(self, like.like(self.builder.input(name, like.shape, like.dtype)))
+        if isinstance(like, np.ndarray | Spec):
+            tensor = self.builder.input(name, like.shape, DTYPE_NAMES[like.dtype.name])
         else:
-            tensor = self.builder.input(name, (), number_dtype(argument))
-        return Tracer(self, Array.of(tensor, is_weak=is_number(argument)))
+            tensor = self.builder.input(name, (), number_dtype(like))
+        return Tracer(self, Array.of(tensor, is_weak=is_number(like)))
 
     def value(self, name: str, value: Any) -> Value:
         """A tracer's array, a number as it is, or any other array as a constant."""
         if isinstance(value, Tracer):
-            if value._trace is not self:
-                raise Error(_LEAKED)
+            value._trace.innermost()
             return value._array
         argument = as_argument(name, value)
         if isinstance(argument, Spec):
@@ -74,9 +94,20 @@ class Trace:
     def tracer(self, array: Array, name: str = "t") -> Tracer:
         return Tracer(self, array.store(self.builder, name))
 
+    def array(self, name: str, value: Any) -> Array:
+        return as_array(self.value(name, value))
+
+    def tensor(self, name: str, value: Any) -> Tensor:
+        return self.array(name, value).store(self.builder, name).stored
+
     def output(self, name: str, value: Any) -> Tensor:
-        array = as_array(self.value(name, value)).settled()
-        return array.store(self.builder, name).stored
+        return self.array(name, value).settled().store(self.builder, name).stored
+
+
+def current_trace() -> Trace:
+    trace = active_trace.get()
+    assert trace
+    return trace
 
 
 _LEAKED = (
@@ -118,7 +149,7 @@ def _operator(
     def method(self: Tracer, other: Any) -> Any:
         if symbol in ("==", "!=") and (other is None or isinstance(other, str)):
             return NotImplemented
-        trace = self._live_trace()
+        trace = self._trace.innermost()
         operands = [self._array, trace.value("operand", other)]
         left, right = operands[::-1] if is_reflected else operands
         if combine is None:
@@ -144,12 +175,8 @@ class Tracer:
     def __init__(self, trace: Trace, array: Array) -> None:
         self._trace, self._array = trace, array
 
-    def _live_trace(self) -> Trace:
-        self._trace.require_active()
-        return self._trace
-
     def _derived(self, array: Array) -> Tracer:
-        return self._live_trace().tracer(array)
+        return self._trace.innermost().tracer(array)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -199,7 +226,7 @@ class Tracer:
         return self._derived(arithmetic.unary("not", self._array))
 
     def __abs__(self) -> Any:
-        trace, op = self._live_trace(), library_lookup("abs")
+        trace, op = self._trace.innermost(), library_lookup("abs")
         assert op is not None
         return trace.tracer(call_op(trace.builder, op, {"x": self._array}))
 
@@ -249,7 +276,7 @@ class Tracer:
         return self._has_no_value() if spec else repr(self)
 
     def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._trace.require_active()
+        self._trace.innermost()
         raise Error(
             f"{self!r} has no value yet, so Python or NumPy cannot use it\n"
             "Compute with `gl.ops`, and branch inside an op, with `a if c else b`; or list the "

@@ -61,9 +61,18 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         ) from None
 
 
-def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
-    """The parts of `tree` at the leaves of `structure`. The order of a dict does not matter."""
+def leaves_like(
+    structure: Structure, tree: Any, path: str, covers: Callable[[Any], bool] | None = None
+) -> list[Any]:
+    """The parts of `tree` at the leaves of `structure`. The order of a dict does not matter.
+
+    A part that `covers` stands for all the leaves below it.
+    """
+    if covers and covers(tree):
+        return [tree] * len(leaf_names(structure, ""))
     if structure is None:
+        if covers and isinstance(tree, list | tuple | dict):
+            raise Error(f"{path} must be a single value, but is {_describe(flatten(tree)[1])}")
         return [tree]
     kind, keys, parts = structure
     if issubclass(kind, dict) and isinstance(tree, dict) and tree.keys() == set(keys):
@@ -81,7 +90,7 @@ def leaves_like(structure: Structure, tree: Any, path: str) -> list[Any]:
     return [
         leaf
         for part, (key, child) in zip(parts, children)
-        for leaf in leaves_like(part, child, f"{path}[{key!r}]")
+        for leaf in leaves_like(part, child, f"{path}[{key!r}]", covers)
     ]
 
 

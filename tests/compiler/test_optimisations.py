@@ -19,6 +19,28 @@ op plain_softmax(x: T[B, N]) -> y:
     total[b] = sum(e[b, n] for n)
     y[b, n] = e[b, n] / total[b]
 
+op own_exp(x: T[...]) -> y:
+    y = math.exp(x)
+
+grad own_exp saves x:
+    x.grad = own_exp(x) * y.grad
+
+op softmax_of_own_exp(x: T[B, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    e[b, n] = own_exp(x[b, n] - top[b])
+    y[b, n] = e[b, n] / sum(e[b, k] for k)
+
+op straight_exp(x: T[...]) -> y:
+    y = math.exp(x)
+
+grad straight_exp:
+    x.grad = y.grad
+
+op softmax_of_straight_exp(x: T[B, N]) -> y:
+    top[b] = max(x[b, n] for n)
+    e[b, n] = straight_exp(x[b, n] - top[b])
+    y[b, n] = e[b, n] / sum(e[b, k] for k)
+
 op unnormalised(x: T[B, N]) -> y:
     top[b] = max(x[b, n] for n)
     y[b, n] = exp(x[b, n] - top[b])
@@ -70,7 +92,7 @@ def reducers(compilation):
     return [stage.reducer for stage in compilation.graph.stages if stage.reducer]
 
 
-@pytest.mark.parametrize("op", [gl.ops.softmax, OPS.plain_softmax])
+@pytest.mark.parametrize("op", [gl.ops.softmax, OPS.plain_softmax, OPS.softmax_of_own_exp])
 def test_softmax_and_its_gradient_are_one_pass_over_memory(op):
     compilation = compiled(with_gradients(op), (4096, 128), (4096, 128))
     assert len(compilation.program.launches) == 1
@@ -102,6 +124,14 @@ def test_a_maximum_keeps_its_gradient_if_stop_gradient_hides_the_cancelling():
     x = np.array([[1.0, 3.0, 2.0]])
     y, pull = gl.vjp(OPS.frozen_total, x)
     np.testing.assert_allclose(pull(np.ones_like(x))[0], y - [[0, 1, 0]], rtol=1e-12)
+
+
+def test_a_maximum_keeps_its_gradient_if_a_rule_is_not_the_slope_of_exp():
+    x, dy = np.array([[1.0, 3.0, 2.0]]), np.array([[1.0, 0, 0]])
+    e = np.exp(x - 3)
+    de = (dy - e[0, 0] / e.sum()) / e.sum()
+    (dx,) = gl.vjp(OPS.softmax_of_straight_exp, x)[1](dy)
+    np.testing.assert_allclose(dx, de - [[0, de.sum(), 0]], rtol=1e-12)
 
 
 def test_a_stopped_gradient_is_not_zero_times_infinity():

@@ -82,8 +82,11 @@ def lit(page, pane):
 
 def test_a_source_line_lights_up_its_code_and_back(explore):
     page = explore(layer_step())
+    # The page opens on the slowest kernel, which on some CPUs has only the gradient of tanh.
+    page.click("#source .linked:has-text('max(t')")
+    page.wait_for_selector("#loops .lit:has-text('maximum(')")
     page.click("#source .linked:has-text('tanh(h')")
-    assert "tanh(" in lit(page, "loops")
+    page.wait_for_selector("#loops .lit:has-text('tanh(')")
     assert "@tanh." in lit(page, "llvm")
     assert "layer." in lit(page, "asm")
     assert page.locator("#llvm .lit").count() < page.locator("#llvm div").count()

@@ -1,5 +1,7 @@
 """The side of a conditional that is not taken raises nothing, and adds nothing to the gradient."""
 
+import re
+
 import numpy as np
 import pytest
 from language.support import assert_close, assert_same, f32, gradient, i32, op, refusal
@@ -212,3 +214,67 @@ def test_untaken_op_on_a_tensor_that_is_smaller_than_the_condition(side):
     x, c = f32(0, -1, 4), np.array([[False, False, True], [False, False, False]])
     assert_same(gradient(f, x, c)[:2], f32(0, 0))
     assert "taken" not in f.lower(x, c).text("graph")  # which would cost a pass over `c`
+
+
+@pytest.mark.parametrize("statement", ["y = g(x) if c else 0", "y[i] = g(x[i]) if c[i] else 0"])
+def test_a_rule_that_adds_a_term_adds_it_only_where_it_is_taken(statement):
+    f = op(f"""
+        op g(x: T[...]) -> y:
+            y = x
+        grad g saves x:
+            x.grad = y.grad + x
+        op f(x: T[N], c: bool[N]) -> y:
+            {statement}
+    """)
+    _, pull = gl.vjp(f, f32(1, 2, 3), np.array([True, True, False]))
+    assert_same(pull(f32(0, 1, 1))[0], f32(1, 3, 0))
+
+
+def test_untaken_elements_spare_a_scalar_parameter():
+    f = op("""
+        op g(x: T[...], a: T[]) -> y:
+            y = a * log(x)
+        op f(x: T[N], a: T[]) -> y:
+            y[i] = g(x[i], a) if x[i] > 0 else 0
+    """)
+    assert_close(gradient(f, np.array([-1.0, 0, 2]), np.float64(3), argnum=1), np.log(2))
+
+
+@pytest.mark.parametrize("side", ["g(k)", "abs(2 ** n)", "g(k) * sum(w)"])
+def test_a_check_on_each_position_is_muted_by_position(side):
+    source = f"""
+        op g(k: i32[...]) -> y:
+            y = k + 1
+        op f(k: i64[N], w: i32[1], c: bool[N]) -> y:
+            n[i in N] = -i
+            y = {side} if c else 0
+    """
+    k, w = np.array([0, 2**40]), i32(1)
+    assert_same(op(source)(k, w, np.array([True, False])), i32(1, 0))
+    assert re.search("cannot hold|negative power", refusal(source, k, w, np.array([False, True])))
+
+
+def test_a_check_under_an_op_that_mixes_positions_holds_for_all():
+    source = """
+        op total(k: i32[N]) -> y:
+            y = sum(k)
+        op f(k: i64[N], c: bool[N]) -> y:
+            y = total(k) if c else 0
+    """
+    assert "cannot hold" in refusal(source, np.array([0, 2**40]), np.array([True, False]))
+
+
+@pytest.mark.parametrize("side", ["sqrt(x[0] * x)", "sum(sqrt(transpose(outer(x))), 0)"])
+def test_untaken_side_under_every_transform(side):
+    f = op(f"""
+        def outer(x):
+            t[i, j in 1] = x[0] * x[i]
+            return t
+        op f(x: T[N]) -> y:
+            y = {side} if x > 0 else 0
+    """)
+    x, expected = np.array([1.0, -1, 4]), [[1, 0, 0], [0, 0, 0], [1, 0, 0.25]]
+    for mode in (gl.jacfwd, gl.jacrev):
+        assert_close(gl.vmap(mode(f))(x[None].repeat(2, 0))[1], expected)
+    assert_close(gl.jacrev(gl.jacfwd(f))(x), gl.hessian(f)(x))
+    assert np.isfinite(gl.hessian(f)(x)).all()

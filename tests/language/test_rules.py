@@ -158,3 +158,73 @@ def test_bad_rule(rule, culprit, advice):
     message = refusal(source, f32(1, 2), differentiate=True)
     assert underlined(message).removesuffix(":") == culprit
     assert advice in message
+
+
+def with_rule(rule):
+    return op(f"op f(x: T[N]) -> y:\n  y = x\ngrad f saves x:\n  {rule}")
+
+
+@pytest.mark.parametrize(
+    ("rule", "jacobian"),
+    [
+        ("x.grad = 2 * y.grad", 2 * np.eye(3)),
+        ("x.grad = -y.grad / x + 0 * x", np.diag([-1, -0.5, -0.25])),
+        ("x.grad = zeros_like(x)", np.zeros((3, 3))),
+        ("x.grad = y.grad if x > 1 else 0", np.diag([0, 1, 1])),
+        ("x.grad = where(x > 1, 0, y.grad)", np.diag([1, 0, 0])),
+        ("x.grad = stop_gradient(y.grad) * exp(0 * x)", np.eye(3)),
+        ("x.grad = cumsum(y.grad)", np.triu(np.ones((3, 3)))),
+        ("x.grad[i] = y.grad[i + 1] ?? 0", np.eye(3, k=-1)),
+    ],
+)
+@pytest.mark.parametrize("mode", [gl.jacfwd, gl.jacrev])
+def test_both_modes_obey_a_linear_rule(rule, jacobian, mode):
+    assert_close(mode(with_rule(rule))(np.array([1.0, 2, 4])), jacobian.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("x.grad = clip_by_value(y.grad, -0.5, 0.5)", f32(0.5, 0.5)),
+        ("x.grad = y.grad * y.grad", f32(1, 1)),
+        ("x.grad = y.grad + x", f32(2, 3)),
+        ("x.grad = x", f32(1, 2)),
+        ("x.grad = x / y.grad", f32(1, 2)),
+        ("x.grad = y.grad if y.grad > 0 else 0", f32(1, 1)),
+        ("x.grad[i in N] = max(y.grad[k] for k)", f32(1, 1)),
+        ("x.grad = 1.0 * cast(y.grad, i32)", f32(1, 1)),
+    ],
+)
+def test_forward_mode_refuses_a_rule_that_is_not_linear(rule, expected):
+    f, x = with_rule(rule), f32(1, 2)
+    assert_same(gradient(f, x), expected)
+    with pytest.raises(gl.Error, match="forward mode cannot pass through `f`"):
+        gl.jvp(f, (x,), (x,))
+    assert_same(gl.jvp(lambda x: x + gl.ops.stop_gradient(f(x)), (x,), (x,))[1], x)
+
+
+def test_under_vmap_a_rule_sees_one_item_at_a_time():
+    f = op("""
+        op f(x: T[N], w: T[N]) -> y:
+            y = x * w
+        grad f saves x, w:
+            unit = y.grad / max(y.grad)
+            x.grad = unit * w
+            w.grad = unit * x
+    """)
+    x, w = np.float32([[1, 2], [3, 4]]), f32(1, 10)
+    dx, dw = gl.vjp(gl.vmap(f, (0, None)), x, w)[1](np.float32([[1, 2], [40, 10]]))
+    assert_same(dx, np.float32([[0.5, 10], [1, 2.5]]))
+    assert_same(dw, f32(3.5, 3))
+
+
+def test_a_rule_may_save_a_list():
+    f = op("""
+        op f(x: T[N]) -> y:
+            twice = 2 * x
+            parts = [twice * x, twice]
+            y = parts[0]
+        grad f saves parts:
+            x.grad = 2 * parts[1] * y.grad
+    """)
+    gl.check_grads(f, (normal(3),), order=2)

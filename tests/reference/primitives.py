@@ -48,6 +48,7 @@ VALUES = {
     "not": np.logical_not,
     "and": lambda *parts: functools.reduce(np.logical_and, parts),
     "select": np.where,
+    "barrier": lambda a: a,
 }
 
 # From the operands, and then their tangents. Kinks are settled as the library settles them.
@@ -61,6 +62,7 @@ TANGENTS = {
     "max": lambda a, b, da, db: np.where(a >= b, da, db),
     "select": lambda condition, a, b, _, da, db: np.where(condition, da, db),
     "cast": lambda a, da: da,
+    "barrier": lambda a, da: da,
     "neg": lambda a, da: -da,
     "abs": lambda a, da: np.where(a > 0, da, -da),
     "sqrt": lambda a, da: da / (2 * np.sqrt(a)),

@@ -1,7 +1,7 @@
-"""Remembers what a trial evaluation found out.
+"""Remembers the values that a search for ranges has come across.
 
-Some expressions are evaluated twice: once to learn a shape or a kind, and then in earnest. Unless
-the second run skips the trials inside it, each level of nesting doubles the work.
+That search evaluates an expression to learn its shape, and then it is evaluated in earnest. Unless
+the second run skips the searches inside it, each level of nesting doubles the work.
 """
 
 from __future__ import annotations
@@ -15,24 +15,25 @@ from gradloom.dsl import syntax
 from gradloom.dsl.targets import names_read
 
 
-class Findings:
+class Previews:
     """A value for an expression, which holds wherever its names stand for the like."""
 
     def __init__(self) -> None:
         self._by_node: dict[syntax.Node, dict[Hashable, Value]] = {}
 
-    def recall(self, node: syntax.Node, scope: Scope, default: Value = None) -> Value:
+    def recall(self, node: syntax.Node, scope: Scope) -> Value:
+        """Ellipsis if there is none."""
         known = self._by_node.get(node)
-        return known.get(_situation(node, scope), default) if known else default
+        return known.get(_key(node, scope), ...) if known else ...
 
     def note(self, node: syntax.Node, scope: Scope, value: Value) -> Value:
-        self._by_node.setdefault(node, {})[_situation(node, scope)] = value
+        self._by_node.setdefault(node, {})[_key(node, scope)] = value
         return value
 
 
-def _situation(node: syntax.Node, scope: Scope) -> Hashable:
+def _key(node: syntax.Node, scope: Scope) -> Hashable:
     values = (scope.names.get(name, ...) for name in names_read(node))
-    return scope.guard.shape, bool(scope.indices), *map(_outline, values)
+    return bool(scope.indices), *map(_outline, values)
 
 
 def _outline(value: Value) -> Hashable:

@@ -1,0 +1,75 @@
+"""The part of a graph through which some inputs move some outputs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from gradloom.compiler.autodiff.derivatives import differentiable_loads
+from gradloom.compiler.autodiff.linearity import zero_tensors
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Call, Graph, Operation
+from gradloom.compiler.ir.traversal import producers, reachable
+
+Edges = dict[Tensor, list[Tensor]]  # from each tensor to the operands that move it
+
+
+@dataclass(frozen=True)
+class Path:
+    nodes: list[Operation]
+    edges: Edges
+    outputs: Sequence[Tensor]
+
+    @staticmethod
+    def between(graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tensor]) -> Path:
+        """Only the rules that lie on it are elaborated."""
+        producer = producers(graph.operations)
+        edges = {tensor: _float_operands(node, tensor) for tensor, node in producer.items()}
+        edges = _moved_by(sources, edges)
+
+        def operands(tensor: Tensor) -> list[Tensor]:
+            node = producer.get(tensor)
+            if not (isinstance(node, Call) and node.rule and tensor in node.results):
+                return edges[tensor]
+            zeros = zero_tensors((rule := node.rule.graph).operations)
+            return [t for t, dt in zip(node.reads, rule.outputs) if t in edges and dt not in zeros]
+
+        edges = _moved_by(sources, _leading_to([t for t in outputs if t in edges], operands))
+        return Path._along(graph.operations, edges, outputs)
+
+    @staticmethod
+    def _along(nodes: Sequence[Operation], edges: Edges, outputs: Sequence[Tensor]) -> Path:
+        return Path([n for n in nodes if not edges.keys().isdisjoint(n.writes)], edges, outputs)
+
+    def without(self, tensors: Collection[Tensor]) -> Path:
+        ends = [tensor for tensor in self.outputs if tensor in self]
+        edges = _leading_to(ends, lambda t: [i for i in self.edges[t] if i not in tensors])
+        return Path._along(self.nodes, edges, self.outputs)
+
+    def operands_of(self, node: Operation) -> list[Tensor]:
+        return list(dict.fromkeys(i for tensor in node.writes for i in self.edges.get(tensor, ())))
+
+    def __contains__(self, tensor: object) -> bool:
+        return tensor in self.edges
+
+
+def _float_operands(node: Operation, tensor: Tensor) -> list[Tensor]:
+    if isinstance(node, Call):
+        return [read for read in node.reads if read.dtype.is_float and tensor.dtype.is_float]
+    return [read.tensor for read in differentiable_loads(node.body)]
+
+
+def _moved_by(sources: Sequence[Tensor], edges: Edges) -> Edges:
+    moves: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    for tensor, operands in edges.items():
+        for operand in operands:
+            moves[operand].append(tensor)
+    moved = reachable(sources, moves.__getitem__)
+    return {tensor: [i for i in edges.get(tensor, ()) if i in moved] for tensor in moved}
+
+
+def _leading_to(outputs: Iterable[Tensor], operands: Callable[[Tensor], list[Tensor]]) -> Edges:
+    edges: Edges = {}
+    reachable(outputs, lambda tensor: edges.setdefault(tensor, operands(tensor)))
+    return edges

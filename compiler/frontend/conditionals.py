@@ -1,0 +1,109 @@
+"""Keeps a side of a conditional from raising errors, or sending gradients, where it is not taken.
+
+An element is computed under its condition, which is then simply a part of its expression. A whole
+tensor is computed everywhere. So a side is elaborated as if it always held, and confined here:
+
+    y = sqrt(x) if x > 0 else 0          ->    sqrt(x if x > 0 else 0)
+    y = sum(log(x), 1) if c else 0       ->    log and sum are marked as guarded
+
+A mask needs a node whose positions are those of the condition, all the way to the result. The
+gradient of any other node keeps its zeros instead (`autodiff/untaken.py`), which costs more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradloom.compiler.frontend.values import Array, Value, arrays_in, broadcast_axes
+from gradloom.compiler.ir.builder import GraphBuilder, Mark
+from gradloom.compiler.ir.elementwise import are_elementwise, stays_in_place
+from gradloom.compiler.ir.expr import (
+    TRUE,
+    Load,
+    all_of,
+    conjuncts,
+    load,
+    loads_in,
+    masked,
+    select,
+)
+from gradloom.compiler.ir.graph import ALL_IS_WELL, Check, Operation, Stage, reshaped
+from gradloom.compiler.ir.index import literal
+from gradloom.compiler.ir.traversal import producers
+
+
+def without_indices(condition: Array) -> Array:
+    """What a condition says about a whole tensor, which is computed once for all indices."""
+    parts = [c for c in conjuncts(condition.term) if c.variables.isdisjoint(condition.indices)]
+    return Array(all_of(parts), condition.shape)
+
+
+def confine(builder: GraphBuilder, mark: Mark, condition: Array, value: Value = None) -> None:
+    """Takes what was added since the mark. `value` is all that is used of it."""
+    if condition.term is TRUE:
+        return
+    nodes, checks = builder.cut(mark)
+    mask = without_indices(condition)
+    aligned = _aligned(nodes, checks, mask.shape, value)
+    inner = {tensor for node in aligned for tensor in node.writes}  # no gradient leaves by these
+    for node in nodes:
+        is_covered = node in aligned and not condition.indices
+        entering = [t for t in node.reads if t.dtype.is_float and t not in inner]
+        if node in aligned and entering and mask.term is not TRUE:
+            if not isinstance(node, Stage) or not node.is_elementwise:
+                fitting = [t for t in entering if _spans(t.shape, mask.shape)]
+                copies = [_masked(reshaped(replace(tensor), tensor), mask) for tensor in fitting]
+                builder.nodes += copies
+                node = node.reading({old: copy.tensor for old, copy in zip(fitting, copies)})
+                is_covered &= fitting == entering
+            elif isinstance(node.body, Load):  # its readers may need no mask
+                inner.remove(node.tensor)
+            elif node.tensor.dtype.is_float:
+                node = _masked(node, mask)
+        builder.nodes.append(node if is_covered else node.guarded())
+    producer = producers(aligned)
+    builder.checks += [_muted(builder, c, producer.get(c.tensor), mask) for c in checks]
+
+
+def _aligned(
+    nodes: Sequence[Operation], checks: Sequence[Check], shape: tuple[int, ...], value: Value
+) -> set[Operation]:
+    """Those that matter only at the positions where a condition of this shape holds."""
+    if not shape:
+        return set(nodes)
+    faults, aligned = {check.tensor for check in checks}, set()
+    moved = [a for a in arrays_in(value) if not stays_in_place(a.term, broadcast_axes(a.shape))]
+    mixed = {read.tensor for array in moved for read in loads_in(array.term)}
+    for node in reversed(nodes):
+        if isinstance(node, Stage) and node.tensor in faults:
+            largest = max((tensor.shape for tensor in node.reads), key=len, default=())
+            lines_up = stays_in_place(node.body, broadcast_axes(largest))
+            lines_up &= mixed.isdisjoint(node.reads)
+        else:
+            lines_up = not node.reads or all(_spans(t.shape, shape) for t in node.writes)
+            lines_up = lines_up and mixed.isdisjoint(node.writes) and are_elementwise([node])
+        if lines_up:
+            aligned.add(node)
+        else:
+            mixed.update(node.reads)
+    return aligned
+
+
+def _spans(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether the other shape broadcasts to this one."""
+    return len(other) <= len(shape) and all(m in (1, n) for m, n in zip(other[::-1], shape[::-1]))
+
+
+def _masked(stage: Stage, mask: Array) -> Stage:
+    taken = Array(mask.term, stage.tensor.shape).at(stage.axes)
+    return replace(stage, body=masked(taken, stage.body))
+
+
+def _muted(builder: GraphBuilder, check: Check, aligned: Operation | None, mask: Array) -> Check:
+    """By position if its stage is aligned, and otherwise only if the side is taken nowhere."""
+    fault, over = load(check.tensor, ()), broadcast_axes(mask.shape)
+    if isinstance(aligned, Stage) and mask.shape:
+        fault, over = aligned.body, tuple(dict.fromkeys(aligned.over + over))
+    body = select(mask.term, fault, literal(ALL_IS_WELL))
+    return replace(check, tensor=builder.compute("fault", (), body, "max", over))

@@ -1,0 +1,105 @@
+"""Maps a graph over a new leading axis of some of its inputs.
+
+    y[j] = sum(x[k] * w[k, j] for k)    ->    y[b, j] = sum(x[b, k] * w[k, j] for k)
+
+Whatever depends on those inputs gets the axis too, and all else is computed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.expr import Load, Tensor, load
+from gradloom.compiler.ir.graph import Call, Graph, Rule, Stage, axes_for, fresh_var, zeros
+from gradloom.compiler.ir.terms import Term
+from gradloom.compiler.ir.traversal import dependents
+from gradloom.dsl.lazy import lazy
+
+Mapped = dict[Tensor, Tensor]  # to the same with the new axis
+
+
+def batch(graph: Graph, inputs: Collection[Tensor], size: int) -> Graph:
+    """An output has the new axis only if it needs it."""
+    mapped = {t: replace(t, shape=(size, *t.shape)) for t in dependents(graph.nodes, inputs)}
+    builder = GraphBuilder()
+    for node in graph.operations:
+        if node.writes[0] not in mapped:
+            builder.nodes.append(node)
+        elif isinstance(node, Stage):
+            builder.nodes.append(_batch_stage(node, mapped, size))
+        else:
+            builder.nodes.append(_batch_call(node, mapped, size))
+    checks = [
+        replace(check, tensor=_fitted(builder, mapped[check.tensor], (), "max"))
+        if check.tensor in mapped
+        else check
+        for check in graph.checks
+    ]
+    inputs, outputs = (tuple(mapped.get(t, t) for t in ts) for ts in (graph.inputs, graph.outputs))
+    return Graph(inputs, tuple(builder.nodes), outputs, graph.constants, tuple(checks))
+
+
+def _batch_stage(stage: Stage, mapped: Mapped, size: int) -> Stage:
+    item = fresh_var("b", size, stage.variables)
+
+    def of_item(read: Load) -> Term:
+        return (
+            load(mapped[read.tensor], (item, *read.subscripts)) if read.tensor in mapped else read
+        )
+
+    if size == 0:
+        return zeros(mapped[stage.tensor])
+    wider = replace(stage, tensor=mapped[stage.tensor], subscripts=(item, *stage.subscripts))
+    return wider.with_loads(of_item)
+
+
+def _batch_call(call: Call, mapped: Mapped, size: int) -> Call:
+    """Every output gets the axis, so that a rule sees each item's own cotangents."""
+    flags = tuple(tensor in mapped for tensor in call.reads)
+    reads, writes = (tuple(mapped.get(t, t) for t in ts) for ts in (call.reads, call.writes))
+    body = _batch_to(call.body, flags, size, [tensor.shape for tensor in writes])
+    rule = call.rule and _BatchedRule(
+        call.rule.name, call.rule.span, call.rule.results, call.rule, flags, size
+    )
+    return replace(call, writes=writes, reads=reads, body=body, rule=rule)
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchedRule(Rule):
+    """The rule of each item. An input that they share gets the sum of their gradients."""
+
+    of_item: Rule
+    flags: tuple[bool, ...]  # whether each input has the new axis
+    size: int
+
+    @lazy
+    def graph(self) -> Graph:
+        graph = self.of_item.graph
+        flags = self.flags + (True,) * (len(graph.inputs) - len(self.flags))
+        each = _batch_to(graph, flags, self.size, [(self.size, *t.shape) for t in graph.outputs])
+        return _fitted_outputs(each, [tensor.shape for tensor in each.inputs])
+
+
+def _batch_to(
+    graph: Graph, flags: Sequence[bool], size: int, shapes: Sequence[tuple[int, ...]]
+) -> Graph:
+    inputs = [tensor for tensor, flag in zip(graph.inputs, flags, strict=True) if flag]
+    return _fitted_outputs(batch(graph, inputs, size), shapes)
+
+
+def _fitted_outputs(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
+    builder = GraphBuilder()
+    outputs = tuple(_fitted(builder, t, shape, "add") for t, shape in zip(graph.outputs, shapes))
+    return replace(graph, nodes=(*graph.nodes, *builder.nodes), outputs=outputs)
+
+
+def _fitted(builder: GraphBuilder, tensor: Tensor, shape: tuple[int, ...], reducer: str) -> Tensor:
+    """Repeats a tensor along a leading axis that it lacks, or reduces one that it has in excess."""
+    if tensor.shape == shape:
+        return tensor
+    item, *axes = axes_for(max(tensor.shape, shape, key=len))
+    if len(shape) > len(tensor.shape):
+        return builder.compute(tensor.name, [item, *axes], load(tensor, axes))
+    return builder.compute(tensor.name, axes, load(tensor, [item, *axes]), reducer, [item])
