@@ -3,7 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from benchmarks.row import Row
-from benchmarks.sets import call, copies, core, dense, graphs, models, neighbours, ops, own
+from benchmarks.sets import (
+    call,
+    copies,
+    core,
+    dense,
+    graphs,
+    models,
+    neighbours,
+    ops,
+    own,
+    transforms,
+)
 
 SETS: Mapping[str, Sequence[Row]] = {
     "core": core.ROWS,
@@ -12,6 +23,8 @@ SETS: Mapping[str, Sequence[Row]] = {
     "graphs": graphs.ROWS,
     "models": models.ROWS,
     "own": own.ROWS,
+    "transforms": transforms.ROWS,
+    "mapped": transforms.MAPPED,
     "neighbours": neighbours.ROWS,
     "ops": ops.ROWS,
     "renamed": copies.RENAMED,
