@@ -12,7 +12,7 @@ from gradloom.dsl.diagnostics import Error
 def to_torch(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function:
     """An op or a function of ops, on PyTorch's CPU tensors.
 
-    It works with autograd, to any order, and inside `torch.compile`. `static_argnums` is `jit`'s.
+    It works with autograd, `torch.func` and `torch.compile`. `static_argnums` is `jit`'s.
     """
     _require_package("torch")
     from gradloom._adapters.pytorch import TorchFunction
@@ -23,7 +23,7 @@ def to_torch(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function
 def to_jax(fn: Function, static_argnums: int | Sequence[int] = ()) -> Function:
     """An op or a function of ops, on JAX's CPU arrays.
 
-    It works under `jax.jit`, `jax.grad` and `jax.vmap`. `static_argnums` is `jit`'s.
+    It works under `jax.jit`, `jax.vmap` and every derivative. `static_argnums` is `jit`'s.
     """
     _require_package("jax")
     from gradloom._adapters.jax import JaxFunction

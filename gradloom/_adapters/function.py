@@ -1,4 +1,4 @@
-"""What the adapters share: one program for each kind of call."""
+"""What the adapters share: one flat function for each kind of call."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
-from gradloom._adapters.program import FlatFunction
+from gradloom._adapters.flat_function import FlatFunction
 from gradloom._api.jit import STATIC_HINT, JitArguments, jit
 from gradloom._api.pickling import picklable
 from gradloom._native.variants import Variants
@@ -32,7 +32,7 @@ class AdaptedFunction(ABC):
         self.__name__ = self.__qualname__ = function_name(fn)
         self._fn, self._static_argnums = fn, static_argnums
         self._transform, self._jitted = transform, jit(fn, static_argnums)
-        self._programs = Variants[tuple[FlatFunction, Structure]](self.__name__)
+        self._variants = Variants[tuple[FlatFunction, Structure]](self.__name__)
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -41,11 +41,11 @@ class AdaptedFunction(ABC):
     def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
         """The array that stands for a leaf, and whether it is a number, which widens nothing."""
 
-    def _program(self, call: JitArguments, kinds: Hashable) -> tuple[FlatFunction, Structure]:
+    def _variant(self, call: JitArguments, kinds: Hashable) -> tuple[FlatFunction, Structure]:
         """With the tree that its results fill. Leaves of equal `kinds` have equal descriptions."""
         key = call.form(), kinds
-        if (found := self._programs.get(key)) is None:
-            self._programs.add(key, found := self._trace(call))
+        if (found := self._variants.get(key)) is None:
+            self._variants.add(key, found := self._trace(call))
         return found
 
     def _trace(self, call: JitArguments) -> tuple[FlatFunction, Structure]:

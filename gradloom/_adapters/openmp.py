@@ -1,4 +1,4 @@
-"""Runs programs on PyTorch's own threads. `openmp.ll` is the code.
+"""Runs machine code on PyTorch's own threads. `openmp.ll` is the code.
 
 Those threads spin for milliseconds after each of PyTorch's ops, so a second pool would have to
 take its cores from them.
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from gradloom._adapters.program import FlatFunction
+from gradloom._adapters.flat_function import FlatFunction
 from gradloom._native.calls import NativeCall, compile_graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.runtime.binding import once
@@ -22,9 +22,9 @@ from gradloom.runtime.pool import Dispatcher, dispatcher
 _FUNCTIONS = ("GOMP_parallel", "omp_get_num_threads", "omp_get_thread_num")
 
 
-def native_call(program: FlatFunction) -> NativeCall:
-    graph = prune(program.graph)
-    return compile_graph(graph, [False] * len(graph.inputs), name=program.name, threads=_threads)
+def native_call(function: FlatFunction) -> NativeCall:
+    graph = prune(function.graph)
+    return compile_graph(graph, [False] * len(graph.inputs), name=function.name, threads=_threads)
 
 
 @once

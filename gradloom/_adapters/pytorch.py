@@ -1,15 +1,15 @@
-"""Programs as functions of PyTorch's tensors.
+"""Flat functions on PyTorch's tensors.
 
-A program runs by one of two routes, with the same autograd formula. Whatever records or fakes
-operators, such as `torch.compile`, sees the operator `gradloom::call`. Plain tensors skip the
-dispatcher, which would cost several times as much as all the rest.
+A call takes one of three routes, with the same autograd formula. Whatever records or fakes
+operators, such as `torch.compile`, sees the operator `gradloom::call`. `torch.func` and forward
+mode see `_Transformable`. Plain tensors skip both, as either costs several times all the rest.
 """
 
 from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from gradloom._adapters.flat_function import FlatFunction
 from gradloom._adapters.function import AdaptedFunction
 from gradloom._adapters.openmp import native_call
-from gradloom._adapters.program import FlatFunction
 from gradloom._api.jit import JitArguments
 from gradloom._tracing.parameters import Function
 from gradloom._values.arrays import as_argument
@@ -28,6 +28,8 @@ from gradloom._values.spec import Spec
 from gradloom._values.trees import tree_map, unflatten
 from gradloom.compiler.ir.dtypes import I32
 from gradloom.dsl.diagnostics import Error
+
+Apply = Callable[[FlatFunction, Sequence[Tensor]], Sequence[Tensor]]
 
 _PLAIN_TENSORS = frozenset([Tensor, torch.nn.Parameter])
 _NUMBER_TYPES: dict[type, torch.dtype] = {
@@ -42,8 +44,8 @@ _SYMBOL_VALUES: dict[type, type] = {torch.SymBool: bool, torch.SymInt: int, torc
 
 # A graph of PyTorch's can hold only strings. They are random because PyTorch caches graphs on
 # disk, and another process must not take one of ours for its own.
-_functions: weakref.WeakValueDictionary[str, TorchFunction] = weakref.WeakValueDictionary()
-_programs: dict[str, FlatFunction] = {}  # for good, since nothing tells when a graph is dropped
+_adapted: weakref.WeakValueDictionary[str, TorchFunction] = weakref.WeakValueDictionary()
+_functions: dict[str, FlatFunction] = {}  # for good, since nothing tells when a graph is dropped
 _handles: dict[FlatFunction, str] = {}
 
 
@@ -53,7 +55,7 @@ class TorchFunction(AdaptedFunction):
     ) -> None:
         super().__init__(transform, fn, static_argnums)
         self._handle = _new_handle(self.__name__)
-        _functions[self._handle] = self
+        _adapted[self._handle] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -62,14 +64,9 @@ class TorchFunction(AdaptedFunction):
 
     def _call(self, call: JitArguments) -> Any:
         call.leaves = list(map(_settled, call.leaves))
-        program, structure = self._program(call, tuple(map(_kind_of, call.leaves)))
+        function, structure = self._variant(call, tuple(map(_kind_of, call.leaves)))
         tensors = [leaf if isinstance(leaf, Tensor) else _scalar(leaf) for leaf in call.leaves]
-        if torch._C._are_functorch_transforms_active() or any(map(_has_tangent, tensors)):
-            raise Error(
-                f"{self.__name__}: `torch.func` and forward mode cannot pass through `to_torch`\n"
-                "Use `torch.autograd.grad` or `torch.autograd.functional`."
-            )
-        return unflatten(structure, _apply(program, tensors))
+        return unflatten(structure, _apply(function, tensors))
 
     def _describe(self, name: str, leaf: Any) -> tuple[Spec, bool]:
         if dtype := _NUMBER_TYPES.get(type(leaf)):
@@ -100,13 +97,6 @@ def _scalar(number: Any) -> Tensor:
     return torch.full((), number, dtype=_NUMBER_TYPES[type(number)], device="cpu")
 
 
-def _has_tangent(tensor: Tensor) -> bool:
-    if forward_ad._current_level < 0:  # the usual case, and much the quicker test
-        return False
-    dual = forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call, unused-ignore]
-    return dual.tangent is not None
-
-
 def _type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -117,24 +107,36 @@ def _new_handle(name: str) -> str:
 
 def _call_by_handle(handle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Dynamo does not read this. It runs it on fake tensors, which records the operator."""
-    function = _functions[handle]
-    call = JitArguments(function._jitted, args, kwargs)
+    adapted = _adapted[handle]
+    call = JitArguments(adapted._jitted, args, kwargs)
     call.static = tree_map(_specialised, call.static)
-    return function._call(call)
+    return adapted._call(call)
 
 
 def _specialised(value: Any) -> Any:
     return _SYMBOL_VALUES[type(value)](value) if type(value) in _SYMBOL_VALUES else value
 
 
-def _apply(program: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def _apply(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return _apply_transformable(function, tensors)
+    return _apply_directly(function, tensors)
+
+
+def _apply_transformable(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    results: Sequence[Tensor]
+    results = _Transformable.apply(function, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
+    return results
+
+
+def _apply_directly(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     results: Sequence[Tensor]
     if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or _is_recording():
-        results = torch.ops.gradloom.call(tensors, _handle_of(program))
+        results = torch.ops.gradloom.call(tensors, _handle_of(function))
     elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        results = _Eager.apply(program, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
+        results = _Eager.apply(function, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
     else:
-        results = _run(program, tensors)
+        results = _run(function, tensors)
     return results
 
 
@@ -142,12 +144,12 @@ def _is_recording() -> bool:
     return bool(is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
-def _run(program: FlatFunction, tensors: Sequence[Tensor]) -> list[Tensor]:
-    if program.native is None:
-        program.native = native_call(program)
+def _run(function: FlatFunction, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if function.native is None:
+        function.native = native_call(function)
     arrays = [tensor.numpy(force=True) for tensor in tensors]
-    if (results := program.native(*arrays)) is None:  # some tensor is not contiguous
-        results = program.native(*[as_argument("", array) for array in arrays])
+    if (results := function.native(*arrays)) is None:  # some tensor is not contiguous
+        results = function.native(*[as_argument("", array) for array in arrays])
     return list(map(torch.from_numpy, results))
 
 
@@ -155,32 +157,35 @@ def _run(program: FlatFunction, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _keep(
-    ctx: Any, program: FlatFunction, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ctx: Any, function: FlatFunction, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> None:
-    wanted = tuple([place for place, tensor in enumerate(inputs) if tensor.requires_grad])
-    ctx.derivative = derivative = program.derivative(wanted)
+    sources = tuple([place for place, tensor in enumerate(inputs) if tensor.requires_grad])
+    kept = function.pullback(sources, function.float_outputs).kept if sources else ()
     values = [*inputs, *outputs]
-    ctx.save_for_backward(*[values[place] for place in derivative.kept])
+    ctx.function, ctx.sources, ctx.kept = function, sources, kept
+    ctx.save_for_backward(*[values[place] for place in kept])
     ctx.set_materialize_grads(False)  # zeros for an unused output could meet an infinity
 
 
-def _pull_back(ctx: Any, cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:
-    derivative = ctx.derivative
-    program = derivative.program
-    given = {k: seed for k in program.float_outputs if (seed := cotangents[k]) is not None}
+def _pull_back(
+    ctx: Any, cotangents: Sequence[Tensor | None], apply: Apply = _apply
+) -> list[Tensor | None]:
+    function = ctx.function
+    given = {k: seed for k in function.float_outputs if (seed := cotangents[k]) is not None}
     gradients = {}
     if given:
-        backward = derivative.backward(tuple(given))
-        results = _apply(backward, [*ctx.saved_tensors, *given.values()])
-        gradients = dict(zip(derivative.wanted, results))
-    return [gradients.get(place) for place in range(len(program.graph.inputs))]
+        pullback = function.pullback(ctx.sources, tuple(given))
+        values = dict(zip(ctx.kept, ctx.saved_tensors))
+        results = apply(pullback, [*[values[place] for place in pullback.kept], *given.values()])
+        gradients = dict(zip(ctx.sources, results))
+    return [gradients.get(place) for place in range(len(function.graph.inputs))]
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(ctx: Any, program: FlatFunction, *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = _run(program, inputs)
-        _keep(ctx, program, inputs, outputs)
+    def forward(ctx: Any, function: FlatFunction, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = _run(function, inputs)
+        _keep(ctx, function, inputs, outputs)
         return tuple(outputs)
 
     @staticmethod
@@ -188,28 +193,74 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         return None, *_pull_back(ctx, cotangents)
 
 
+class _Transformable(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    @staticmethod
+    def forward(function: FlatFunction, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_apply_directly(function, inputs))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        function, *tensors = inputs
+        _keep(ctx, function, tensors, output)
+        ctx.save_for_forward(*tensors, *output)  # until the call returns
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        # What `torch.func.vjp` kept is still wrapped after it returns, and only `apply` unwraps it.
+        return None, *_pull_back(ctx, cotangents, _apply_transformable)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        function, values = ctx.function, ctx.saved_tensors
+        given = {place: tangent for place, tangent in enumerate(tangents) if tangent is not None}
+        pushforward = function.pushforward(tuple(given))
+        results = _apply(pushforward, [*[values[k] for k in pushforward.kept], *given.values()])
+        pushed = dict(zip(function.float_outputs, results))
+        return tuple(pushed.get(place) for place in range(len(function.graph.outputs)))
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[Any], function: FlatFunction, *inputs: Tensor) -> Any:
+        axes = {place: axis for place, axis in enumerate(in_dims[1:]) if axis is not None}
+        batched = function.batched(tuple(axes), int(info.batch_size))
+        tensors = [x.movedim(axes[k], 0) if k in axes else x for k, x in enumerate(inputs)]
+        return tuple(_apply(batched, tensors)), batched.out_axes
+
+
 # The operator.
 
 
-def _handle_of(program: FlatFunction) -> str:
-    handle = _handles.setdefault(program, _new_handle(program.name))
-    _programs[handle] = program
+def _handle_of(function: FlatFunction) -> str:
+    handle = _handles.setdefault(function, _new_handle(function.name))
+    _functions[handle] = function
     return handle
 
 
-def _real_call(tensors: Sequence[Tensor], program: str) -> list[Tensor]:
-    return _run(_programs[program], tensors)
+def _real_call(tensors: Sequence[Tensor], handle: str) -> list[Tensor]:
+    function = _functions[handle]
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+        raise Error(  # PyTorch would drop the tangent, as an operator can have no rule for it
+            f"{function}: forward mode cannot enter a graph of `torch.compile` or `torch.export`\n"
+            "Call the function itself, or compile `torch.func.jvp` of it."
+        )
+    return _run(function, tensors)
 
 
-def _fake_call(tensors: Sequence[Tensor], program: str) -> list[Tensor]:
+def _has_tangent(tensor: Tensor) -> bool:
+    """Unpacking makes a view, which a dispatch mode above the operator has turned off."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.ADInplaceOrView, False):
+        dual = forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call, unused-ignore]
+    return dual.tangent is not None
+
+
+def _fake_call(tensors: Sequence[Tensor], handle: str) -> list[Tensor]:
     return [
         torch.empty(output.shape, dtype=getattr(torch, output.dtype.numpy.name), device="cpu")
-        for output in _programs[program].graph.outputs
+        for output in _functions[handle].graph.outputs
     ]
 
 
 def _set_up_call(ctx: Any, inputs: tuple[Sequence[Tensor], str], output: list[Tensor]) -> None:
-    _keep(ctx, _programs[inputs[1]], inputs[0], output)
+    _keep(ctx, _functions[inputs[1]], inputs[0], output)
 
 
 def _pull_back_call(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, None]:
@@ -220,7 +271,7 @@ _operator = torch.library.custom_op(
     "gradloom::call",
     _real_call,
     mutates_args=(),
-    schema="(Tensor[] tensors, str program) -> Tensor[]",
+    schema="(Tensor[] tensors, str handle) -> Tensor[]",
 )
 _operator.register_fake(_fake_call)
 _operator.register_autograd(_pull_back_call, setup_context=_set_up_call)

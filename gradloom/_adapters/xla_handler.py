@@ -1,4 +1,4 @@
-"""Gives a program the native entry that XLA calls. `xla_handler.ll` is its code."""
+"""Gives a flat function the native entry that XLA calls. `xla_handler.ll` is its code."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gradloom._adapters.program import FlatFunction
+from gradloom._adapters.flat_function import FlatFunction
 from gradloom._native.machine_code import MachineCode
 from gradloom.runtime.executable import ENTRY, workspace_size
 from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
@@ -18,9 +18,9 @@ from gradloom.runtime.pool import PARALLEL, pool
 _handlers: dict[str, Handler] = {}  # for good, since XLA cannot forget one
 
 
-def handler_of(program: FlatFunction) -> Handler:
-    """It is named after its content, so equal programs share one."""
-    code, constants = program.machine_code()
+def handler_of(function: FlatFunction) -> Handler:
+    """It is named after its content, so equal functions share one."""
+    code, constants = function.machine_code()
     digest = hashlib.sha256(code.encode())
     for constant in constants:
         digest.update(constant.tobytes())
@@ -37,11 +37,11 @@ class Handler:
         halves = [half.encode() for message in code.messages for half in message]
         self._messages = (ctypes.c_char_p * len(halves))(*halves)
 
-        self._program = LoadedCode(code.objects, {PARALLEL: pool().parallel})
-        self._program.keep_forever()
+        self._kernels = LoadedCode(code.objects, {PARALLEL: pool().parallel})
+        self._kernels.keep_forever()
         started = start_runtime(
             Path(__file__).with_suffix(".ll"),
-            entry=self._program.address(ENTRY),
+            entry=self._kernels.address(ENTRY),
             pool=pool().state,
             workspace_bytes=workspace_size(code.arena_bytes, code.scratch_bytes),
             constant_count=len(constants),

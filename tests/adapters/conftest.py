@@ -57,6 +57,12 @@ op rounded(x: T[...]) -> y:
 
 grad rounded:
     x.grad = y.grad
+
+op clipped(x: T[...]) -> y:
+    y = x
+
+grad clipped:
+    x.grad = clip_by_value(y.grad, -1, 1)
 """
 
 

@@ -34,8 +34,8 @@ def recorded_calls(torch, fn, *args):
 
 def test_gradients_to_second_order(torch, case):
     fn, args = gl.to_torch(case[0]), draw(torch, case[1])
-    assert torch.autograd.gradcheck(fn, args)
-    assert torch.autograd.gradgradcheck(fn, args)
+    assert torch.autograd.gradcheck(fn, args, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(fn, args, check_fwd_over_rev=True)
 
 
 def test_third_order(torch, mine):
@@ -48,8 +48,8 @@ def test_third_order(torch, mine):
 
 def test_opcheck(torch, case):
     args = draw(torch, case[1])
-    [(_, program)] = recorded_calls(torch, gl.to_torch(case[0]), *args)
-    results = torch.library.opcheck(torch.ops.gradloom.call.default, (args, program))
+    [(_, handle)] = recorded_calls(torch, gl.to_torch(case[0]), *args)
+    results = torch.library.opcheck(torch.ops.gradloom.call.default, (args, handle))
     assert set(results.values()) == {"SUCCESS"} and len(results) == 4
 
 
@@ -72,15 +72,15 @@ def test_compile_takes_the_whole_graph(torch, backend):
 
 def test_contiguous_tensors_are_not_copied(torch, monkeypatch):
     fn, x, seen = gl.to_torch(gl.ops.exp), torch.ones(300, requires_grad=True), []
-    program = fn(x).grad_fn.derivative.program
-    native = program.native
+    function = fn(x).grad_fn.function
+    native = function.native
 
     def watched(array):
         (result,) = native(array)
         seen.extend([array.ctypes.data, result.ctypes.data])
         return (result,)
 
-    monkeypatch.setattr(program, "native", watched)
+    monkeypatch.setattr(function, "native", watched)
     y = fn(x)
     assert seen == [x.data_ptr(), y.data_ptr()]
 
@@ -108,8 +108,9 @@ def test_only_what_the_rule_reads_is_kept(torch, mine):
 
 def test_only_the_needed_gradients_are_computed(torch):
     a, b = draw(torch, [(2, 3), (3, 4)])
-    derivative = gl.to_torch(gl.ops.matmul)(a.detach(), b).grad_fn.derivative
-    assert [tensor.shape for tensor in derivative.backward((0,)).graph.outputs] == [(3, 4)]
+    y = gl.to_torch(gl.ops.matmul)(a.detach(), b)
+    [arguments] = recorded_calls(torch, y.backward, torch.ones_like(y))
+    assert [gradient.shape for gradient in torch.ops.gradloom.call(*arguments)] == [(3, 4)]
 
 
 def test_a_rule_overrides_the_body(torch, mine):
@@ -141,7 +142,7 @@ def test_integers_numbers_and_settings(torch, mine):
     total = gl.to_torch(lambda x, rate, axis: gl.ops.sum(x * rate, axis), static_argnums=2)
     for rate in [0.1, 0.7]:
         torch.testing.assert_close(total(x.float(), rate, axis=1), (x.float() * rate).sum(1))
-    assert len(total._programs) == 1
+    assert len(total._variants) == 1
 
 
 SHARED_THREADS = """
@@ -185,14 +186,6 @@ def test_numbers_are_typed_as_in_a_plain_call(torch):
         np.testing.assert_array_equal(add(x, number), gl.ops.add(x, number), strict=True)
     with pytest.raises(gl.Error, match="more than 64 bits"):
         add(x, 1 << 70)
-
-
-def test_transforms_that_would_lose_a_derivative_are_refused(torch):
-    exp, x, forward_ad = gl.to_torch(gl.ops.exp), torch.ones(2), torch.autograd.forward_ad
-    with forward_ad.dual_level(), pytest.raises(gl.Error, match="forward mode"):
-        exp(forward_ad.make_dual(x, x))
-    with pytest.raises(gl.Error, match=r"`torch\.func`"):
-        torch.vmap(exp)(x)
 
 
 def test_a_module_with_an_op_copies_and_pickles(torch, mine):
