@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from gradloom.compiler.autodiff.derivatives import differentiable_loads
@@ -30,10 +30,7 @@ class Path:
 
         def operands(tensor: Tensor) -> list[Tensor]:
             node = producer.get(tensor)
-            if not (isinstance(node, Call) and node.rule and tensor in node.results):
-                return edges[tensor]
-            zeros = zero_tensors((rule := node.rule.graph).operations)
-            return [t for t, dt in zip(node.reads, rule.outputs) if t in edges and dt not in zeros]
+            return _moving_reads(node, tensor, edges) if isinstance(node, Call) else edges[tensor]
 
         edges = _moved_by(sources, _leading_to([t for t in outputs if t in edges], operands))
         return Path._along(graph.operations, edges, outputs)
@@ -58,6 +55,17 @@ def _float_operands(node: Operation, tensor: Tensor) -> list[Tensor]:
     if isinstance(node, Call):
         return [read for read in node.reads if read.dtype.is_float and tensor.dtype.is_float]
     return [read.tensor for read in differentiable_loads(node.body)]
+
+
+def _moving_reads(call: Call, output: Tensor, moved: Container[Tensor]) -> list[Tensor]:
+    """Those that really move one output: by the rule, or else by the body."""
+    if call.rule and output in call.results:
+        zeros = zero_tensors((rule := call.rule.graph).operations)
+        return [t for t, dt in zip(call.reads, rule.outputs) if t in moved and dt not in zeros]
+    given = {own: tensor for own, tensor in zip(call.body.inputs, call.reads) if tensor in moved}
+    inner = Path.between(call.body, list(given), [call.body.outputs[call.writes.index(output)]])
+    used = {*inner.outputs, *(operand for operands in inner.edges.values() for operand in operands)}
+    return [tensor for own, tensor in given.items() if own in used]
 
 
 def _moved_by(sources: Sequence[Tensor], edges: Edges) -> Edges:

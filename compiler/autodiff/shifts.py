@@ -103,7 +103,7 @@ def _of_call(call: Call, moving: _Moving) -> tuple[Sequence[Var], _Response]:
     axes, response = moving[argument]
     slope = apply("div", const(1, x.dtype), x) if response.is_scaled else y
     spellings = [apply("mul", dy, slope), apply("mul", slope, dy)]
-    if dx not in spellings + [apply("div", dy, x)] * response.is_scaled:
+    if dx not in spellings and not (response.is_scaled and dx is apply("div", dy, x)):
         raise _Unknown
     return axes, replace(response, is_scaled=not response.is_scaled)
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from gradloom.compiler.frontend.values import Array, Value, arrays_in, broadcast_axes
 from gradloom.compiler.ir.builder import GraphBuilder, Mark
@@ -21,6 +22,7 @@ from gradloom.compiler.ir.elementwise import are_elementwise, stays_in_place
 from gradloom.compiler.ir.expr import (
     TRUE,
     Load,
+    Tensor,
     all_of,
     conjuncts,
     load,
@@ -28,7 +30,7 @@ from gradloom.compiler.ir.expr import (
     masked,
     select,
 )
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Check, Operation, Stage, reshaped
+from gradloom.compiler.ir.graph import ALL_IS_WELL, Call, Check, Operation, Stage, reshaped
 from gradloom.compiler.ir.index import literal
 from gradloom.compiler.ir.traversal import producers
 
@@ -47,20 +49,24 @@ def confine(builder: GraphBuilder, mark: Mark, condition: Array, value: Value = 
     mask = without_indices(condition)
     aligned = _aligned(nodes, checks, mask.shape, value)
     inner = {tensor for node in aligned for tensor in node.writes}  # no gradient leaves by these
+    mixes = bool(mask.shape) and not are_elementwise(nodes)
     for node in nodes:
-        is_covered = node in aligned and not condition.indices
         entering = [t for t in node.reads if t.dtype.is_float and t not in inner]
-        if node in aligned and entering and mask.term is not TRUE:
-            if not isinstance(node, Stage) or not node.is_elementwise:
-                fitting = [t for t in entering if _spans(t.shape, mask.shape)]
-                copies = [_masked(reshaped(replace(tensor), tensor), mask) for tensor in fitting]
-                builder.nodes += copies
-                node = node.reading({old: copy.tensor for old, copy in zip(fitting, copies)})
-                is_covered &= fitting == entering
-            elif isinstance(node.body, Load):  # its readers may need no mask
-                inner.remove(node.tensor)
-            elif node.tensor.dtype.is_float:
-                node = _masked(node, mask)
+        is_covered = node in aligned and not condition.indices
+        if mask.term is TRUE or not entering:
+            pass
+        elif node not in aligned:
+            # A rule may add a term of its own, which no zero would stop.
+            if isinstance(node, Call) and mixes:
+                node = _reading_masked(builder, node, entering, _anywhere(builder, mask))
+        elif isinstance(node, Call) or not node.is_elementwise:
+            fitting = [tensor for tensor in entering if _spans(tensor.shape, mask.shape)]
+            node = _reading_masked(builder, node, fitting, mask)
+            is_covered &= fitting == entering
+        elif isinstance(node.body, Load):  # a copy, whose readers may need no mask
+            inner.remove(node.tensor)
+        elif node.tensor.dtype.is_float:
+            node = _masked(node, mask)
         builder.nodes.append(node if is_covered else node.guarded())
     producer = producers(aligned)
     builder.checks += [_muted(builder, c, producer.get(c.tensor), mask) for c in checks]
@@ -77,17 +83,20 @@ def _aligned(
     mixed = {read.tensor for array in moved for read in loads_in(array.term)}
     for node in reversed(nodes):
         if isinstance(node, Stage) and node.tensor in faults:
-            largest = max((tensor.shape for tensor in node.reads), key=len, default=())
-            lines_up = stays_in_place(node.body, broadcast_axes(largest))
-            lines_up &= mixed.isdisjoint(node.reads)
+            lines_up = mixed.isdisjoint(node.reads) and _checks_each_position(node)
         else:
-            lines_up = not node.reads or all(_spans(t.shape, shape) for t in node.writes)
-            lines_up = lines_up and mixed.isdisjoint(node.writes) and are_elementwise([node])
+            spans = not node.reads or all(_spans(t.shape, shape) for t in node.writes)
+            lines_up = spans and mixed.isdisjoint(node.writes) and are_elementwise([node])
         if lines_up:
             aligned.add(node)
         else:
             mixed.update(node.reads)
     return aligned
+
+
+def _checks_each_position(stage: Stage) -> bool:
+    sizes = zip_longest(*(tensor.shape[::-1] for tensor in stage.reads), fillvalue=1)
+    return stays_in_place(stage.body, broadcast_axes(tuple(map(max, sizes))[::-1]))
 
 
 def _spans(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
@@ -100,10 +109,22 @@ def _masked(stage: Stage, mask: Array) -> Stage:
     return replace(stage, body=masked(taken, stage.body))
 
 
+def _reading_masked(
+    builder: GraphBuilder, node: Operation, tensors: Sequence[Tensor], mask: Array
+) -> Operation:
+    copies = {tensor: _masked(reshaped(replace(tensor), tensor), mask) for tensor in tensors}
+    builder.nodes += copies.values()
+    return node.reading({tensor: copy.tensor for tensor, copy in copies.items()})
+
+
+def _anywhere(builder: GraphBuilder, mask: Array) -> Array:
+    return Array.of(builder.compute("taken", (), mask.term, "max", broadcast_axes(mask.shape)))
+
+
 def _muted(builder: GraphBuilder, check: Check, aligned: Operation | None, mask: Array) -> Check:
     """By position if its stage is aligned, and otherwise only if the side is taken nowhere."""
     fault, over = load(check.tensor, ()), broadcast_axes(mask.shape)
-    if isinstance(aligned, Stage) and mask.shape:
+    if isinstance(aligned, Stage):
         fault, over = aligned.body, tuple(dict.fromkeys(aligned.over + over))
     body = select(mask.term, fault, literal(ALL_IS_WELL))
     return replace(check, tensor=builder.compute("fault", (), body, "max", over))

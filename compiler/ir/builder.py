@@ -115,7 +115,6 @@ class GraphBuilder:
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         """What the nodes read of an enclosing graph follows the inputs, which closes this one."""
-        own = {*self.inputs, *self.constants, *(t for node in self.nodes for t in node.writes)}
-        read = dict.fromkeys([*(t for node in self.nodes for t in node.reads), *outputs])
-        inputs = (*self.inputs, *(tensor for tensor in read if tensor not in own))
-        return Graph(inputs, tuple(self.nodes), tuple(outputs), self.constants, tuple(self.checks))
+        nodes, checks = tuple(self.nodes), tuple(self.checks)
+        graph = Graph(tuple(self.inputs), nodes, tuple(outputs), self.constants, checks)
+        return graph.capturing([*(tensor for node in nodes for tensor in node.reads), *outputs])

@@ -87,8 +87,11 @@ class Stage:
         return substitute(self.body, dict(zip(self.axes, subscripts, strict=True)))
 
     def with_loads(self, rule: Callable[[Load], Term]) -> Stage:
+        return self.with_terms(lambda term: rule(term) if isinstance(term, Load) else term)
+
+    def with_terms(self, rule: Callable[[Term], Term]) -> Stage:
         def visit(term: Term) -> Any:
-            return rewrite(term, lambda part: rule(part) if isinstance(part, Load) else part)
+            return rewrite(term, rule)
 
         subscripts = tuple(map(visit, self.subscripts)) if self.is_scatter else self.subscripts
         body = visit(self.body)
@@ -242,6 +245,13 @@ class Graph:
     def stages(self) -> list[Stage]:
         return list(stages_of(self.nodes))
 
+    def capturing(self, tensors: Iterable[Tensor]) -> Graph:
+        """With those of the tensors that it lacks as further inputs."""
+        own = {*self.inputs, *self.constants, *(t for node in self.nodes for t in node.writes)}
+        return replace(
+            self, inputs=(*self.inputs, *dict.fromkeys(t for t in tensors if t not in own))
+        )
+
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(self, nodes=tuple(nodes))
 
@@ -254,8 +264,7 @@ class Graph:
 
     def then(self, later: Graph) -> Graph:
         """One graph, with the outputs and checks of a later one that reads this one's tensors."""
-        own = {*self.inputs, *self.constants, *(t for node in self.nodes for t in node.writes)}
-        inputs = (*self.inputs, *(tensor for tensor in later.inputs if tensor not in own))
+        inputs = self.capturing(later.inputs).inputs
         constants = {**self.constants, **later.constants}
         return Graph(inputs, self.nodes + later.nodes, later.outputs, constants, later.checks)
 

@@ -7,14 +7,14 @@ Whatever depends on those inputs gets the axis too, and all else is computed onc
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.graph import Call, Graph, Rule, Stage, axes_for, fresh_var, zeros
 from gradloom.compiler.ir.terms import Term
-from gradloom.compiler.ir.traversal import dependents
+from gradloom.compiler.ir.traversal import reachable, readers
 from gradloom.dsl.lazy import lazy
 
 Mapped = dict[Tensor, Tensor]  # to the same with the new axis
@@ -22,10 +22,10 @@ Mapped = dict[Tensor, Tensor]  # to the same with the new axis
 
 def batch(graph: Graph, inputs: Collection[Tensor], size: int) -> Graph:
     """An output has the new axis only if it needs it."""
-    mapped = {t: replace(t, shape=(size, *t.shape)) for t in dependents(graph.nodes, inputs)}
+    mapped = {t: replace(t, shape=(size, *t.shape)) for t in _dependents(graph, inputs)}
     builder = GraphBuilder()
     for node in graph.operations:
-        if node.writes[0] not in mapped:
+        if mapped.keys().isdisjoint(node.reads):
             builder.nodes.append(node)
         elif isinstance(node, Stage):
             builder.nodes.append(_batch_stage(node, mapped, size))
@@ -39,6 +39,23 @@ def batch(graph: Graph, inputs: Collection[Tensor], size: int) -> Graph:
     ]
     inputs, outputs = (tuple(mapped.get(t, t) for t in ts) for ts in (graph.inputs, graph.outputs))
     return Graph(inputs, tuple(builder.nodes), outputs, graph.constants, tuple(checks))
+
+
+def _dependents(graph: Graph, inputs: Collection[Tensor]) -> dict[Tensor, None]:
+    """All outputs of a call with a rule count, so that it sees each item's own cotangents."""
+    reader = readers(graph.operations)
+
+    def written_from(tensor: Tensor) -> Iterator[Tensor]:
+        for node in reader[tensor]:
+            if isinstance(node, Stage) or node.rule:
+                yield from node.writes
+            else:
+                inner = _dependents(
+                    node.body, [own for own, t in zip(node.body.inputs, node.reads) if t is tensor]
+                )
+                yield from (t for t, own in zip(node.writes, node.body.outputs) if own in inner)
+
+    return reachable(inputs, written_from)
 
 
 def _batch_stage(stage: Stage, mapped: Mapped, size: int) -> Stage:
@@ -56,13 +73,13 @@ def _batch_stage(stage: Stage, mapped: Mapped, size: int) -> Stage:
 
 
 def _batch_call(call: Call, mapped: Mapped, size: int) -> Call:
-    """Every output gets the axis, so that a rule sees each item's own cotangents."""
     flags = tuple(tensor in mapped for tensor in call.reads)
     reads, writes = (tuple(mapped.get(t, t) for t in ts) for ts in (call.reads, call.writes))
     body = _batch_to(call.body, flags, size, [tensor.shape for tensor in writes])
-    rule = call.rule and _BatchedRule(
-        call.rule.name, call.rule.span, call.rule.results, call.rule, flags, size
-    )
+    if rule := call.rule:
+        rule = _BatchedRule(
+            rule.name, rule.span, rule.results, of_item=rule, flags=flags, size=size
+        )
     return replace(call, writes=writes, reads=reads, body=body, rule=rule)
 
 
@@ -79,7 +96,7 @@ class _BatchedRule(Rule):
         graph = self.of_item.graph
         flags = self.flags + (True,) * (len(graph.inputs) - len(self.flags))
         each = _batch_to(graph, flags, self.size, [(self.size, *t.shape) for t in graph.outputs])
-        return _fitted_outputs(each, [tensor.shape for tensor in each.inputs])
+        return _fitted_outputs(each, [tensor.shape for tensor in each.inputs[: len(self.flags)]])
 
 
 def _batch_to(
@@ -91,7 +108,9 @@ def _batch_to(
 
 def _fitted_outputs(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
     builder = GraphBuilder()
-    outputs = tuple(_fitted(builder, t, shape, "add") for t, shape in zip(graph.outputs, shapes))
+    outputs = tuple(
+        _fitted(builder, t, shape, "add") for t, shape in zip(graph.outputs, shapes, strict=True)
+    )
     return replace(graph, nodes=(*graph.nodes, *builder.nodes), outputs=outputs)
 
 

@@ -24,7 +24,7 @@ def value_and_grad(
     With a sequence of `argnums` the gradient is a tuple. With `has_aux`, `fn` returns a pair of
     the scalar and anything else, and that pair takes the place of the result.
     """
-    return _Gradient(value_and_grad, fn, argnums, has_aux)
+    return _ValueAndGradient(value_and_grad, fn, argnums, has_aux)
 
 
 def grad(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -64,11 +64,12 @@ class Derivative(Transformed):
                     "with `has_aux`, the function must return a pair: its result, and anything else"
                 )
             derivative = self._derive(recording, result[0] if self._has_aux else result, arranged)
-            if self._transform is value_and_grad:
-                return result, derivative
-            return (derivative, result[1]) if self._has_aux else derivative
+            return self._returned(result, derivative)
 
         return self._evaluate(differentiate, arguments, arguments.floats)
+
+    def _returned(self, result: Any, derivative: Any) -> Any:
+        return (derivative, result[1]) if self._has_aux else derivative
 
     @abstractmethod
     def _derive(self, recording: Recording, value: Any, arranged: Function) -> Any:
@@ -86,6 +87,11 @@ class _Gradient(Derivative):
             problem = f"the function returns {quoted(value)}"
             raise Error(f"`grad` needs a float scalar, but {problem}\n{hint}")
         return arranged(recording.pull([(value, 1.0)]))
+
+
+class _ValueAndGradient(_Gradient):
+    def _returned(self, result: Any, derivative: Any) -> Any:
+        return result, derivative
 
 
 def _require_floats(arguments: Arguments, position: int) -> None:

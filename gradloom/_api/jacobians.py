@@ -8,7 +8,7 @@ from typing import Any
 
 from gradloom._api.grad import Derivative
 from gradloom._api.vmap import vmap
-from gradloom._tracing.parameters import Function
+from gradloom._tracing.parameters import Function, require_function
 from gradloom._tracing.recording import Recording
 from gradloom._tracing.trace import Tracer, current_trace
 from gradloom._values.arrays import is_float
@@ -35,6 +35,7 @@ def jacrev(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 
 def hessian(fn: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """The second derivatives of `fn`: `jacfwd` of `jacrev`."""
+    require_function("hessian", fn)
     return jacfwd(jacrev(fn, argnums, has_aux), argnums, has_aux)
 
 
@@ -44,7 +45,7 @@ class _Rows(Derivative):
             like = current_trace().array("result", y)
             return arranged(_in_each_direction(lambda dy: recording.pull([(y, dy)]), like, 0))
 
-        _require_floats(self, value)
+        _require_float_result(value)
         return tree_map(lambda y: rows(y) if is_float(y) else None, value)
 
 
@@ -54,7 +55,7 @@ class _Columns(Derivative):
             like = recording.sources[place]
             return _in_each_direction(lambda dx: recording.push({place: dx}, outputs), like, -1)
 
-        _require_floats(self, value)
+        _require_float_result(value)
         outputs, structure = flatten(value)
         found = {place: columns(place) for place in recording.sources}
         blocks = [
@@ -79,9 +80,8 @@ def _in_each_direction(derivative: Callable[[Any], Any], like: Array, axis: int)
     return tree_map(unfolded, vmap(derivative, out_axes=axis)(trace.tracer(basis, "basis")))
 
 
-def _require_floats(transform: Derivative, value: Any) -> None:
+def _require_float_result(value: Any) -> None:
     if not any(map(is_float, flatten(value)[0])):
-        name = transform._transform.__name__
         raise Error(
-            f"`{name}` needs a result with floats, but the function returns {quoted(value)}"
+            f"a Jacobian needs a result with floats, but the function returns {quoted(value)}"
         )

@@ -27,7 +27,7 @@ from gradloom._tracing.trace import Input, Trace, Tracer, active_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
 from gradloom._values.attributes import frozen
 from gradloom._values.quoting import quoted
-from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
+from gradloom._values.trees import Structure, leaf_names, map_named, unflatten
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
 
@@ -177,10 +177,8 @@ class JitArguments(Arguments):
 
     def inline(self, trace: Trace) -> Any:
         """Within another trace, the function sees and returns what it would in its own."""
-        leaves, structure = flatten(self._apply(*self._converted(trace.run_time_value)))
-        return unflatten(
-            structure, map(trace.run_time_value, leaf_names(structure, "result"), leaves)
-        )
+        result = self._apply(*self._converted(trace.run_time_value))
+        return map_named(trace.run_time_value, result, "result")
 
     def _apply(self, *tracers: Tracer) -> Any:
         return self.call(dict(enumerate(tracers)))

@@ -17,7 +17,7 @@ from gradloom._tracing.recording import Recording, check_cotangent, traced_cotan
 from gradloom._tracing.trace import active_trace, current_trace
 from gradloom._values.arrays import Argument, as_argument, is_float
 from gradloom._values.spec import Spec
-from gradloom._values.trees import flatten, leaf_names, leaves_like, unflatten
+from gradloom._values.trees import flatten, leaves_like, map_named, unflatten
 from gradloom.compiler.autodiff.partition import partition
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.expr import Tensor
@@ -56,14 +56,13 @@ def _eager_vjp(arguments: Arguments) -> tuple[Any, Pullback]:
 
     def both_ways(*values: Any) -> tuple[Any, list[Any]]:
         recording = Recording(arguments, dict(zip(floats, values)))
-        leaves, structure = flatten(recording.result)
-        outputs = list(map(as_result, leaf_names(structure, "result"), leaves))
+        result = map_named(as_result, recording.result, "result")
         seeds = [
             (leaf, current_trace().input("cotangent", Spec(y.shape, y.dtype)))
-            for leaf, y in zip(leaves, outputs)
+            for leaf, y in zip(flatten(recording.result)[0], flatten(result)[0])
             if is_float(y)
         ]
-        return unflatten(structure, outputs), list(recording.pull(seeds).values())
+        return result, list(recording.pull(seeds).values())
 
     with compiling(name):
         traced = trace_program(name, both_ways, inputs)

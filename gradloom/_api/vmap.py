@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gradloom._api.transforms import Transformed
 from gradloom._tracing.arguments import Arguments, Leaves
 from gradloom._tracing.functions import trace_within
 from gradloom._tracing.parameters import Function, static_keys
 from gradloom._tracing.trace import Tracer, current_trace
+from gradloom._values.arrays import as_argument
 from gradloom._values.quoting import quoted
-from gradloom._values.trees import flatten, leaf_names, leaves_like, unflatten
+from gradloom._values.trees import flatten, leaf_names, leaves_like, map_named
 from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.values import Array, check_size
 from gradloom.compiler.ir.expr import Tensor
@@ -38,7 +41,7 @@ class _Mapped(Transformed):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments, axes = self._mapped_axes(args, kwargs)
-        leaves = {place: arguments.leaves[place] for place in axes}
+        leaves = {k: _mappable(arguments.names[k], arguments.leaves[k]) for k in axes}
         return self._evaluate(lambda given: self._map(arguments, given, axes), arguments, leaves)
 
     def _mapped_axes(self, args: Any, kwargs: Any) -> tuple[Arguments, dict[int, int]]:
@@ -73,9 +76,8 @@ class _Mapped(Transformed):
                 raise Error(f"vmap: the mapped axes must be equally long. {sizes}")
 
         def of_item(*items: Tracer) -> Any:
-            results, structure = flatten(arguments.call(dict(zip(leaves, items))))
-            labels = leaf_names(structure, "result")
-            return unflatten(structure, map(current_trace().run_time_value, labels, results))
+            result = arguments.call(dict(zip(leaves, items)))
+            return map_named(current_trace().run_time_value, result, "result")
 
         items = [Array.of(Tensor("", a.shape[1:], a.dtype), a.is_weak) for a in batches]
         traced = trace_within(trace, of_item, zip(names, items))
@@ -96,7 +98,14 @@ class _Mapped(Transformed):
 
 
 def _is_axis(value: Any) -> bool:
-    return value is None or (hasattr(value, "__index__") and not isinstance(value, bool))
+    return value is None or (isinstance(value, int | np.integer) and not isinstance(value, bool))
+
+
+def _mappable(name: str, leaf: Any) -> Any:
+    try:
+        return leaf if isinstance(leaf, Tracer) else as_argument(name, leaf)
+    except Error as error:
+        raise Error(f"vmap: {error}\nIf all items share it, give it None in `in_axes`.") from None
 
 
 def _axis_first(name: str, value: Any, axis: int) -> Array:

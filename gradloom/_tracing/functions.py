@@ -9,7 +9,7 @@ from typing import Any
 from gradloom._process.progress import compiling
 from gradloom._process.stack import within_stack
 from gradloom._tracing.trace import Input, Trace, Tracer, current_trace
-from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
+from gradloom._values.trees import Structure, flatten, map_named, unflatten
 from gradloom.compiler.ir.graph import Graph
 
 Inputs = Iterable[tuple[str, Input]]
@@ -47,13 +47,8 @@ def trace_within(outer: Trace | None, fn: Callable[..., Any], inputs: Inputs) ->
 
 def trace_program(name: str, fn: Callable[..., Any], inputs: Inputs) -> Traced:
     """The outermost trace, all of whose results leave as arrays."""
-
-    def program(*tracers: Tracer) -> Any:
-        leaves, structure = flatten(fn(*tracers))
-        return unflatten(structure, map(as_result, leaf_names(structure, "result"), leaves))
-
     with within_stack(name), compiling(name):
-        return trace_within(None, program, inputs)
+        return trace_within(None, lambda *xs: map_named(as_result, fn(*xs), "result"), inputs)
 
 
 def as_result(name: str, value: Any) -> Tracer:

@@ -103,6 +103,12 @@ def leaf_names(structure: Structure, name: str) -> list[str]:
     return [leaf for key, part in zip(labels, parts) for leaf in leaf_names(part, f"{name}.{key}")]
 
 
+def map_named(fn: Callable[[str, Any], Any], tree: Any, name: str) -> Any:
+    """As `tree_map`, with the name of each leaf before it."""
+    leaves, structure = flatten(tree)
+    return unflatten(structure, map(fn, leaf_names(structure, name), leaves))
+
+
 def _describe(structure: Structure) -> str:
     if structure is None:
         return "a single value"

@@ -169,6 +169,8 @@ def test_vmap_is_no_loop():
         (((0, 0), 0), 0, (M, M), "`in_axes` of `a` must be a single value"),
         (({"v": 0}, 0), 0, ({"w": M}, M), "`in_axes` of `a` must be a dict with the keys ['w']"),
         (None, 0, (M, M), "maps no argument"),
+        (np.array([0]), 0, (M, M), "`in_axes` must hold ints and None"),
+        (0, 0, (M, object()), "`b` must be an array or a number"),
         (0.0, 0, (M, M), "`in_axes` must hold ints and None"),
         (0, "first", (M, M), "`out_axes` must hold ints and None"),
         (0, 1, (M, M), "`out_axes` is 1, which is out of range for `result`"),
@@ -212,7 +214,7 @@ def test_hessian_by_two_arguments():
 def test_a_jacobian_needs_floats(jacobian):
     with pytest.raises(gl.Error, match="cannot differentiate by `x`, which is of type int32"):
         jacobian(gl.ops.square)(np.int32([1]))
-    with pytest.raises(gl.Error, match=f"`{jacobian.__name__}` needs a result with floats"):
+    with pytest.raises(gl.Error, match="a Jacobian needs a result with floats"):
         jacobian(gl.ops.arg_max)(X)
 
 
@@ -248,6 +250,14 @@ def test_a_checkpoint_may_close_over_values_check_indices_and_return_anything():
     assert_array_equal(gl.jit(gl.grad(loss))(X, np.int32([2, 2])), 2 * X + [0, 0, 12])
     with pytest.raises(gl.Error, match="index 5"):
         gl.jit(loss)(X, np.int32([5, 0]))
+
+
+def test_an_output_of_a_checkpoint_depends_on_what_it_did_before():
+    pair = gl.checkpoint(lambda a, b: (2 * a, 2 * b + gl.ops.stop_gradient(0 * a)))
+    curvature = gl.hessian(lambda a, b: dot(pair(a, b)[0], gl.ops.sqrt(pair(a, b)[1])))
+    assert_array_equal(gl.jit(curvature)(X, 0 * X), np.zeros((3, 3)))
+    doubled = gl.vmap(gl.checkpoint(lambda a, b: (2 * a, 2 * b)), (0, None), (0, None))
+    assert_array_equal(gl.jit(doubled)(M, X)[1], 2 * X, strict=True)
 
 
 def test_a_value_that_a_gradient_leaves_behind_is_still_of_use():

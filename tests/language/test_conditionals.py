@@ -230,6 +230,18 @@ def test_a_rule_that_adds_a_term_adds_it_only_where_it_is_taken(statement):
     assert_same(pull(f32(0, 1, 1))[0], f32(1, 3, 0))
 
 
+def test_a_rule_that_adds_a_term_adds_none_if_its_side_is_taken_nowhere():
+    f = op("""
+        op g(x: T[...]) -> y:
+            y = x
+        grad g saves x:
+            x.grad = y.grad + x
+        op f(x: T[N], c: bool[N]) -> y:
+            y = sum(g(x)) if c else 0
+    """)
+    assert_same(gradient(f, f32(1, 2), np.zeros(2, bool)), f32(0, 0))
+
+
 def test_untaken_elements_spare_a_scalar_parameter():
     f = op("""
         op g(x: T[...], a: T[]) -> y:
@@ -240,7 +252,10 @@ def test_untaken_elements_spare_a_scalar_parameter():
     assert_close(gradient(f, np.array([-1.0, 0, 2]), np.float64(3), argnum=1), np.log(2))
 
 
-@pytest.mark.parametrize("side", ["g(k)", "abs(2 ** n)", "g(k) * sum(w)"])
+@pytest.mark.parametrize(
+    "side",
+    ["g(k)", "abs(2 ** n)", "g(k) * sum(w)", "(g(k) if w[0] > 0 else 0)", "(g(k) if w > 0 else 0)"],
+)
 def test_a_check_on_each_position_is_muted_by_position(side):
     source = f"""
         op g(k: i32[...]) -> y:
