@@ -21,7 +21,7 @@ from gradloom.compiler.frontend.values import (
     is_int,
     is_number,
 )
-from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, widest
+from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, Number, widest
 from gradloom.compiler.ir.expr import all_of, any_of, apply, const, convert, negation, select
 from gradloom.compiler.ir.index import Index
 from gradloom.compiler.ir.terms import Term
@@ -93,7 +93,7 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
     if isinstance(left, Pack) or isinstance(right, Pack):
         return Pack(binary(symbol, a, b) for a, b in _paired(left, right))
     if isinstance(left, Array) or isinstance(right, Array):
-        if symbol == "**" and is_small_power(left, right):
+        if symbol == "**" and is_number(right) and is_small_power(left, right):
             return _integer_power(left, right)
         if symbol in _PRIMITIVES:
             at_least = F32 if symbol == "/" else I32
@@ -102,24 +102,26 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
         return _on_numbers(symbol, left, right)
     elif isinstance(left, list) and symbol == "+" and isinstance(right, list):
         check_length(len(left) + len(right))
-        return left + right
-    elif symbol == "*" and {type(left), type(right)} in ({list, int}, {list, bool}):
-        check_length(len(left) * right if isinstance(left, list) else left * len(right))
-        return left * right
+        return [*left, *right]
+    elif symbol == "*":
+        items, count = (left, right) if isinstance(left, list) else (right, left)
+        if isinstance(items, list) and isinstance(count, int):
+            check_length(len(items) * count)
+            return items * count
     raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}")
 
 
 def _paired(left: Value, right: Value) -> list[tuple[Value, Value]]:
-    length = len(left if isinstance(left, Pack) else right)
+    length = next(len(side) for side in (left, right) if isinstance(side, Pack))
     lefts, rights = (side if isinstance(side, list) else [side] * length for side in (left, right))
     if len(lefts) != len(rights):
         raise Misuse(f"the two sides have {len(lefts)} and {len(rights)} entries")
     return list(zip(lefts, rights))
 
 
-def _on_numbers(symbol: str, left: Any, right: Any) -> Value:
-    are_integers = not isinstance(left, float) and not isinstance(right, float)
-    if not are_integers or symbol == "/" or (symbol == "**" and right < 0):
+def _on_numbers(symbol: str, left: Number, right: Number) -> Number:
+    is_fraction = symbol == "/" or (symbol == "**" and right < 0)
+    if is_fraction or not isinstance(left, int) or not isinstance(right, int):
         with np.errstate(all="ignore"):
             return float(_ON_FLOATS[symbol](np.float64(left), np.float64(right)))
     if symbol in ("//", "%") and right == 0:
@@ -135,7 +137,7 @@ def is_small_power(base: Value, exponent: Value) -> bool:
     return exponent in range(-2, 5) if base.dtype.is_float else is_int(exponent) and exponent >= 0
 
 
-def _integer_power(base: Array, exponent: float) -> Array:
+def _integer_power(base: Value, exponent: float) -> Array:
     def power(term: Term) -> Term:
         result = one = const(1, term.dtype)
         for bit in bin(abs(int(exponent)))[2:]:
@@ -148,7 +150,7 @@ def _integer_power(base: Array, exponent: float) -> Array:
 
 def unary(symbol: str, value: Value) -> Value:
     if symbol == "not":
-        return _on_conditions(negation, value) if isinstance(value, Array) else not value
+        return negated(value) if isinstance(value, Array) else not value
     if isinstance(value, Pack):
         return Pack(unary(symbol, item) for item in value)
     if isinstance(value, Array):
@@ -158,7 +160,7 @@ def unary(symbol: str, value: Value) -> Value:
     return _on_numbers("*", value, -1 if symbol == "-" else 1)
 
 
-def compare(symbol: str, left: Value, right: Value) -> Value:
+def compare(symbol: str, left: Value, right: Value) -> Array | bool:
     if symbol in ("is", "is not"):
         if not any(side is None or isinstance(side, bool) for side in (left, right)):
             raise Misuse(f"`{symbol}` compares with None, True or False", "Use `==` for values.")
@@ -200,6 +202,10 @@ def as_condition(value: Value) -> Array:
 
 def _on_conditions(build: Callable[..., Term], *values: Value) -> Array:
     return elementwise(build, *map(as_condition, values))
+
+
+def negated(condition: Value) -> Array:
+    return _on_conditions(negation, condition)
 
 
 def both(*conditions: Value) -> Array:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from gradloom.compiler.frontend.values import Array, Misuse, Runaway, Value
+from typing import TypeVar
+
+from gradloom.compiler.frontend.values import Array, Items, Misuse, Runaway, Value
 from gradloom.dsl import limits, syntax
 from gradloom.dsl.diagnostics import Span
 
 STEPS_PER_ITEM = 1 / 4  # of a list or a string, which Python goes through much faster
 _NUMBERS = frozenset([int, float, bool])
+V = TypeVar("V", bound=Value)
+
+
+class Exhausted(Runaway):
+    """The whole budget is spent."""
 
 
 class Budget:
@@ -21,7 +28,7 @@ class Budget:
         self._spent += steps
         if self._spent > self._allowed:
             hint = "Look for a loop or a recursion that does too much at compile time."
-            raise Runaway(span, f"gave up after {self._allowed} steps of compile-time work", hint)
+            raise Exhausted(span, f"gave up after {self._allowed} steps of compile-time work", hint)
 
     def admit(self, statement: syntax.Statement) -> None:
         """A statement adds to the budget the first time that it runs, and after that only costs."""
@@ -30,7 +37,7 @@ class Budget:
             self._allowed += limits.STEPS_PER_STATEMENT
         self.spend(1, statement.span)
 
-    def weigh(self, value: Value, span: Span) -> Value:
+    def weigh(self, value: V, span: Span) -> V:
         """Pays for making a value or going through it. Returns it, unless it is too large.
 
         A list that appears twice counts twice, as whatever walks the value will meet it twice.
@@ -39,7 +46,8 @@ class Budget:
             self.spend(len(value) * STEPS_PER_ITEM, span)
         if not isinstance(value, list):
             return value
-        level, count = [value], 0
+        level: list[Items] = [value]
+        count = 0
         for _ in range(limits.DEEPEST_NESTING):
             size = sum(map(len, level))
             check_length(count := count + size)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial, reduce
+from typing import Any
 
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.budget import check_length
 from gradloom.compiler.frontend.values import (
     Array,
+    Builtin,
     Misuse,
+    Namespace,
     Pack,
     Value,
     arrays_in,
@@ -19,10 +22,8 @@ from gradloom.compiler.frontend.values import (
     describe,
     is_number,
 )
-from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType
+from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType, Number
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS
-
-Function = Callable[..., Value]
 
 
 def as_dtype(value: Value) -> DType:
@@ -33,16 +34,21 @@ def as_dtype(value: Value) -> DType:
     return dtype
 
 
-def _int(value: Value) -> Value:
+def _int(value: Any) -> Number:
     return I64.convert(value if isinstance(value, float) else int(value))
 
 
-def _range(*bounds: int) -> list[int]:
+def _range(*bounds: int) -> list[Value]:
     check_length(len(range(*bounds)))
     return list(range(*bounds))
 
 
-def _extreme(op: str, *values: Value) -> Value:
+def _lists(rows: Iterable[Iterable[Value]]) -> list[Value]:
+    return [list(row) for row in rows]
+
+
+def _extreme(op: str, *values: Any) -> Any:
+    """On compile-time values it is Python's, whose TypeError the caller reports."""
     items = values[0] if len(values) == 1 else values
     if arrays_in(list(items)):
         return reduce(partial(arithmetic.primitive, op, at_least=BOOL), items)
@@ -50,9 +56,10 @@ def _extreme(op: str, *values: Value) -> Value:
 
 
 def _fold(symbol: str, empty: int, items: list[Value]) -> Value:
-    if symbol == "+" and items and all(type(item) is list for item in items):
-        return [entry for item in items for entry in item]  # pair by pair would be quadratic
-    if any(type(item) is list for item in items) and not isinstance(items[0], Pack):
+    lists = [item for item in items if isinstance(item, list) and not isinstance(item, Pack)]
+    if symbol == "+" and lists and len(lists) == len(items):
+        return [entry for item in lists for entry in item]  # pair by pair would be quadratic
+    if lists and not isinstance(items[0], Pack):
         raise TypeError
     return reduce(partial(arithmetic.binary, symbol), items) if items else empty
 
@@ -78,11 +85,11 @@ def _transpose(x: Value, perm: Value) -> Array:
 
 
 # As in Python, on compile-time values. Those that share a name with an op yield to it on a tensor.
-COMPILE_TIME: dict[str, Function] = {
+COMPILE_TIME: dict[str, Builtin] = {
     "abs": abs,
     "all": lambda items: arithmetic.both(*items) if arrays_in(items) else all(items),
     "any": lambda items: arithmetic.either(*items) if arrays_in(items) else any(items),
-    "enumerate": lambda items: [list(pair) for pair in enumerate(items)],
+    "enumerate": lambda items: _lists(enumerate(items)),
     "float": float,
     "int": _int,
     "is_int": lambda value: type(value) is int,
@@ -94,14 +101,14 @@ COMPILE_TIME: dict[str, Function] = {
     "prod": partial(_fold, "*", 1),
     "range": _range,
     "sum": partial(_fold, "+", 0),
-    "zip": lambda *lists: [list(row) for row in zip(*lists, strict=True)],
+    "zip": lambda *lists: _lists(zip(*lists, strict=True)),
 }
 
 # These never look at the items of a list, so its length costs nothing.
 INSTANT = frozenset(COMPILE_TIME[name] for name in ("is_int", "is_list", "is_number", "len"))
 
 # Reached as `math.name`. The library wraps each in an op, which gives it a gradient rule.
-MATH: dict[str, Value] = {
+MATH: Namespace = {
     **{op: partial(_math, op, arity) for op, arity in MATH_FUNCTIONS.items()},
     **{op: partial(_on_bits, op) for op in ("xor", "shift_right")},
     "abs": lambda x: arithmetic.primitive("abs", x),
@@ -117,11 +124,12 @@ CONSTANTS: dict[str, Value] = {"math": MATH, **{str(dtype): dtype for dtype in D
 
 
 def attribute(value: Value, name: str) -> Value:
-    members: dict[str, Value] = {}
+    members: Namespace = {}
     if value is MATH:
         members = MATH
     elif isinstance(value, Array):
-        members = {"shape": list(value.shape), "ndim": len(value.shape), "dtype": value.dtype}
+        shape = list[Value](value.shape)
+        members = {"shape": shape, "ndim": len(shape), "dtype": value.dtype}
     if name not in members:
         subject = "`math`" if value is MATH else describe(value)
         hint = f"It has: {', '.join(members)}." if members else None

@@ -6,14 +6,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gradloom.compiler.frontend import arithmetic, powers
-from gradloom.compiler.frontend.builtins import COMPILE_TIME, INSTANT, Function
+from gradloom.compiler.frontend.builtins import COMPILE_TIME, INSTANT
 from gradloom.compiler.frontend.element_calls import call_on_elements
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ops import Instance, attempt, blaming, enter
 from gradloom.compiler.frontend.scope import Label, Scope
 from gradloom.compiler.frontend.signatures import match_arguments, tensor_types
 from gradloom.compiler.frontend.statements import Body
-from gradloom.compiler.frontend.values import Array, Misuse, Pack, Value, arrays_in, describe
+from gradloom.compiler.frontend.values import (
+    Array,
+    Builtin,
+    Misuse,
+    Pack,
+    Value,
+    arrays_in,
+    describe,
+)
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.index import Var
 from gradloom.dsl import syntax
@@ -34,10 +42,9 @@ class Elaborator(Evaluator):
         given = positional, named
         if not isinstance(function, Definition) or function.module.source.in_library:
             function = _overload(function, positional, named, node)
-        if _is_op(function):
-            return self._call_op(function, given, scope, node.span)
         if isinstance(function, Definition):
-            return self._call_def(function, given, scope, node.span)
+            call = self._call_op if isinstance(function.syntax, syntax.Op) else self._call_def
+            return call(function, given, scope, node.span)
         if not callable(function):
             raise SourceError(node.function.span, f"cannot call {describe(function)}")
         if function not in INSTANT:
@@ -150,16 +157,12 @@ def _overload(
     return function if isinstance(positional[0], Array) or named else COMPILE_TIME[name]
 
 
-def _is_op(value: Value) -> bool:
-    return isinstance(value, Definition) and isinstance(value.syntax, syntax.Op)
-
-
 def _is_function(value: Value) -> bool:
     return isinstance(value, Definition) or callable(value)
 
 
 def _call_builtin(
-    name: str, function: Function, positional: list[Value], named: Mapping[str, Value]
+    name: str, function: Builtin, positional: list[Value], named: Mapping[str, Value]
 ) -> Value:
     try:
         return function(*positional, **named)

@@ -6,14 +6,14 @@ indices. Its type is found by running the statements until it stops widening.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Protocol, cast
 
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.ranges import NoRange
 from gradloom.compiler.frontend.scope import Scope
-from gradloom.compiler.frontend.values import Array, Runaway, Value
+from gradloom.compiler.frontend.values import Array, Runaway, Value, as_array
 from gradloom.compiler.ir.builder import Mark
 from gradloom.compiler.ir.dtypes import BOOL, F64, I64, DType
 from gradloom.compiler.ir.expr import Tensor
@@ -128,8 +128,7 @@ class Cycle:
     def _find_shapes(self) -> dict[str, Array]:
         unknown = {_defined(s): s for s in self.statements if _defined(s)}
         symbols: dict[str, Array] = {}
-        self.names.maps.append(symbols)
-        try:
+        with self._visible(symbols):
             while unknown:
                 count = len(unknown)
                 for name, statement in list(unknown.items()):
@@ -138,8 +137,6 @@ class Cycle:
                         del unknown[name]
                 if len(unknown) == count:
                     self._symbol(next(iter(unknown.values())))  # raises, this time for good
-        finally:
-            self.names.maps.pop()
         return symbols
 
     def _symbol(self, statement: syntax.Statement) -> Array:
@@ -151,12 +148,11 @@ class Cycle:
 
     def _run_once(self, symbols: dict[str, Array]) -> dict[str, Array]:
         """Widens each symbol at once, so that a type travels down a long cycle in one run."""
-        self.names.maps.append(symbols)
-        try:
+        with self._visible(symbols):
             for statement in self.statements:
                 self.body.execute(statement)
                 if name := _defined(statement):
-                    value = self.names[name]
+                    value = as_array(self.names[name])
                     symbols[name] = symbol = _widened(symbols[name], value)
                     if value.shape != symbol.shape:
                         raise SourceError(statement.span, f"the shape of `{name}` is ambiguous")
@@ -165,9 +161,15 @@ class Cycle:
                     copy = compute(symbol.stored, axes, converted.at(axes), span=statement.span)
                     self.builder.nodes.append(copy)
                     self.names[name] = symbol
+        return symbols
+
+    @contextmanager
+    def _visible(self, symbols: dict[str, Array]) -> Iterator[None]:
+        self.names.maps.append(cast(dict[str, Value], symbols))  # only the first map is written
+        try:
+            yield
         finally:
             self.names.maps.pop()
-        return symbols
 
 
 def _widened(symbol: Array, value: Array) -> Array:

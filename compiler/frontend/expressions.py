@@ -12,7 +12,16 @@ from gradloom.compiler.frontend.conditionals import confine
 from gradloom.compiler.frontend.previews import Previews
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, is_int
+from gradloom.compiler.frontend.values import (
+    Array,
+    Items,
+    Misuse,
+    Pack,
+    Value,
+    check_size,
+    describe,
+    is_int,
+)
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
 from gradloom.compiler.ir.terms import Term
@@ -106,7 +115,7 @@ class Evaluator(ABC):
             raise rank_mismatch(node, len(terms), shape)
         return terms
 
-    def _list(self, node: syntax.Expression, scope: Scope) -> list[Value]:
+    def _list(self, node: syntax.Expression, scope: Scope) -> Items:
         value = self.evaluate(node, scope)
         if not isinstance(value, list):
             raise SourceError(node.span, f"expected a list or a pack, got {describe(value)}")
@@ -140,7 +149,7 @@ class Evaluator(ABC):
         is_and = node.operator == "and"
         if not isinstance(left, Array):
             return self.evaluate(node.right, scope) if bool(left) == is_and else left
-        undecided = left if is_and else arithmetic.unary("not", left)
+        undecided = left if is_and else arithmetic.negated(left)
         self.budget.spend(len(conjuncts(undecided.term)) * STEPS_PER_ITEM, node.span)
         right = self._side(node.right, undecided, scope)
         return (arithmetic.both if is_and else arithmetic.either)(left, right)
@@ -165,7 +174,7 @@ class Evaluator(ABC):
         if not isinstance(condition, Array):
             return self.evaluate(node.then if condition else node.otherwise, scope)
         with located(node.condition.span):
-            opposite = arithmetic.unary("not", condition)
+            opposite = arithmetic.negated(condition)
         then = self._side(node.then, condition, scope)
         return arithmetic.choose(condition, then, self._side(node.otherwise, opposite, scope))
 
@@ -190,7 +199,7 @@ class Evaluator(ABC):
         array = self._tensor(node.read, self.evaluate(node.read.value, scope), scope)
         indices = [as_index(term) for term in self.subscripts(node.read, array.shape, scope)]
         is_inside = Array(inside(indices, array.shape))
-        outside = self.evaluate(node.outside, scope.where(arithmetic.unary("not", is_inside)))
+        outside = self.evaluate(node.outside, scope.where(arithmetic.negated(is_inside)))
         element = Array(load(array.stored, indices), is_weak=array.is_weak)
         return arithmetic.choose(is_inside, element, outside)
 
@@ -199,17 +208,18 @@ class Evaluator(ABC):
             raise SourceError(node.value.span, f"cannot subscript {describe(value)}")
         return scope.store(value, scope.label.of(node.span, "read"), node.span)
 
-    def _item(self, node: syntax.Subscript, items: list[Value], scope: Scope) -> Value:
+    def _item(self, node: syntax.Subscript, items: Items, scope: Scope) -> Value:
         if len(node.items) != 1:
             raise Misuse("a list takes one subscript")
         (key,) = node.items
         if isinstance(key, syntax.Slice):
-            bounds: list[Value] = [
-                part and self.evaluate(part, scope) for part in (key.start, key.stop, key.step)
-            ]
-            if not all(bound is None or is_int(bound) for bound in bounds) or bounds[2] == 0:
+            parts = key.start, key.stop, key.step
+            bounds = [self.evaluate(part, scope) if part else None for part in parts]
+            integers = [bound if is_int(bound) else None for bound in bounds]
+            if integers != bounds or integers[2] == 0:
                 raise Misuse(f"cannot slice a list by {describe(bounds)}")
-            return self.budget.weigh(type(items)(items[slice(*bounds)]), node.span)
+            kept = items[slice(*integers)]
+            return self.budget.weigh(Pack(kept) if isinstance(items, Pack) else kept, node.span)
         position = self.evaluate(key, scope)
         if not is_int(position) or not -len(items) <= position < len(items):
             hint = "A list takes a compile-time integer." if isinstance(position, Array) else None

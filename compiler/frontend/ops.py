@@ -15,13 +15,14 @@ from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
     Runaway,
+    Tensors,
     Value,
     arrays_in,
     as_array,
     check_size,
     describe,
     is_number,
-    map_arrays,
+    map_tensors,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.graph import Operation
@@ -111,7 +112,7 @@ class Instance:
             )
             start = self.scope.builder.mark()
             if self.op.rule:  # its body becomes a graph of its own
-                inputs = {name: map_arrays(value, _parameter) for name, value in given.items()}
+                inputs = {name: map_tensors(value, _parameter) for name, value in given.items()}
             for name, value in inputs.items():
                 self.scope.names[name] = _each(self._seen, name, value, declared[name])
             self.body.bindings.check_sizes()
@@ -136,10 +137,10 @@ class Instance:
 
     def _accept(
         self, arguments: Mapping[str, Value], declared: Mapping[str, syntax.TensorType]
-    ) -> dict[str, Value]:
+    ) -> dict[str, Tensors]:
         """Binds the attributes and types. Returns the tensors, with the caller's order of axes."""
         names = self.scope.names
-        inputs: dict[str, Value] = {}
+        inputs: dict[str, Tensors] = {}
         for parameter in self.syntax.parameters:
             name = parameter.name
             if name in arguments or parameter.default is None:
@@ -168,7 +169,7 @@ class Instance:
         array = self.body.bindings.view(name, array, declared)
         return array.store(self.scope.builder, self.body.printed_name(name))
 
-    def _output(self, output: syntax.Parameter) -> Value:
+    def _output(self, output: syntax.Parameter) -> Tensors:
         name, declared = output.name, self.body.declared.get(output.name)
         if name not in self.scope.names:
             hint = f"Assign it in the body, as in `{name} = ...`."
@@ -186,7 +187,7 @@ class Instance:
             raise SourceError(
                 output.span, f"the output `{name}` is {describe(value)}, not a tensor"
             )
-        return map_arrays(value, finish)
+        return map_tensors(_arrays(value), finish)
 
 
 def _printed_name(op: syntax.Op, label: str | None, name: str) -> str:
@@ -202,9 +203,9 @@ def _parameter(argument: Array) -> Array:
 def _each(
     function: Callable[[str, Array, syntax.TensorType], Array],
     name: str,
-    value: Value,
+    value: Tensors,
     declared: syntax.TensorType,
-) -> Value:
+) -> Tensors:
     """Applies a function to a tensor argument, or to each of a list of them."""
     if isinstance(value, list):
         return [function(f"{name}[{k}]", item, declared) for k, item in enumerate(value)]
@@ -220,8 +221,12 @@ def _as_attribute(name: str, value: Value) -> Value:
     return value
 
 
-def _as_tensors(name: str, value: Value, declared: syntax.TensorType) -> Value:
+def _as_tensors(name: str, value: Value, declared: syntax.TensorType) -> Tensors:
     items = value if declared.is_list else [value]
     if not isinstance(items, list) or not all(isinstance(v, Array) or is_number(v) for v in items):
         raise Misuse(f"`{name}` must be {declared.span.text}, got {describe(value)}")
-    return map_arrays(value, as_array)
+    return _arrays(value)
+
+
+def _arrays(value: Value) -> Tensors:
+    return list(map(as_array, value)) if isinstance(value, list) else as_array(value)

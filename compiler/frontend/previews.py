@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from types import EllipsisType
 
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import Array, Pack, Value, is_number
@@ -21,7 +22,7 @@ class Previews:
     def __init__(self) -> None:
         self._by_node: dict[syntax.Node, dict[Hashable, Value]] = {}
 
-    def recall(self, node: syntax.Node, scope: Scope) -> Value:
+    def recall(self, node: syntax.Node, scope: Scope) -> Value | EllipsisType:
         """Ellipsis if there is none."""
         known = self._by_node.get(node)
         return known.get(_key(node, scope), ...) if known else ...
@@ -36,7 +37,7 @@ def _key(node: syntax.Node, scope: Scope) -> Hashable:
     return bool(scope.indices), *map(_outline, values)
 
 
-def _outline(value: Value) -> Hashable:
+def _outline(value: Value | EllipsisType) -> Hashable:
     """All about a value that the shape or the kind of a result can depend on."""
     if isinstance(value, Array):
         return value.shape, value.dtype, value.is_weak, value.groups, value.indices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Protocol
 
 from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget
@@ -94,7 +95,7 @@ def bind_indices(
     return scope.binding(names, tuple(taken[len(scope.indices) :])), variables
 
 
-def turns(node: syntax.Comprehension, items: list[Value], scope: Scope) -> Iterator[Scope]:
+def turns(node: syntax.Comprehension, items: Sequence[Value], scope: Scope) -> Iterator[Scope]:
     """The scope of each turn of a comprehension."""
     names = [name.name for name in node.names]
     for item in items:
@@ -136,7 +137,9 @@ class _Search:
                         children = [then if is_taken else otherwise]
             pending += [(child, hidden, s) for s in scopes for child in children][::-1]
 
-    def _known(self, node: syntax.Expression, hidden: frozenset[str], scope: Scope) -> Value:
+    def _known(
+        self, node: syntax.Expression, hidden: frozenset[str], scope: Scope
+    ) -> Value | EllipsisType:
         """The value of an expression that needs no new index, else Ellipsis."""
         unknown = self.indices | hidden
         if (name := variable_name(node)) is not None:

@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body
-from gradloom.compiler.frontend.values import Array, Value, arrays_in, describe, map_arrays
+from gradloom.compiler.frontend.values import (
+    Array,
+    Tensors,
+    Value,
+    arrays_in,
+    describe,
+    map_arrays,
+    map_tensors,
+)
 from gradloom.compiler.ir.builder import GraphBuilder, Mark
 from gradloom.compiler.ir.expr import Tensor, loads_in
 from gradloom.compiler.ir.graph import Graph, Rule
@@ -23,10 +31,10 @@ def call_with_rule(
     grad: syntax.Grad,
     forward: Body,
     start: Mark,
-    arguments: Mapping[str, Value],
-    inputs: Mapping[str, Value],
-    outputs: Mapping[str, Value],
-) -> dict[str, Value]:
+    arguments: Mapping[str, Tensors],
+    inputs: Mapping[str, Tensors],
+    outputs: Mapping[str, Tensors],
+) -> dict[str, Tensors]:
     """Turns what an op has added since `start` into one call, and returns that call's outputs."""
     builder, values = forward.scope.builder, {**forward.scope.names, **inputs, **outputs}
     given, results = _tensors(inputs), _tensors(outputs)
@@ -39,11 +47,11 @@ def call_with_rule(
     op = Body(forward.evaluator, scope, forward.printed_name)
     rule = WrittenRule(grad.name, grad.span, len(results), grad, op, body, inputs, outputs)
     written = iter(builder.call(body, _tensors(arguments), rule))
-    return {n: map_arrays(value, lambda a: a.like(next(written))) for n, value in outputs.items()}
+    return {n: map_tensors(value, lambda a: a.like(next(written))) for n, value in outputs.items()}
 
 
-def _tensors(values: Mapping[str, Value]) -> tuple[Tensor, ...]:
-    return tuple(array.stored for array in arrays_in(list(values.values())))
+def _tensors(values: Mapping[str, Tensors]) -> tuple[Tensor, ...]:
+    return tuple(array.stored for value in values.values() for array in arrays_in(value))
 
 
 @syntax.once_per_node
@@ -58,8 +66,8 @@ class WrittenRule(Rule):
     source: syntax.Grad
     op: Body
     body: Graph
-    inputs: Mapping[str, Value]
-    outputs: Mapping[str, Value]
+    inputs: Mapping[str, Tensors]
+    outputs: Mapping[str, Tensors]
 
     @lazy
     def graph(self) -> Graph:

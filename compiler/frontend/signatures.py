@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.arithmetic import common_dtype
@@ -25,11 +26,12 @@ from gradloom.dsl.diagnostics import suggest
 from gradloom.dsl.targets import names_read
 
 Evaluate = Callable[[syntax.Expression, Scope], Value]
+T = TypeVar("T")
 
 
 def match_arguments(
-    function: syntax.Op | syntax.Def, positional: Sequence[Value], named: Mapping[str, Value]
-) -> dict[str, Value]:
+    function: syntax.Op | syntax.Def, positional: Sequence[T], named: Mapping[str, T]
+) -> dict[str, T]:
     """The arguments by name, as in Python. Those that take their defaults are left out."""
     names = dict.fromkeys(parameter.name for parameter in function.parameters)
 
@@ -199,7 +201,7 @@ class Bindings:
     ) -> None:
         origin = f"`{name}: {declared.span.text}` of shape {list(shape)}"
         for dimension, group in zip(declared.dimensions, groups):
-            sizes = [shape[axis] for axis in group]
+            sizes: list[Value] = [shape[axis] for axis in group]
             size = sizes if dimension.is_pack else sizes[0]
             match dimension.size:
                 case syntax.Name(_, variable) if variable not in self.scope.names:

@@ -179,7 +179,7 @@ class Body:
         )
         self.scope.confine(start)
 
-        result = Array.of(tensor, groups=expected.groups)
+        result: Value = Array.of(tensor, groups=expected.groups)
         if name in self._scattered and name in scope.names.maps[0]:
             result = arithmetic.binary("+", scope.names.pop(name), result)
         self._scattered.add(name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, Number
@@ -16,9 +16,13 @@ from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Error, SourceError, Span
 from gradloom.dsl.limits import HIGHEST_RANK, MOST_ELEMENTS
+from gradloom.dsl.modules import Definition
 
-# An Array, or known at compile time: a number, string, None, DType, list, Pack or Definition.
-Value = Any
+Tensors: TypeAlias = "Array | list[Array]"  # one input or output of an op
+Items: TypeAlias = "list[Value] | list[Array]"  # to mypy, the second is no case of the first
+Builtin: TypeAlias = "Callable[..., Value]"
+Namespace: TypeAlias = "dict[str, Value]"  # `math`
+Value: TypeAlias = "Array | Number | str | DType | Items | Definition | Builtin | Namespace | None"
 
 _MOST_ITEMS_SHOWN = 12
 _MOST_LEVELS_SHOWN = 3
@@ -127,11 +131,11 @@ def broadcast_axes(shape: tuple[int, ...]) -> tuple[Var, ...]:
     return tuple(Var(f".{len(shape) - axis}", extent) for axis, extent in enumerate(shape))
 
 
-def is_number(value: Value) -> bool:
+def is_number(value: object) -> TypeGuard[Number]:
     return isinstance(value, bool | int | float)
 
 
-def is_int(value: Value) -> bool:
+def is_int(value: Value) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
@@ -160,6 +164,10 @@ def map_arrays(value: Value, function: Callable[[Array], Array]) -> Value:
     return function(as_array(value)) if isinstance(value, Array) or is_number(value) else value
 
 
+def map_tensors(tensors: Tensors, function: Callable[[Array], Array]) -> Tensors:
+    return list(map(function, tensors)) if isinstance(tensors, list) else function(tensors)
+
+
 def as_size(value: Value) -> int:
     if not is_int(value) or value < 0:
         hint = (
@@ -170,7 +178,7 @@ def as_size(value: Value) -> int:
         raise Misuse(
             f"a size must be a compile-time integer, 0 or more; got {describe(value)}", hint
         )
-    return int(value)
+    return value
 
 
 def as_shape(value: Value) -> tuple[int, ...]:
@@ -180,7 +188,7 @@ def as_shape(value: Value) -> tuple[int, ...]:
     return tuple(map(as_size, value))
 
 
-def unpack(value: Value, count: int) -> list[Value]:
+def unpack(value: Value, count: int) -> Items:
     if not isinstance(value, list) or len(value) != count:
         raise Misuse(f"expected {count} values, got {describe(value)}")
     return value

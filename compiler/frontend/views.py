@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from types import EllipsisType
 
 from gradloom.compiler.frontend.values import (
     Array,
@@ -56,14 +57,15 @@ def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
     return Array(array.at(unflatten(position, array.shape)), shape, array.is_weak)
 
 
-def sliced(array: Array, key: Sequence[Value]) -> Array:
+def sliced(array: Array, key: Sequence[int | slice | EllipsisType | None]) -> Array:
     """NumPy's basic indexing: integers, slices, `None` and one `...`."""
-    named = sum(item is not None and item is not Ellipsis for item in key)
-    gaps = [position for position, item in enumerate(key) if item is Ellipsis]
+    items = [item for item in key if item is not ...]
+    named = sum(item is not None for item in items)
+    gaps = [position for position, item in enumerate(key) if item is ...]
     if named > len(array.shape) or len(gaps) > 1:
         raise Misuse(f"too many subscripts for the shape {list(array.shape)}")
     gap = gaps[0] if gaps else len(key)
-    items = [*key[:gap], *[slice(None)] * (len(array.shape) - named), *key[gap + 1 :]]
+    items[gap:gap] = [slice(None)] * (len(array.shape) - named)
 
     extents = iter(array.shape)
     picks = [None if item is None else _pick(item, next(extents)) for item in items]
@@ -80,7 +82,7 @@ def sliced(array: Array, key: Sequence[Value]) -> Array:
     return Array(array.at(subscripts), shape, array.is_weak)
 
 
-def _pick(item: Value, extent: int) -> int | range:
+def _pick(item: int | slice, extent: int) -> int | range:
     try:
         return range(extent)[item]
     except IndexError:
@@ -95,7 +97,7 @@ def axis_number(name: str, axis: Value, rank: int) -> int:
     if not -rank <= axis < rank:
         allowed = f"from {-rank} to {rank - 1}" if rank else "none"
         raise Misuse(f"`{name}` is {axis}, but the axes of a tensor of rank {rank} are {allowed}")
-    return int(axis % rank)
+    return axis % rank
 
 
 def axis_numbers(name: str, axes: Value, rank: int) -> list[int]:

@@ -21,7 +21,7 @@ from gradloom._values.attributes import as_attribute, frozen
 from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
 from gradloom.compiler.frontend.calls import call_op, default_value
 from gradloom.compiler.frontend.signatures import match_arguments
-from gradloom.compiler.frontend.values import Array, Value
+from gradloom.compiler.frontend.values import Value
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
@@ -156,7 +156,7 @@ class Op:
 
     def _apply(self, trace: Trace, values: dict[str, Value], is_root: bool) -> Any:
         def wrap(value: Value) -> Any:
-            return trace.tracer(value) if isinstance(value, Array) else tuple(map(wrap, value))
+            return tuple(map(wrap, value)) if isinstance(value, list) else trace.tracer(value)
 
         return wrap(call_op(trace.builder, self._definition, values, is_root))
 
@@ -202,7 +202,7 @@ def _concrete(name: str, value: Any) -> Argument:
     return as_argument(name, value)
 
 
-def _attribute(name: str, value: Any) -> Value:
+def _attribute(name: str, value: Any) -> Any:
     if any(isinstance(leaf, Tracer) for leaf in flatten(value)[0]):
         raise Error(
             f"`{name}` is an attribute, so it must be known at compile time, but it is traced\n"

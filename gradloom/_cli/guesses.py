@@ -10,14 +10,14 @@ from gradloom._values.spec import Spec
 from gradloom.compiler.frontend.calls import Elaborator
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.signatures import Bindings
-from gradloom.compiler.frontend.values import Array, as_shape, as_size
+from gradloom.compiler.frontend.values import Array, Value, as_shape, as_size
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, F32, I32, DType
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.dsl import syntax
 from gradloom.dsl.modules import Definition
 
-Sizes = Callable[[int], list[int]]  # gives that many sizes
+Sizes = Callable[[int], list[Value]]  # gives that many sizes
 Specs = dict[str, Spec | list[Spec]]
 
 _SIZE = 12  # has many divisors, for ops that split an axis
@@ -32,16 +32,16 @@ def shape_guesses(op: Definition) -> Iterator[tuple[Sizes, int]]:
     return itertools.product([partial(_equal, _SIZE), _ascending, _descending, *own], lengths)
 
 
-def _equal(size: int, count: int) -> list[int]:
+def _equal(size: int, count: int) -> list[Value]:
     return [size] * count
 
 
-def _ascending(count: int) -> list[int]:
+def _ascending(count: int) -> list[Value]:
     """They lie far apart, so that a strided read of a larger one fits."""
     return [_SIZE * k**3 for k in range(1, count + 1)]
 
 
-def _descending(count: int) -> list[int]:
+def _descending(count: int) -> list[Value]:
     return _ascending(count)[::-1]
 
 

@@ -17,7 +17,7 @@ from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, call_operator
 from gradloom.compiler.frontend.values import Array, Value, as_array, is_number, number_dtype
 from gradloom.compiler.ir.builder import GraphBuilder
-from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES, Number
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
@@ -71,7 +71,7 @@ class Trace:
             tensor = self.builder.input(name, (), number_dtype(like))
         return Tracer(self, Array.of(tensor, is_weak=is_number(like)))
 
-    def value(self, name: str, value: Any) -> Value:
+    def value(self, name: str, value: Any) -> Array | Number:
         """A tracer's array, a number as it is, or any other array as a constant."""
         if isinstance(value, Tracer):
             value._trace.innermost()
@@ -91,8 +91,8 @@ class Trace:
             array = Array.of(self.builder.constant(name, number), is_weak=True)
         return self.tracer(array)
 
-    def tracer(self, array: Array, name: str = "t") -> Tracer:
-        return Tracer(self, array.store(self.builder, name))
+    def tracer(self, value: Value, name: str = "t") -> Tracer:
+        return Tracer(self, as_array(value).store(self.builder, name))
 
     def array(self, name: str, value: Any) -> Array:
         return as_array(self.value(name, value))
@@ -217,13 +217,13 @@ class Tracer:
     __xor__ = __rxor__ = _operator(_logical, "^")
 
     def __neg__(self) -> Tracer:
-        return self._derived(arithmetic.unary("-", self._array))
+        return self._derived(arithmetic.primitive("neg", self._array))
 
     def __pos__(self) -> Tracer:
         return self
 
     def __invert__(self) -> Tracer:
-        return self._derived(arithmetic.unary("not", self._array))
+        return self._derived(arithmetic.negated(self._array))
 
     def __abs__(self) -> Any:
         trace, op = self._trace.innermost(), library_lookup("abs")
