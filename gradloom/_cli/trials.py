@@ -1,6 +1,7 @@
 """Lowers an op at made-up sizes, which shows the mistakes that need shapes.
 
 A guess may simply not suit the op. So a mistake counts only if every guess runs into it.
+One that spends all compile-time steps is the last.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from gradloom._api.jit import jit
 from gradloom._api.op import Op
 from gradloom._api.vjp import vjp
 from gradloom._cli.guesses import Specs, made_up_specs, shape_guesses, type_guesses
+from gradloom.compiler.frontend.budget import Exhausted
 from gradloom.compiler.frontend.statements import Refusal
 from gradloom.dsl.diagnostics import Error, SourceError
 from gradloom.dsl.modules import Definition
@@ -50,6 +52,8 @@ def try_op(op: Definition) -> None:
                 return
             except Error as error:
                 errors.append(error)
+                if _stems_from(error, Exhausted):  # each further guess would take as long
+                    raise _verdict(op, on_floats + of_body + of_rule) from None
         if of_rule:
             raise _verdict(op, of_rule)
         on_floats = on_floats or of_body  # other types can clear an op, but not convict it
@@ -66,7 +70,8 @@ def _lower_rule(op: Op, specs: Specs) -> None:
 
 def _verdict(op: Definition, errors: Sequence[Error]) -> Exception:
     first = errors[0]
-    if any(map(_blames_the_guess, errors)) or len(set(map(_identity, errors))) > 1:
+    blames_the_guess = any(_stems_from(error, Refusal, _Unfit) for error in errors)
+    if blames_the_guess or len(set(map(_identity, errors))) > 1:
         place = f"line {first.span.line}: " if isinstance(first, SourceError) else ""
         return Untried(f"no made-up sizes suit it ({place}{_message(first)})")
     if not isinstance(first, SourceError):
@@ -74,9 +79,9 @@ def _verdict(op: Definition, errors: Sequence[Error]) -> Exception:
     return Error(f"{first}\n(Found by trying `{op.syntax.name}` with made-up sizes.)")
 
 
-def _blames_the_guess(error: BaseException | None) -> bool:
-    """A failed `require` is reworded on its way out of each call, so look at its origins."""
-    while error and not isinstance(error, Refusal | _Unfit):
+def _stems_from(error: BaseException | None, *kinds: type[Error]) -> bool:
+    """An error is reworded on its way out of each call, so look at its origins."""
+    while error and not isinstance(error, kinds):
         error = error.__context__
     return error is not None
 

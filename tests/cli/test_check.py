@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from gradloom._api.op import Op
+from gradloom.dsl import limits
+
 
 def write(signature, body, rule=None):
     lines = [f"op f{signature}:", *(f"    {line}" for line in body.split("; "))]
@@ -63,6 +66,26 @@ def test_ops_that_cannot_be_tried(gradloom, signature, body, reason):
     assert status == 0
     assert "`f` was not tried" in out
     assert reason in out
+
+
+def test_exhausting_the_budget_ends_the_guessing(refusal, monkeypatch):
+    lowered, lower = [], Op.lower
+    monkeypatch.setattr(Op, "lower", lambda op, **specs: lowered.append(op) or lower(op, **specs))
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
+    Path("ops.loom").write_text(
+        "def g(n):\n    return 1 if n == 0 else g(n - 1) + g(n - 1)\n"
+        "op f(x: T[N]) -> y:\n    y = x * g(40)\n"
+    )
+    assert "steps of compile-time work" in refusal("check ops.loom")
+    assert len(lowered) == 1
+
+
+def test_a_recursion_that_ends_only_for_some_sizes_is_no_mistake(gradloom):
+    Path("ops.loom").write_text(
+        "def g(n):\n    return 1 if n == 2 else 1 + g(n // 2)\n"
+        "op f(x: T[N]) -> y:\n    y = x * g(N) / 2\n"
+    )
+    assert "ops tried: 1 of 1" in gradloom("check ops.loom").out
 
 
 def test_every_file_is_checked(gradloom):
