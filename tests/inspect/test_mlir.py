@@ -8,7 +8,7 @@ import pytest
 from library.samples import SAMPLES
 from library.samples.record import SMALL
 from library.test_samples import Call, as_tuple, assert_agree, is_differentiable
-from reference.agreement import with_gradients
+from reference.transforms import with_gradients
 
 import gradloom as gl
 from benchmarks.harness.systems import with_gradients as row_function

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from library.samples import SAMPLES
 from library.samples.record import LARGE, SMALL, Draw
-from reference.agreement import graph_of, with_gradients
+from reference.agreement import graph_of
 from reference.interpreter import interpret
+from reference.transforms import as_tuple, with_gradients
 
 import gradloom as gl
 
@@ -16,14 +17,15 @@ import gradloom as gl
 TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
 # A kernel that touches this many bytes of one buffer has work for several tasks.
 BULK_BYTES = 1 << 20
+STEP = 1e-6  # of a central difference in f64
 
 
 class Call:
     """A sample at one size and type, as a function of its arrays alone."""
 
-    def __init__(self, sample, sizes, dtype):
+    def __init__(self, sample, sizes, dtype, seed=0):
         self.sample = sample
-        self.arguments = sample.arguments(Draw(sizes, dtype))
+        self.arguments = sample.arguments(Draw(sizes, dtype, seed))
         self.result_type = np.dtype(sample.result or dtype)
         self.arrays = []
         self._map_arrays(self.arrays.append)
@@ -45,12 +47,12 @@ class Call:
         return gl.tree_map(lambda x: function(x) if type(x) is np.ndarray else x, self.arguments)
 
 
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
-
-
 def is_float(array):
     return array.dtype.kind == "f"
+
+
+def put(values, place, value):
+    return [*values[:place], value, *values[place + 1 :]]
 
 
 def is_differentiable(sample):
@@ -122,6 +124,37 @@ def test_non_contiguous_inputs(sample):
 def test_gradients_to_second_order(sample):
     call = Call(sample, SMALL, np.float64)
     gl.check_grads(call, call.arrays, order=2)
+
+
+@for_each(is_differentiable)
+def test_forward_mode(sample):
+    call, random = Call(sample, SMALL, np.float64), np.random.default_rng(1)
+    directions = [random.standard_normal(x.shape) if is_float(x) else None for x in call.arrays]
+
+    def moved_by(step):
+        return call(*(x if v is None else x + step * v for x, v in zip(call.arrays, directions)))
+
+    results, tangents = gl.jvp(call, call.arrays, directions)
+    assert_agree(results, call.expected())
+    for tangent, above, below in zip(tangents, moved_by(STEP), moved_by(-STEP), strict=True):
+        slope = np.zeros_like(above) if sample.op == "stop_gradient" else (above - below) / STEP / 2
+        np.testing.assert_allclose(tangent, slope, rtol=1e-6, atol=1e-7, strict=True)
+
+
+@for_each(lambda sample: Call(sample, SMALL, np.float32).arrays)
+def test_vmap_over_each_argument(sample):
+    items = [Call(sample, SMALL, np.float32, seed) for seed in range(3)]
+    call = items[0]
+    batches = [np.stack(arrays) for arrays in zip(*(item.arrays for item in items))]
+
+    @gl.jit
+    def each_mapped(arrays, batches):
+        shared = [None] * len(arrays)
+        return [gl.vmap(call, put(shared, k, 0))(*put(arrays, k, x)) for k, x in enumerate(batches)]
+
+    for place, results in enumerate(each_mapped(call.arrays, batches)):
+        looped = [call(*put(call.arrays, place, item.arrays[place])) for item in items]
+        assert_agree(results, list(map(np.stack, zip(*looped))))
 
 
 @for_each()

@@ -5,8 +5,9 @@ Strided arguments, stale caches and forks concern the runtime, and are tested un
 
 import numpy as np
 import pytest
-from reference.agreement import graph_of, with_gradients
+from reference.agreement import graph_of
 from reference.machine import Compiled, cpus
+from reference.transforms import with_gradients
 
 import gradloom as gl
 

@@ -11,6 +11,7 @@ from reference.cases import random_case
 from reference.interpreter import interpret, push_forward
 from reference.machine import target_with
 from reference.shrinking import shrink
+from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
 from reference.worker import Failure, Worker
 
 import gradloom as gl
@@ -41,10 +42,28 @@ def test_a_hang_is_a_failure():
         assert worker.call(signal.pause) == Failure("no result within 0.1 s")
 
 
-def test_a_wrong_rule_is_noticed():
+@pytest.mark.parametrize(
+    ("transforms", "complaint"),
+    [
+        ([Vjp()], "not the adjoint"),
+        ([Checkpoint(), Vjp(), Vmap(2)], "not the adjoint"),
+        ([Jvp()], "tangent 0"),
+        ([Jacobian("jacfwd")], "column"),
+        ([Jacobian("jacrev")], "column"),
+    ],
+)
+def test_a_wrong_rule_is_noticed(transforms, complaint):
     wrong = gl.loads("op f(x: T[N]) -> y:\n  y = x * x\ngrad f saves x:\n  x.grad = y.grad * x").f
-    with pytest.raises(AssertionError, match="not the adjoint"):
-        check(wrong, [np.arange(3.0)], target_with(16))
+    with pytest.raises(AssertionError, match=complaint):
+        check(wrong, [np.arange(3.0)], target_with(16), transforms)
+
+
+@pytest.mark.parametrize(("name", "transform"), [("vmap", Vmap(3)), ("checkpoint", Checkpoint())])
+def test_a_transform_that_changes_values_is_noticed(monkeypatch, name, transform):
+    sound = getattr(gl, name)
+    monkeypatch.setattr(gl, name, lambda f, *axes: sound(lambda x: f(-x), *axes))
+    with pytest.raises(AssertionError, match="Not equal"):
+        check(gl.ops.exp, [np.arange(3.0)], target_with(16), [transform])
 
 
 @pytest.mark.parametrize(
@@ -65,12 +84,13 @@ def test_replaying_the_decisions_gives_the_same_case():
 
 
 def test_a_case_shrinks_to_a_small_test_that_runs():
-    def has_argmax(case):
-        return "argmax" in case.program.text
+    def fails(case):
+        return "argmax" in case.program.text and Vmap in map(type, case.transforms)
 
-    cases = (case for case in map(random_case, range(1000)) if len(case.program.text) > 500)
-    small = shrink(next(filter(has_argmax, cases)), has_argmax)
-    assert has_argmax(small)
+    cases = (case for case in map(random_case, range(3000)) if len(case.program.text) > 500)
+    small = shrink(next(case for case in cases if case.transforms[1:] and fails(case)), fails)
+    assert fails(small)
+    assert len(small.transforms) == 1
     assert len(small.program.text) < 150
     assert sum(x.array().size for x in small.program.inputs) < 10
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from reference.agreement import check, graph_of, with_gradients
+from reference.agreement import check, graph_of
+from reference.transforms import Vjp, with_gradients
 
 import gradloom as gl
 from gradloom._native.machine_code import host_target
@@ -47,7 +48,7 @@ def test_the_adjoint_of_a_recurrence_that_reads_through_a_reshape(place):
         "g[t in 7, a in 3, b in 4] = x[t, a + b] * (y[t - 2, a] ?? 1)",
         f"y[t in 5, k in 8] = w[t, k] + g[{place}]",
     )
-    check(recurrence, [numbers(8, 8), numbers(8, 8)], host_target(), order=2)
+    check(recurrence, [numbers(8, 8), numbers(8, 8)], host_target(), [Vjp(), Vjp()])
 
 
 def test_a_scatter_into_one_slice_does_not_loop_over_the_others():
@@ -92,7 +93,7 @@ def test_the_types_of_a_long_cycle_settle_in_a_few_runs(monkeypatch):
 @pytest.mark.parametrize("size", [2, 5])
 def test_the_adjoint_of_a_recurrence_steps_along_its_time_axis(size):
     diagonal = op(f"y[i in {size}, j] = x[i, j] + w[i, j] * tanh(y[j, j - 1] ?? 0)")
-    check(diagonal, [numbers(size, size), numbers(size, size)], host_target(), order=2)
+    check(diagonal, [numbers(size, size), numbers(size, size)], host_target(), [Vjp(), Vjp()])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,10 +1,11 @@
-"""A case of the fuzzer: a random program, a target, and an order of gradients."""
+"""A case of the fuzzer: a random program, a target, and a chain of transforms."""
 
 from dataclasses import dataclass
 from math import prod
 
 import gradloom as gl
 from reference.agreement import check
+from reference.chains import random_chain
 from reference.choices import Choices, Part
 from reference.machine import target_with
 from reference.programs import Program, random_program
@@ -12,14 +13,13 @@ from reference.programs import Program, random_program
 # Fixed, so that a seed gives the same schedule on any host with these vectors. Tiny ones have
 # little programs tiled, and their outputs streamed.
 _CACHES = [(32 << 10, 512 << 10), (2 << 10, 16 << 10), (256, 1 << 10), (64, 128)]
-# For first and second gradients, which take several times as long to compile as their program.
-_LONGEST_TEXTS = [800, 350]
 _IMPORTS = """\
 from textwrap import dedent
 
 from reference.agreement import check
 from reference.expressions import Input
 from reference.machine import target_with
+from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
 
 import gradloom as gl
 
@@ -30,17 +30,17 @@ import gradloom as gl
 class Case:
     program: Program
     target: dict[str, int]  # the arguments of `target_with`
-    order: int
+    transforms: list
     decisions: Part
 
     def check(self):
         op, arguments = gl.loads(self.program.text).f, [x.array() for x in self.program.inputs]
-        return check(op, arguments, target_with(**self.target), self.order)
+        return check(op, arguments, target_with(**self.target), self.transforms)
 
     @property
     def size(self):
         elements = sum(prod(x.shape) for x in self.program.inputs)
-        return len(self.program.text), elements, self.order
+        return len(self.program.text), elements, len(self.transforms), len(repr(self.transforms))
 
     def as_test(self):
         """A module of tests, with this one in it."""
@@ -49,7 +49,8 @@ class Case:
         target = ", ".join(f"{name}={value}" for name, value in self.target.items())
         lines = [_IMPORTS, "def test_found_by_fuzzing():", '    source = """', *source, '    """']
         lines += ["    arguments = [", *inputs, "    ]", f"    target = target_with({target})"]
-        lines += [f"    check(gl.loads(dedent(source)).f, arguments, target, order={self.order})"]
+        lines += [f"    transforms = {self.transforms}"]
+        lines += ["    check(gl.loads(dedent(source)).f, arguments, target, transforms)"]
         return "\n".join(lines)
 
 
@@ -63,6 +64,5 @@ def random_case(source):
         "l2_bytes": l2_bytes,
         "cores": choices.pick(8, 2, 64),
     }
-    order, program = choices.pick(0, 1, 1, 1, 2), random_program(choices)
-    order = min(order, sum(len(program.text) <= longest for longest in _LONGEST_TEXTS))
-    return Case(program, target, order, choices.made)
+    program = random_program(choices)
+    return Case(program, target, random_chain(choices, program), choices.made)

@@ -1,12 +1,15 @@
-"""Which forms of the language a case uses, and which mechanisms of the compiler it reaches."""
+"""Which syntax and transforms a case uses, and which mechanisms of the compiler it reaches."""
 
 import re
+from itertools import combinations, product
 
 from gradloom.compiler.ir.graph import Scan
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Prefetch, Read, Store, terms_of
 from reference.calls import OWN_OPS
+from reference.transforms import Vmap
 
+_NESTING = ("vjp", "jvp", "vmap", "checkpoint")
 _SPELLINGS = {
     "fallback": r"\?\?",
     "guarded read": r"\] if 0 <=",
@@ -30,7 +33,8 @@ _SPELLINGS = {
 
 def features(case, compilation):
     """Every feature's name, with whether the case has it."""
-    return _of_case(case) | _of_schedule(compilation.schedule) | _of_loops(compilation)
+    drawn = _of_case(case) | _of_transforms(case.transforms)
+    return drawn | _of_schedule(compilation.schedule) | _of_loops(compilation)
 
 
 def _of_case(case):
@@ -40,7 +44,18 @@ def _of_case(case):
         **{f"rank {k}": any(len(x.shape) == k for x in inputs) for k in range(6)},
         **{f"axis of {n}": any(n in x.shape for x in inputs) for n in (0, 1)},
         **{t: any(x.dtype == t for x in inputs) for t in ("bool", "i32", "i64", "f32", "f64")},
-        **{f"gradient of order {k}": case.order == k for k in (1, 2)},
+    }
+
+
+def _of_transforms(transforms):
+    names = [getattr(step, "transform", type(step).__name__.lower()) for step in transforms]
+    nested, maps = set(combinations(names, 2)), [s for s in transforms if isinstance(s, Vmap)]
+    return {
+        **{name: name in names for name in (*_NESTING, "jacfwd", "jacrev")},
+        **{f"{b} of {a}": (a, b) in nested for a, b in product(_NESTING, repeat=2)},
+        "batch of 1": any(step.size == 1 for step in maps),
+        "shared argument": any(None in step.in_axes for step in maps),
+        "inner batch axis": any(any(step.in_axes) for step in maps),
     }
 
 

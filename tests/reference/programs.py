@@ -21,6 +21,7 @@ _BUDGETS = [*[2_000] * 6, *[20_000] * 7, *[150_000] * 6, 1_500_000]
 class Program:
     text: str  # defines the op `f`
     inputs: list[Input]
+    elements: int  # in the inputs and the results of all statements
 
 
 def random_program(choices):
@@ -57,7 +58,8 @@ class _Writer:
         parameters = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in inputs.items())
         main = "\n    ".join([f"op f({parameters}) -> {outputs}:", *self.lines]) + "\n"
         called = [text for name, text in OWN_OPS.items() if name in words]
-        return Program("\n".join([*called, main]), list(inputs.values()))
+        elements = sum(prod(tensor.shape) for tensor in [*inputs.values(), *self.results])
+        return Program("\n".join([*called, main]), list(inputs.values()), elements)
 
     @part("statement")
     def _statement(self, is_network):

@@ -8,7 +8,8 @@ import hashlib
 import numpy as np
 
 import gradloom as gl
-from reference.agreement import graph_of, with_gradients
+from reference.agreement import graph_of
+from reference.transforms import with_gradients
 
 OPS = gl.loads("""
 op total(x: T[N]) -> y:

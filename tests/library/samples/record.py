@@ -36,12 +36,12 @@ LARGE = Sizes(
 
 
 class Draw:
-    """Makes the arguments of one call. The same sizes and type always give the same values."""
+    """Makes the arguments of one call. The same sizes, type and seed give the same values."""
 
-    def __init__(self, sizes, dtype):
+    def __init__(self, sizes, dtype, seed=0):
         self.cube, self.image, self.volume, self.thumbnail, self.product = sizes
         self.dtype = np.dtype(dtype)
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     def values(self, shape=None, low=-3, high=3):
         shape = self.cube if shape is None else shape

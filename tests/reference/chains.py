@@ -1,0 +1,51 @@
+"""Random chains of transforms, as long as a program can afford."""
+
+from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
+
+_LENGTHS = [1, 1, 2, 2, 2, 3, 3, 4]
+_BATCH_SIZES = [1, 1, 2, 2, 3, 3, 5, 8, 17]
+_AXES = [0, 0, 1, 2, -1, -2]
+# For first, second and third derivatives, each of which takes several times as long to compile.
+_LONGEST_TEXTS = [800, 350, 150]
+_LARGEST_BATCH = 50_000  # in elements of all its items, which the interpreter runs one by one
+_LARGEST_FOR_JACOBIAN = 150
+
+
+def random_chain(choices, program):
+    """The first is applied first."""
+    chain, elements = [], max(program.elements, 1)
+    derivatives = sum(len(program.text) <= longest for longest in _LONGEST_TEXTS)
+    for _ in range(choices.count("transform", _LENGTHS)):
+        with choices.part("transform"):
+            transform = _random_transform(choices)
+        match transform:
+            case Checkpoint():
+                pass
+            case Vmap(size) if size == 1 or elements * size <= _LARGEST_BATCH:
+                elements *= size
+            case Vjp() | Jvp() if derivatives:
+                derivatives, elements = derivatives - 1, 2 * elements
+            case Jacobian() if derivatives and elements <= _LARGEST_FOR_JACOBIAN:
+                derivatives, elements = derivatives - 1, elements**2
+            case _:
+                continue
+        chain.append(transform)
+    return chain
+
+
+def _random_transform(choices):
+    def pattern(*options):
+        return tuple(choices.pick(*options) for _ in range(choices.between(1, 3)))
+
+    match choices.pick(None, *["vjp"] * 7, *["jvp", "vmap", "jacobian"] * 4, *["checkpoint"] * 3):
+        case "vjp":
+            return Vjp()
+        case "jvp":
+            return Jvp((True, *pattern(True, False)))
+        case "vmap":
+            return Vmap(choices.pick(*_BATCH_SIZES), pattern(*_AXES, *[None] * 4), pattern(*_AXES))
+        case "checkpoint":
+            return Checkpoint()
+        case "jacobian":
+            return Jacobian(choices.pick("jacfwd", "jacrev"), choices.between(0, 3))
+    return None

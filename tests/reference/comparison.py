@@ -1,0 +1,40 @@
+"""When two runs of a program count as the same."""
+
+import numpy as np
+
+import gradloom as gl
+
+# Relative to the largest element: sums may be reordered, and math functions round their own way.
+_TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
+
+
+def outcome(function, *arguments):
+    """The results, or the message of a failed check."""
+    try:
+        return function(*arguments)
+    except gl.Error as error:
+        return str(error)
+
+
+def assert_same_outcome(results, expected, graph, noun):
+    if isinstance(expected, str) or isinstance(results, str):
+        assert results == expected, f"the errors differ: {results}, not {expected}"
+    else:
+        tolerance = tolerance_of(graph)
+        for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
+            assert_close(actual, wanted, tolerance, f"{noun} {number}")
+
+
+def tolerance_of(graph):
+    """That of the narrowest float that the graph stores."""
+    tensors = [*graph.inputs, *(stage.tensor for stage in graph.stages)]
+    return max((_TOLERANCES.get(tensor.dtype.numpy, 0) for tensor in tensors), default=0)
+
+
+def assert_close(actual, expected, tolerance, label):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), label
+    if expected.dtype.kind == "f":
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=label)
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
