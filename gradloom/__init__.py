@@ -19,6 +19,7 @@ __all__ = [
     "jvp",
     "load",
     "load_compiled",
+    "load_model",
     "loads",
     "ops",
     "to_jax",
@@ -45,6 +46,7 @@ _HOMES = {
     "jvp": "_api.jvp",
     "load": "_api.modules",
     "load_compiled": "_api.load_compiled",
+    "load_model": "_models.loading",
     "loads": "_api.modules",
     "to_jax": "_adapters",
     "to_torch": "_adapters",
@@ -67,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from gradloom._api.modules import load, loads
     from gradloom._api.vjp import vjp
     from gradloom._api.vmap import vmap
+    from gradloom._models.loading import load_model
     from gradloom._values.spec import Spec
     from gradloom._values.trees import tree_map
     from gradloom.dsl.diagnostics import Error

@@ -35,6 +35,7 @@ LAYERS = {
         "_inspect _export",
         "_api",
         "ops",
+        "_models",
         "_adapters _cli",
         "__main__",
     ],

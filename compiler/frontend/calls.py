@@ -102,13 +102,17 @@ class Elaborator(Evaluator):
 
 
 def call_op(
-    builder: GraphBuilder, op: Definition, arguments: Mapping[str, Value], is_root: bool = False
+    builder: GraphBuilder,
+    op: Definition,
+    arguments: Mapping[str, Value],
+    is_root: bool = False,
+    label: str | None = None,
 ) -> Value:
     """Adds an op to the graph. Returns its output, or a list of them."""
     name = op.syntax.name
     caller = Scope(builder, op.module, name, is_outside=True)
     with within_resources(f"compile `{name}`"):
-        return Instance(Elaborator(), op, caller, None if is_root else name).run(arguments)
+        return Instance(Elaborator(), op, caller, None if is_root else label or name).run(arguments)
 
 
 def default_value(op: Definition, default: syntax.Expression) -> Value:
@@ -119,14 +123,16 @@ def default_value(op: Definition, default: syntax.Expression) -> Value:
         return default.span.text
 
 
-def call_operator(builder: GraphBuilder, symbol: str, left: Value, right: Value) -> Value:
+def call_operator(
+    builder: GraphBuilder, symbol: str, left: Value, right: Value, label: str | None
+) -> Value:
     """An arithmetic operator, as Python code applies it to traced values."""
     if symbol == "**":
         power = library_lookup(syntax.OPERATOR_OPS[symbol])
         assert power
         right = powers.exponent(left, right, Scope(builder, power.module, "`**`", is_outside=True))
     if op := _operator_op(symbol, left, right):
-        return call_op(builder, op, match_arguments(op.syntax, [left, right], {}))
+        return call_op(builder, op, match_arguments(op.syntax, [left, right], {}), label=label)
     return arithmetic.binary(symbol, left, right)
 
 

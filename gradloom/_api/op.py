@@ -158,7 +158,7 @@ class Op:
         def wrap(value: Value) -> Any:
             return tuple(map(wrap, value)) if isinstance(value, list) else trace.tracer(value)
 
-        return wrap(call_op(trace.builder, self._definition, values, is_root))
+        return wrap(call_op(trace.builder, self._definition, values, is_root, trace.label))
 
     @property
     def __signature__(self) -> inspect.Signature:

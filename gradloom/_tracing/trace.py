@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ import numpy as np
 
 from gradloom._process.undoing import Undo, Undoing
 from gradloom._values.arrays import Argument, as_argument
+from gradloom._values.constants import Constant, snapshot
 from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
 from gradloom.compiler.frontend import arithmetic, views
@@ -35,6 +37,11 @@ class Trace:
     def __init__(self, outer: Trace | None = None) -> None:
         self.builder, self._outer = GraphBuilder(), outer
         self._is_absorbed = False
+        self.label: str | None = (
+            outer.label if outer else None
+        )  # names what is added, in place of its op
+        # An array has one tensor, however often it is used. Holding it keeps its `id` its own.
+        self._constants: dict[int, tuple[Tensor, Constant]] = outer._constants if outer else {}
 
     def active(self) -> Undoing[Trace]:
         def enter(undo: Undo) -> Trace:
@@ -43,6 +50,14 @@ class Trace:
             return self
 
         return Undoing(enter)
+
+    @contextmanager
+    def labelled(self, label: str) -> Iterator[None]:
+        outer, self.label = self.label, label
+        try:
+            yield
+        finally:
+            self.label = outer
 
     def innermost(self) -> Trace:
         """The active trace, provided that this one's tensors are in reach there."""
@@ -81,7 +96,11 @@ class Trace:
             raise Error(f"`{name}` is a Spec, which has no values. Pass it to `lower`.")
         if not isinstance(argument, np.ndarray):
             return argument
-        return Array.of(self.builder.constant(name, argument.copy()))
+        array = snapshot(argument, origin=value)
+        if id(array) not in self._constants:
+            self._constants[id(array)] = self.builder.constant(name, array), array
+        tensor, self.builder.constants[tensor] = self._constants[id(array)]
+        return Array.of(tensor)
 
     def run_time_value(self, name: str, value: Any) -> Tracer:
         """As `value`, but a number is not built into the code, so another needs no new code."""
@@ -91,8 +110,8 @@ class Trace:
             array = Array.of(self.builder.constant(name, number), is_weak=True)
         return self.tracer(array)
 
-    def tracer(self, value: Value, name: str = "t") -> Tracer:
-        return Tracer(self, as_array(value).store(self.builder, name))
+    def tracer(self, value: Value, name: str | None = None) -> Tracer:
+        return Tracer(self, as_array(value).store(self.builder, name or self.label or "t"))
 
     def array(self, name: str, value: Any) -> Array:
         return as_array(self.value(name, value))
@@ -153,7 +172,7 @@ def _operator(
         operands = [self._array, trace.value("operand", other)]
         left, right = operands[::-1] if is_reflected else operands
         if combine is None:
-            return trace.tracer(call_operator(trace.builder, symbol, left, right))
+            return trace.tracer(call_operator(trace.builder, symbol, left, right, trace.label))
         return trace.tracer(combine(symbol, left, right))
 
     return method
@@ -228,7 +247,7 @@ class Tracer:
     def __abs__(self) -> Any:
         trace, op = self._trace.innermost(), library_lookup("abs")
         assert op is not None
-        return trace.tracer(call_op(trace.builder, op, {"x": self._array}))
+        return trace.tracer(call_op(trace.builder, op, {"x": self._array}, label=trace.label))
 
     def __getitem__(self, key: Any) -> Tracer:
         items = key if isinstance(key, tuple) else (key,)

@@ -1,0 +1,77 @@
+"""Holds what a caller gives a model against what its file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom._models.network import Port
+from gradloom._tracing.trace import Tracer
+from gradloom._values.foreign_arrays import read_array
+from gradloom._values.spec import Spec
+from gradloom.dsl.diagnostics import Error, suggest
+
+
+def bind(ports: Sequence[Port], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """A value for each port."""
+    if len(args) == len(ports) and not kwargs:
+        return list(args)
+    names = [port.name for port in ports]
+    usage = f"It takes {', '.join(f'{port.name!r}: {port}' for port in ports) or 'nothing'}."
+    if len(args) > len(ports):
+        raise Error(f"it has {len(ports)} inputs, but is given {len(args)}\n{usage}")
+    given = dict(zip(names, args))
+    for name, value in kwargs.items():
+        if name not in names:
+            raise Error(
+                f"it has no input {name!r}. {suggest(name, names) or ''}".strip() + f"\n{usage}"
+            )
+        if name in given:
+            raise Error(f"the input {name!r} is given twice")
+        given[name] = value
+    if absent := [name for name in names if name not in given]:
+        raise Error(f"the input {absent[0]!r} is missing\n{usage}")
+    return [given[name] for name in names]
+
+
+def in_declared_type(port: Port, value: Any) -> Any:
+    """Python's numbers and lists take that type, and so do integers of another width that fit."""
+    if type(value) is np.ndarray and port.dtype in (None, value.dtype.name):
+        return value
+    if isinstance(value, Tracer | Spec):
+        if port.dtype and not _stands_for(value.dtype, port.dtype):
+            raise _mismatch(port, value)
+        return value
+    array = read_array(port.name, value)
+    if port.dtype in (None, array.dtype.name):
+        return value
+    to, kind = np.dtype(port.dtype), array.dtype.kind
+    if to.kind == "f" and kind in "iuf" and not hasattr(value, "dtype"):
+        return array.astype(to)
+    if to.kind in "iu" and (kind in "iu" or not array.size) and np.all(array.astype(to) == array):
+        return array.astype(to)
+    raise _mismatch(port, array)
+
+
+def _stands_for(traced: np.dtype[Any], declared: str) -> bool:
+    """A traced array has a wide type, and one of i32 can be widened further."""
+    wide = {"uint32": "int64", "uint64": "int64", "float16": "float32", "bfloat16": "float32"}
+    return traced.name == wide.get(declared, declared) or (
+        traced.name == "int32" and "int" in declared
+    )
+
+
+def check_shape(port: Port, value: Any) -> None:
+    if port.shape is not None:
+        fits = (
+            size == wanted or isinstance(wanted, str)
+            for size, wanted in zip(value.shape, port.shape)
+        )
+        if len(value.shape) != len(port.shape) or not all(fits):
+            raise _mismatch(port, value)
+
+
+def _mismatch(port: Port, value: Any) -> Error:
+    return Error(f"the input {port.name!r} must be {port}, but is {value.dtype}{list(value.shape)}")

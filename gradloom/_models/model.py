@@ -1,0 +1,157 @@
+"""A network, as a Python function with weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradloom._api.jit import jit
+from gradloom._models.inputs import bind, check_shape, in_declared_type
+from gradloom._models.network import Network, Port
+from gradloom._models.shapes import MOST_KNOWN, Tensor, as_tensor, ops
+from gradloom._native.folding import fold_constants
+from gradloom._process.progress import compiling
+from gradloom._tracing.functions import trace_program
+from gradloom._tracing.trace import Tracer, active_trace
+from gradloom._values.arrays import as_argument
+from gradloom._values.constants import adopt
+from gradloom._values.quoting import quoted
+from gradloom._values.spec import Spec
+from gradloom.dsl.diagnostics import Error, suggest
+
+if TYPE_CHECKING:
+    from gradloom._api.lowered import Lowered
+
+# The values of the compile-time inputs, in a form that can be hashed.
+_Static = tuple[tuple[str, str, tuple[int, ...], bytes], ...]
+_HELD_AS_I64 = ("int64", "uint32", "uint64")
+
+
+class Model:
+    """Takes its inputs in order or by name, and returns a dict of its outputs.
+
+    It is compiled at the first call with each combination of shapes.
+    """
+
+    def __init__(self, name: str, network: Network) -> None:
+        self.__name__, self._network = name, network
+        network.weights = {name: adopt(array) for name, array in network.weights.items()}
+        self._ports = [port for port in network.inputs if port.name not in network.static_inputs]
+        self._unsigned = [p for p in network.outputs if p.dtype in ("uint32", "uint64")]
+        # Each holds the network and not the model, which would be a cycle around the weights.
+        self._function = function = _Function(name, network, self._ports)
+        self._jitted = jit(function, static_argnums=0)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [port.name for port in self._network.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [port.name for port in self._network.outputs]
+
+    @property
+    def params(self) -> dict[str, NDArray[Any]]:
+        """Its float weights, which are read-only. Pass changed ones to `apply`."""
+        return {name: self._network.weights[name] for name in self._network.params}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return self.apply({}, *args, **kwargs)
+
+    def apply(self, params: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """With these weights in place of its own: all of them, or some."""
+        if not isinstance(params, Mapping):
+            problem = f"`params` must be a dict of weights by name, got {quoted(params)}"
+            raise Error(f"{self.__name__}: {problem}")
+        static, inputs = self._arguments(args, kwargs)
+        outputs: dict[str, Any] = self._jitted(static, dict(params), *inputs)
+        if self._unsigned and not active_trace.get():
+            outputs |= {port.name: outputs[port.name].astype(port.dtype) for port in self._unsigned}
+        return outputs
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Takes what a call takes, with a Spec in place of any array."""
+        from gradloom._api.lowered import Lowered  # a plain call need not wait for these
+        from gradloom._tracing.signature import Signature
+
+        static, inputs = self._arguments(args, kwargs)
+        named = {port.name: as_argument(port.name, x) for port, x in zip(self._ports, inputs)}
+        with compiling(self.__name__):
+            function = self._function
+            traced = trace_program(
+                self.__name__, lambda *xs: function(static, {}, *xs), named.items()
+            )
+            graph = fold_constants(traced.graph)
+        return Lowered(graph, Signature.of(self.__name__, named, traced.returned, traced.structure))
+
+    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Static, list[Any]]:
+        ports, static, inputs = self._network.inputs, [], []
+        try:
+            for port, value in zip(ports, bind(ports, args, kwargs)):
+                value = in_declared_type(port, value)
+                if port.name in self._network.static_inputs:
+                    array = _static_value(port, value)
+                    static.append((port.name, array.dtype.str, array.shape, array.tobytes()))
+                else:
+                    inputs.append(value)
+        except Error as error:
+            raise Error(f"{self.__name__}: {error}") from None
+        return tuple(static), inputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Takes the weights along, but no machine code."""
+        return Model, (self.__name__, self._network)
+
+    def __repr__(self) -> str:
+        return f"<model {self.__name__}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+
+def _static_value(port: Port, value: Any) -> NDArray[Any]:
+    subject = f"the values of the input {port.name!r} decide a shape or a branch"
+    if isinstance(value, Tracer | Spec):
+        raise Error(f"{subject}, so it must be known at compile time\nPass it a plain value.")
+    if (array := np.asarray(as_argument(port.name, value))).size > MOST_KNOWN:
+        raise Error(f"{subject}, which Gradloom can only do at compile time, for small inputs")
+    return array
+
+
+class _Function:
+    """What is traced."""
+
+    def __init__(self, name: str, network: Network, ports: Sequence[Port]) -> None:
+        self.__name__, self._network, self._ports = name, network, ports
+
+    def __call__(self, static: _Static, params: dict[str, Any], *inputs: Any) -> dict[str, Tensor]:
+        network = self._network
+        values = {port.name: x for port, x in zip(self._ports, inputs)}
+        values |= {n: np.frombuffer(data, dtype).reshape(shape) for n, dtype, shape, data in static}
+        try:
+            for port in network.inputs:
+                check_shape(port, x := values[port.name])
+                if port.dtype in _HELD_AS_I64 and x.dtype != np.int64:
+                    values[port.name] = ops.cast(x, "int64")
+            self._check_params(params)
+            weights = {n: as_tensor(n, w) for n, w in network.weights.items() if n not in params}
+            results = network.run(weights | params | values)
+        except Error as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise Error(f"{self.__name__}: {error}") from error.__cause__
+        return {port.name: result for port, result in zip(network.outputs, results, strict=True)}
+
+    def _check_params(self, params: dict[str, Any]) -> None:
+        names = set(self._network.params)
+        for name, given in params.items():
+            if name not in names:
+                hint = suggest(str(name), names) or "`params` lists those that it has."
+                raise Error(f"it has no weight {quoted(name)}. {hint}")
+            own = self._network.weights[name]
+            if not isinstance(given, Tracer):
+                raise Error(f"the weight {name!r} must be an array, got {quoted(given)}")
+            # In f64, as finite differences want it, the rest of the model follows.
+            if given.shape != own.shape or given.dtype.kind != "f":
+                wanted, got = (f"{w.dtype}{list(w.shape)}" for w in (own, given))
+                raise Error(f"the weight {name!r} must be {wanted}, but is {got}")

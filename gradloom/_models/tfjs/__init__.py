@@ -1,0 +1,1 @@
+"""TensorFlow.js's graph models and layers models."""
