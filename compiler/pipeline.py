@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from numpy.typing import NDArray
 
 from gradloom.compiler.codegen.module import emit_in_parts, emit_module
+from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
@@ -17,6 +21,7 @@ from gradloom.compiler.passes.recompute import recompute_for_late_readers
 from gradloom.compiler.passes.scans import gather_scans
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
+from gradloom.compiler.schedule.panels import pack
 from gradloom.compiler.schedule.schedule import Schedule, schedule_graph
 from gradloom.compiler.target import Target
 from gradloom.dsl.lazy import lazy
@@ -68,6 +73,14 @@ class Compilation:
     @lazy
     def schedule(self) -> Schedule:
         return schedule_graph(self.graph, self.target)
+
+    @lazy
+    def constants(self) -> dict[Tensor, NDArray[Any]]:
+        """As the program takes them, after its inputs."""
+        packings = self.schedule.constants.items()
+        return {
+            tensor: pack(self.graph.constants[source], axis) for tensor, (source, axis) in packings
+        }
 
     @lazy
     def program(self) -> Program:

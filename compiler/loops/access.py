@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, all_of, as_index, conjuncts, in_range, masked
 from gradloom.compiler.ir.index import Index, Var, weighted
@@ -26,9 +27,20 @@ class View:
     buffer: Tensor
     strides: Sequence[int]
     shift: Index
+    panel_axis: int | None = None  # with one, the strides are those within a panel
+
+    @property
+    def panel_size(self) -> int:
+        return prod(self.buffer.shape[1:])
 
     def offset(self, subscripts: Sequence[Index]) -> Index:
-        return weighted(subscripts, self.strides) + self.shift
+        if self.panel_axis is None:
+            return weighted(subscripts, self.strides) + self.shift
+        within, width = list(subscripts), self.buffer.shape[-1]
+        within[self.panel_axis] %= width
+        return (
+            weighted(within, self.strides) + subscripts[self.panel_axis] // width * self.panel_size
+        )
 
 
 def lower_loads(

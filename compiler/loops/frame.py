@@ -12,6 +12,7 @@ from gradloom.compiler.loops.access import View, Window
 from gradloom.compiler.loops.ir import For, Statement
 from gradloom.compiler.schedule.axes import extent_of
 from gradloom.compiler.schedule.group import Group
+from gradloom.compiler.schedule.panels import Packing
 from gradloom.compiler.schedule.schedule import Schedule
 
 
@@ -53,7 +54,8 @@ class Frame:
         return body
 
     def _whole_view(self, tensor: Tensor) -> View:
-        return View(tensor, self.schedule.layouts.strides(tensor), literal(0))
+        buffer, packing = self.schedule.packed.get(tensor, (tensor, Packing(tensor)))
+        return View(buffer, self.schedule.layouts.strides(tensor), literal(0), packing.axis)
 
     def _result_view(self, stage: Stage) -> View:
         tensor, axes, layouts = stage.tensor, self.group.axes, self.schedule.layouts

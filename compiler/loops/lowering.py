@@ -25,7 +25,7 @@ def lower_schedule(schedule: Schedule) -> Program:
             kernels[key] = KernelLowering(frame, finals).lower()
         launches.append(Launch(kernels[key], frame.arguments))
 
-    arguments = (*graph.inputs, *graph.constants, *graph.outputs)
+    arguments = (*graph.inputs, *schedule.constants, *graph.outputs)
     arena, arena_bytes = _plan_arena(schedule, launches, set(arguments))
     return Program(arguments, arena, arena_bytes, tuple(launches), graph.checks)
 

@@ -85,6 +85,12 @@ def _next_tile(
     """What the next tile adds to an access, if that is one run of memory."""
     view, windows = frame.views[tensor], frame.windows_of(stage)
     *_, (stepping, window) = windows.items()
+    if view.panel_axis is not None:
+        step, width = (subscripts[view.panel_axis].slope(stepping) or 0), view.buffer.shape[-1]
+        first = (window.start + window.size) * step // width
+        return Stream(
+            view.buffer, first * view.panel_size, window.size * step // width * view.panel_size
+        )
     start, points = view.shift, {var: w.start for var, w in windows.items() if w.size == 1}
     for stride, subscript in sorted(zip(view.strides, subscripts), key=lambda pair: -pair[0]):
         if stepping in subscript.variables:

@@ -19,6 +19,7 @@ class Footprint(NamedTuple):
     tensor: Tensor
     is_private: bool  # its tile has a dense buffer to itself
     sides: tuple[tuple[int, float, tuple[tuple[int, float], ...]], ...]  # innermost first
+    in_panels: bool
 
     @classmethod
     def of(
@@ -28,6 +29,7 @@ class Footprint(NamedTuple):
         subscripts: Sequence[Index],
         order: Sequence[int],
         shared: Mapping[Var, int],
+        in_panels: bool,
     ) -> Footprint:
         """`shared` numbers the variables that are cut into tiles."""
         sides = []
@@ -35,7 +37,7 @@ class Footprint(NamedTuple):
             slopes: dict[int, float] = {}
             base = 1 + _spread(subscripts[position], 1, shared, slopes)
             sides.append((tensor.shape[position], base, tuple(slopes.items())))
-        return cls(tensor, is_private, tuple(sides))
+        return cls(tensor, is_private, tuple(sides), in_panels)
 
     @property
     def axes(self) -> set[int]:
@@ -57,12 +59,14 @@ class Footprint(NamedTuple):
 
     def room(self, size: float, run: float) -> float:
         """Parts of rows that lie a power of two apart fill some cache sets, and leave the rest."""
-        if self.is_private or not size:
+        if self.is_private or self.in_panels or not size:
             return size
         return size * max(1, min(self.row_bytes & -self.row_bytes, _PAGE) / run)
 
     def crowding(self, run: float) -> float:
         """How much slower it is to sweep rows that lie far apart, and are not prefetched."""
+        if self.in_panels:
+            return 1
         row = min(self.row_bytes, run) if self.is_private else self.row_bytes
         return 1 + 0.08 * log2(min(max(row / _NEAR_ROWS, 1), _PAGE / _NEAR_ROWS))
 

@@ -45,9 +45,10 @@ class GroupCost:
 
         def footprint(stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> Footprint:
             shared = {axis[stage]: k for k, axis in enumerate(axes)}
-            return Footprint.of(
-                tensor, tensor in private, subscripts, layouts.order(tensor), shared
-            )
+            order, in_panels = layouts.order(tensor), tensor in layouts.panels
+            if in_panels:  # they follow one another along the lanes
+                order = (order[-1], *order[:-1])
+            return Footprint.of(tensor, tensor in private, subscripts, order, shared, in_panels)
 
         self._uses: Counter[Footprint] = Counter()
         self._operands: dict[Stage, list[tuple[set[Var], Footprint]]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.index import Index, Var, row_major_strides, weighted
+from gradloom.compiler.schedule.panels import panel_width
 
 # Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
 WIDEST_SHUFFLE = 4
@@ -19,6 +20,7 @@ class Layouts:
 
     def __init__(self) -> None:
         self._orders: dict[Tensor, tuple[int, ...]] = {}
+        self.panels: dict[Tensor, int] = {}  # the constants that lie in panels, with their axis
 
     def order(self, tensor: Tensor) -> tuple[int, ...]:
         """The axes from the outermost in memory to the innermost."""
@@ -27,9 +29,15 @@ class Layouts:
     def put_last(self, tensor: Tensor, axes: Sequence[int]) -> None:
         self._orders[tensor] = (*(a for a in range(len(tensor.shape)) if a not in axes), *axes)
 
+    def put_in_panels(self, tensor: Tensor, axis: int) -> None:
+        self.put_last(tensor, [axis])
+        self.panels[tensor] = axis
+
     def strides(self, tensor: Tensor, shape: Sequence[int] | None = None) -> list[int]:
-        """`shape` is that of the part that is stored, if it is not the whole."""
-        order, shape = self.order(tensor), shape or tensor.shape
+        """`shape` is that of the part that is stored, if it is not the whole, or is one panel."""
+        order, shape = self.order(tensor), list(shape or tensor.shape)
+        if tensor in self.panels:
+            shape[self.panels[tensor]] = panel_width(tensor.dtype.bytes)
         by_axis = dict(zip(order, row_major_strides([shape[axis] for axis in order])))
         return [by_axis[axis] for axis in range(len(shape))]
 

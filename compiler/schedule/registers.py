@@ -37,9 +37,9 @@ class RegisterTiler:
         self._contenders = [searches[k] for cycles, k in rough[:3] if cycles <= 2 * rough[0][0]]
 
     @property
-    def likely_lane(self) -> Var | None:
-        """By a rough price, without the search."""
-        return self._contenders[0].cost.lane
+    def likeliest(self) -> TileCost:
+        """The choice of lanes by a rough price, without the search."""
+        return self._contenders[0].cost
 
     @lazy
     def lane_loop(self) -> LoopLevel | None:
@@ -93,6 +93,8 @@ class RegisterTiler:
         """Whether two loops can be one: every access runs on from the end of `inner`."""
         facts, stage = self.facts, self.facts.stage
         if facts.clocks or stage.is_scatter:
+            return False
+        if any(not read.variables.isdisjoint((outer, inner)) for read in facts.in_panels):
             return False
         for offset in (facts.store, *facts.offsets.values()):
             slope = offset.slope(inner)

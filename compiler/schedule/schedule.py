@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
-from gradloom.compiler.ir.expr import Tensor, load
+from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.fingerprint import Fingerprint
 from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.schedule.axes import carried_var, clocks_of
 from gradloom.compiler.schedule.fusion import Fuser
 from gradloom.compiler.schedule.group import Group, Grouper
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.packing import packable_loads, with_packed_operands
+from gradloom.compiler.schedule.panels import Packing, constant_operands, panel_shape
 from gradloom.compiler.schedule.registers import RegisterTiler
 from gradloom.compiler.schedule.stage_facts import StageFacts
 from gradloom.compiler.target import Target
@@ -28,6 +30,15 @@ class Schedule:
     layouts: Layouts = field(default_factory=Layouts)
     # A stage that reduces over several tasks leaves one partial result for each, along axis 0.
     partials: dict[Stage, Tensor] = field(default_factory=dict)
+    # For a constant in panels, the buffer that holds them and how it is made.
+    packed: dict[Tensor, tuple[Tensor, Packing]] = field(default_factory=dict)
+
+    @property
+    def constants(self) -> dict[Tensor, Packing]:
+        """The buffers that the program takes. A constant that is only read in panels is not one."""
+        read = {tensor for group in self.groups for tensor in group.reads}
+        plain = {tensor: Packing(tensor) for tensor in self.graph.constants if tensor in read}
+        return plain | dict(self.packed.values())
 
 
 def schedule_graph(graph: Graph, target: Target) -> Schedule:
@@ -44,6 +55,7 @@ class _Scheduler:
         self.schedule, self.layouts = schedule, schedule.layouts
         self.grouper = Grouper(schedule.layouts, schedule.target)
         self._by_structure: dict[Hashable, RegisterTiler] = {}
+        self._packed_constants: dict[Packing, Tensor] = {}
 
     def add(
         self, nodes: Sequence[Stage | Scan], roots: Sequence[Tensor], is_combining: bool = False
@@ -66,16 +78,38 @@ class _Scheduler:
         self, node: Stage | Scan, flexible: set[Tensor]
     ) -> tuple[list[Stage], Stage | Scan]:
         """Packs for the lanes that would be best if the copies suited them."""
-        if not isinstance(node, Stage) or not (packable := packable_loads(node)):
+        packable, constant = (
+            packable_loads(node),
+            constant_operands(node, self.schedule.graph.constants),
+        )
+        if not isinstance(node, Stage) or not (packable or constant):
             return [], node
-        facts = StageFacts(node, self.schedule.target, self.layouts, flexible, [], None, packable)
-        return with_packed_operands(node, packable, RegisterTiler(facts).likely_lane, self.layouts)
+        target = self.schedule.target
+        facts = StageFacts(node, target, self.layouts, flexible, [], None, packable, constant)
+        likeliest = RegisterTiler(facts).likeliest
+        if axes := likeliest.panel_axes:
+            node = node.with_loads(lambda r: self._in_panels(r, axes[r]) if r in axes else r)
+            packable = [read for read in packable if read not in axes]
+        return with_packed_operands(node, packable, likeliest.lane, self.layouts)
+
+    def _in_panels(self, read: Load, axis: int) -> Term:
+        packing = Packing(read.tensor, axis)
+        if packing not in self._packed_constants:
+            packed = replace(read.tensor, name=f"{read.tensor.name}.packed")
+            shape = panel_shape(packed.shape, axis, packed.dtype.bytes)
+            self._packed_constants[packing] = packed
+            self.schedule.packed[packed] = replace(packed, shape=shape), packing
+            self.layouts.put_in_panels(packed, axis)
+        return load(self._packed_constants[packing], read.subscripts)
 
     def _choose_lanes(self, node: Stage | Scan, flexible: set[Tensor]) -> None:
         """Lays each intermediate out to suit its lanes, before its readers choose theirs."""
         carried = carried_var(node, self.layouts)
         for stage, clocks in clocks_of(node):
-            tensors = [(self.layouts.order(t), t in flexible) for t in (stage.tensor, *stage.reads)]
+            tensors = [
+                (self.layouts.order(t), t in flexible, t in self.layouts.panels)
+                for t in (stage.tensor, *stage.reads)
+            ]
             key = Fingerprint().stage(stage), stage.variables, carried, *clocks, *tensors
             if key not in self._by_structure:
                 facts = StageFacts(

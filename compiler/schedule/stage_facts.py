@@ -30,14 +30,17 @@ class StageFacts:
         clocks: Collection[Var],
         carried: Var | None,
         packable: Collection[Load] = (),
+        constant: Collection[Load] = (),
     ) -> None:
         """`flexible` tensors will be laid out to suit the lanes, and `packable` ones copied to.
+        That costs nothing for those that are `constant`.
 
         A scan steps the `clocks`. A `carried` clock is instead an inner loop, like a reduction
         that stores every step.
         """
         self.stage, self.target, self.flexible, self.carried = stage, target, flexible, carried
-        self.packable = packable
+        self.packable, self.constant = packable, constant
+        self.in_panels = [read for read in stage.loads if read.tensor in layouts.panels]
         self.clocks = [var for var in clocks if var is not carried]
         loads = [read for read in stage.loads if not carried or read.tensor is not stage.tensor]
         self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in loads}

@@ -16,6 +16,7 @@ from gradloom.compiler.ir.index import Division, Index, Remainder, Var
 from gradloom.compiler.ir.terms import substitute
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, access_cost, is_far_strided
 from gradloom.compiler.schedule.nest import LoopLevel
+from gradloom.compiler.schedule.panels import panel_axis
 from gradloom.compiler.schedule.stage_facts import StageFacts
 
 _PORTS = 2  # loads, and arithmetic instructions, that start in one cycle
@@ -47,6 +48,13 @@ class TileCost:
             r: self._access(r.tensor, r.subscripts, at) for r, at in facts.offsets.items()
         }
         self.loads |= {read: 1 for read in facts.packable if self.lane in read.subscripts}
+        self.panel_axes = {
+            read: axis
+            for read in facts.constant
+            if self.lane in facts.axes
+            and (axis := panel_axis(read, self.lane, self.lanes)) is not None
+        }
+        self.loads |= dict.fromkeys(self.panel_axes, 1)
         for read in facts.with_edges:
             if self.lane in read.variables and read not in facts.packable:
                 self.loads[read] += _WINDOW_LOAD
@@ -56,6 +64,7 @@ class TileCost:
             read: var
             for read, offset in facts.offsets.items()
             if is_far_strided(offset, self.lane)
+            and read not in self.panel_axes
             and self.lane not in inside(read.subscripts, read.tensor.shape).variables
             for var in (*facts.axes, *facts.over)
             if offset.slope(var) in (1, -1)
@@ -97,7 +106,8 @@ class TileCost:
         loads += self.store if self.facts.carried else 0
         step = max(loads, self.facts.arithmetic) / _PORTS + 0.15 * loads
         step /= prod(t.divisor for t in self.facts.strides if self._is_uniform(t))
-        copied = sum(r.tensor.bytes for r in self.facts.packable if self.lane in r.subscripts)
+        copies = [read for read in self.facts.packable if read not in self.panel_axes]
+        copied = sum(read.tensor.bytes for read in copies if self.lane in read.subscripts)
         each = self._trips(self.facts.over, {}) * step + self.store
         return self._trips(self.facts.axes, {}) * each + copied / _COPIED_BYTES_PER_CYCLE
 

@@ -51,8 +51,7 @@ class FlatFunction:
         graph = prune(self.graph)
         with compiling(self.name):
             code = machine_code(graph, host_target())
-        constants = list(graph.constants.values())
-        return code, [constants[place] for place in code.constants]
+        return code, code.arrays(graph)
 
     def _pullback(self, sources: Places, seeded: Places) -> Derivative:
         """From the cotangents of the `seeded` outputs, to the gradients of these inputs."""

@@ -51,7 +51,7 @@ def _module(manifest: Manifest, compilations: Sequence[Compilation], target: Tar
     for function, compilation in zip(manifest.functions, compilations):
         embedded = {
             tensor: constants.setdefault(array.tobytes(), f"constant.{len(constants)}")
-            for tensor, array in compilation.graph.constants.items()
+            for tensor, array in compilation.constants.items()
         }
         linkage = Linkage(
             entry=function.entry,

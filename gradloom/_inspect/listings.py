@@ -46,9 +46,7 @@ def _assembly(compilation: Compilation, program: Program) -> str:
 
 
 def _mlir(compilation: Compilation, program: Program) -> str:
-    return module_text(
-        program, compilation.graph.constants if program is compilation.program else {}
-    )
+    return module_text(program, compilation.constants if program is compilation.program else {})
 
 
 FORMS = {

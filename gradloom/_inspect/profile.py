@@ -88,7 +88,9 @@ def measure(outline: Outline, given: Mapping[str, Argument]) -> Profile:
     }
     values = zip(filled(wanted, is_positive=True).values(), graph.inputs)
     inputs = [np.asarray(value, tensor.dtype.numpy) for value, tensor in values]
-    times = launch_times(outline.program, [*inputs, *graph.constants.values()], _SECONDS)
+    times = launch_times(
+        outline.program, [*inputs, *outline.compilation.constants.values()], _SECONDS
+    )
     seconds = np.bincount([run.number for run in outline.runs], np.median(times, axis=0))
     kernels = (_rated(runs, float(time)) for runs, time in zip(outline.runs_of, seconds))
     return Profile(sorted(kernels, key=lambda kernel: -kernel.seconds))

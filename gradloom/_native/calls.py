@@ -47,11 +47,11 @@ def compile_graph(
     with within_resources(f"compile {name}"), compiling(name):
         start_runtime_code()
         code = machine_code(graph, host_target())
-    constants, messages = list(graph.constants.values()), code.messages
+    messages = code.messages
     return Executable(
         load_entry(code.objects, threads),
         inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
-        constants=[constants[place] for place in code.constants],
+        constants=code.arrays(graph),
         outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
         arena_bytes=code.arena_bytes,
         scratch_bytes=code.scratch_bytes,

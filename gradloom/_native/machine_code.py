@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from gradloom._native.sources import own_digest
 from gradloom._process.progress import enter_phase
+from gradloom._values.constants import Constant, derived, identity
 from gradloom.compiler.ir.fingerprint import graph_fingerprint
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.schedule.panels import pack
 from gradloom.compiler.target import Target, named_target
 from gradloom.runtime import llvm
 from gradloom.runtime.cache import user_cache
@@ -40,10 +42,22 @@ class MachineCode:
     """Object files, and all that calling them needs beyond the traced graph."""
 
     objects: list[bytes]
-    constants: list[int]  # those that survive the passes, by their place in the traced graph
+    # Each that it takes: its place in the traced graph, and the axis of its panels if it has any.
+    constants: list[tuple[int, int | None]]
     messages: list[list[str]]  # of each check, before and after the value at fault
     arena_bytes: int
     scratch_bytes: int
+
+    def arrays(self, graph: Graph) -> list[Constant]:
+        """The constants that it takes. All code shares those that are packed alike."""
+        sources = list(graph.constants.values())
+
+        def taken(source: Constant, axis: int | None) -> Constant:
+            if axis is None:
+                return source
+            return derived([(identity(source), axis)], lambda _: [pack(source, axis)])[0]
+
+        return [taken(sources[place], axis) for place, axis in self.constants]
 
     def encode(self) -> bytes:
         header = vars(self) | {"objects": list(map(len, self.objects))}
@@ -82,7 +96,7 @@ def _compile(graph: Graph, target: Target) -> MachineCode:
     places = {tensor: place for place, tensor in enumerate(graph.constants)}
     return MachineCode(
         llvm.object_codes(_modules(compilation), thread_count()),
-        constants=[places[tensor] for tensor in compilation.graph.constants],
+        constants=[(places[t], axis) for t, axis in compilation.schedule.constants.values()],
         messages=[list(check.message) for check in program.checks],
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,

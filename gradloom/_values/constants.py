@@ -20,7 +20,6 @@ Constant = NDArray[Any]
 _LEAST_SHARED = (
     4096  # bytes. Smaller temporaries meet at one address by chance, which shows in graphs.
 )
-_ALIGNMENT = 64
 
 
 @dataclass
@@ -53,9 +52,7 @@ def snapshot(array: NDArray[Any], origin: object) -> Constant:
     key = place.ctypes.data, place.strides, array.shape, array.dtype
     known = _by_origin.get(key)
     if known is None or not _have_same_bits(known, array):
-        known = aligned_zeros(array.shape, array.dtype)
-        known[...] = array
-        _by_origin[key] = known = adopt(known)
+        _by_origin[key] = known = adopt(array.copy())
     return known
 
 
@@ -81,10 +78,3 @@ def derived(
             entry = _entries[id(array)]
             entry.identity = entry.identity or recipes[place]
     return [found[place] for place in range(len(recipes))]
-
-
-def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)

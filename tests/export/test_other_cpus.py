@@ -119,7 +119,7 @@ def test_the_avx512_schedule_on_this_cpu():
     call = Executable(
         llvm.object_code(wide.llvm),
         inputs=[Slot(x.shape, x.dtype) for x in inputs],
-        constants=list(wide.graph.constants.values()),
+        constants=list(wide.constants.values()),
         outputs=[Slot(y.shape, y.dtype.numpy) for y in wide.source.outputs],
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,

@@ -104,7 +104,9 @@ class Compiled:
     def _buffers(self, arguments, results, side):
         return {
             **dict(zip(self._graph.inputs, arguments, strict=True)),
-            **{tensor: guarded(array, side) for tensor, array in self._graph.constants.items()},
+            **{
+                tensor: guarded(array, side) for tensor, array in self.compilation.constants.items()
+            },
             **{tensor: poisoned(tensor.shape, tensor.dtype.numpy, side) for tensor in results},
         }
 
