@@ -1,4 +1,4 @@
-"""Time Gradloom against PyTorch eager, torch.compile and jax.jit."""
+"""Time Gradloom against PyTorch eager, torch.compile, jax.jit and ONNX Runtime."""
 
 import argparse
 from contextlib import closing
@@ -10,7 +10,9 @@ from benchmarks.row import PEERS
 from benchmarks.sets import SETS, select
 from benchmarks.sets.sweep import redrawn
 
-SYSTEMS = (*OURS, *PEERS)
+ALL_PEERS = (*PEERS, "onnxruntime")
+SYSTEMS = (*OURS, *ALL_PEERS)
+COLD = ("gradloom", *ALL_PEERS)
 SWEPT = ("core", "dense", "graphs", "own")
 
 
@@ -45,7 +47,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", help=f"a set ({', '.join(SETS)}) or part of a row's name")
     add("--systems", type=system_names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
-    add("--cold", type=system_names, default=("gradloom", *PEERS), help="whose first call to time")
+    add("--cold", type=system_names, default=COLD, help="whose first call to time")
     add("--sweep", type=seeds, metavar="SEEDS", help="draw each row afresh, from seeds like 1,2")
     add("--quick", action="store_true", help="skip cold starts, and time `ops` briefly")
     add("--threads", type=thread_count, help="default: every core")

@@ -70,10 +70,15 @@ class Row(ABC):
     peers: ClassVar[tuple[str, ...]] = PEERS
     tolerance: ClassVar[float] = 1e-4  # On the relative error of each result, in the 2-norm.
     brief: ClassVar[bool] = False  # One of so many that `--quick` cuts its timing short.
+    peak_counts_first_call: ClassVar[bool] = False  # With what loading and compiling free again.
 
     @property
     @abstractmethod
     def name(self) -> str: ...
+
+    def fetch(self) -> None:
+        """Gets the files that the row needs, before any clock starts."""
+        return
 
     @abstractmethod
     def inputs(self, rng: Generator) -> list[Array]: ...
@@ -85,6 +90,9 @@ class Row(ABC):
         return {}
 
     def jax(self) -> Spellings:
+        return {}
+
+    def onnxruntime(self) -> Spellings:
         return {}
 
     def library(self) -> Spellings:

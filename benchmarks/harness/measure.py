@@ -116,6 +116,7 @@ class Bench:
     def measure(self, row: Row) -> Measurement:
         if sys.stderr.isatty():
             print(f"{row.name} ...\033[K", end="\r", file=sys.stderr, flush=True)
+        row.fetch()
         reference = Reference(row.tolerance)
         outcomes = {system: self._enter(system, row, reference) for system in self._systems(row)}
         is_brief = row.brief and self._settings.quick

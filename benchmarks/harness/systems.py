@@ -195,6 +195,17 @@ class Jax(System):
         self.jax.clear_caches()
 
 
+class OnnxRuntime(System):
+    def __init__(self) -> None:
+        importlib.import_module("onnxruntime")
+
+    def spellings(self, row: Row) -> Spellings:
+        return row.onnxruntime()
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        return partial(spelling.function, *args)
+
+
 SYSTEMS: dict[str, type[System]] = {
     "gradloom": Gradloom,
     "library": GradloomLibrary,
@@ -202,4 +213,5 @@ SYSTEMS: dict[str, type[System]] = {
     "torch": Torch,
     "torch.compile": TorchCompile,
     "jax": Jax,
+    "onnxruntime": OnnxRuntime,
 }

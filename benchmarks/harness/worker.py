@@ -53,7 +53,7 @@ class Worker:
 
         Start-up is the imports and the conversion of the inputs, which starts JAX's backend.
         Memory counts from before the first call, so that arenas and pools which a system keeps
-        between calls are included, and what its compiler has freed is not.
+        between calls are included, and what its compiler has freed is not, unless the row asks.
         """
         inputs = row.inputs(np.random.default_rng(0))
         start = perf_counter()
@@ -70,7 +70,8 @@ class Worker:
 
         if baseline is None:
             return start_up, first_call, None
-        memory.settle()
+        if not row.peak_counts_first_call:
+            memory.settle()
         call()
         return start_up, first_call, max(memory.peak() - baseline, 0)
 

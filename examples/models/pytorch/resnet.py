@@ -29,6 +29,19 @@ def logits(weights: dict[str, Tensor], images: Tensor) -> Tensor:
     return linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
 
 
+class ResNet18(torch.nn.Module):
+    """For `torch.onnx.export`. A weight is named as in the checkpoint, with `_` for each dot."""
+
+    def __init__(self, checkpoint: Arrays) -> None:
+        super().__init__()
+        self.names = {name: name.replace(".", "_") for name in checkpoint}
+        for name, array in checkpoint.items():
+            self.register_buffer(self.names[name], torch.tensor(array))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return logits({name: getattr(self, own) for name, own in self.names.items()}, images)
+
+
 def saliency(checkpoint: Arrays, image: Array, label: int | None = None) -> tuple[Array, Array]:
     weights = {name: torch.tensor(array) for name, array in checkpoint.items()}
     pixels = torch.tensor(image, requires_grad=True)
