@@ -1,9 +1,9 @@
 """A sample call or several for every op of the library, one file to a family."""
 
-from library.samples import elementwise, indexing, layers, layout, reductions, windows
+from library.samples import elementwise, indexing, layers, layout, networks, reductions, windows
 
 SAMPLES = [
     sample
-    for family in (elementwise, reductions, layout, indexing, windows, layers)
+    for family in (elementwise, reductions, layout, indexing, windows, layers, networks)
     for sample in family.SAMPLES
 ]
