@@ -1,0 +1,31 @@
+"""ONNX's element types. A narrow one is held in a wide one, and rounded or wrapped after an op."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradloom._models.onnx.table import LoomFile
+from gradloom._models.shapes import Tensor, ops
+
+loom = LoomFile("element_types.loom")
+
+HELD_AS = {
+    **{name: name for name in ("bool", "int32", "int64", "float32", "float64")},
+    **dict.fromkeys(["int8", "uint8", "int16", "uint16"], "int32"),
+    **dict.fromkeys(["uint32", "uint64"], "int64"),
+    **dict.fromkeys(["float16", "bfloat16"], "float32"),
+}
+# The significant bits, and the largest exponent.
+_NARROW_FLOATS = {"float16": (11, 15), "bfloat16": (8, 127)}
+
+
+def converted(x: Tensor, dtype: str) -> Tensor:
+    """What `Cast` gives."""
+    if dtype in _NARROW_FLOATS:
+        return loom.round_to_narrow_float(x, *_NARROW_FLOATS[dtype])
+    held = HELD_AS[dtype]
+    x = x if x.dtype == held else ops.cast(x, held)
+    if dtype in (held, "uint64"):
+        return x
+    limits = np.iinfo(dtype)
+    return (x - limits.min) % np.array(2**limits.bits, held) + limits.min

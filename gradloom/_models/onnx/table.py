@@ -1,0 +1,98 @@
+"""The table from ONNX's ops to functions, which each family's file adds to.
+
+    @op("Squeeze", static=["axes"])
+    def squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor: ...
+
+Inputs are passed by position, with None for an absent one, and attributes by name: numbers,
+strings, arrays or lists. So one parameter serves for an attribute that a later opset made an input.
+A function may also ask for these keywords:
+
+    opset        the version that the file declares
+    outputs      how many outputs the node names, up to the last that it wants
+    result_type  NumPy's name for the type of the first
+
+It returns a tensor or a sequence of them, which are then converted to the types of the schema.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gradloom._api.modules import Module, load
+
+FAMILIES = [
+    "elementwise",
+]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    since: int
+    until: int | None
+    static: Sequence[str]
+    shape_only: Sequence[str]
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)
+
+    def places(self, parameters: Sequence[str]) -> set[int]:
+        return set(map(self.parameters.index, parameters))
+
+
+_entries: dict[str, list[Entry]] = {}
+
+
+def op(
+    name: str,
+    since: int = 1,
+    until: int | None = None,
+    static: Sequence[str] = (),
+    shape_only: Sequence[str] = (),
+) -> Callable[[Function], Function]:
+    """Enters a function for the opsets from `since` up to, but not including, `until`.
+
+    The inputs in `static` must be known while tracing, and arrive as Python's numbers and lists.
+    Of those in `shape_only`, it reads the shape and type alone.
+    """
+
+    def enter(function: Function) -> Function:
+        _entries.setdefault(name, []).append(Entry(function, since, until, static, shape_only))
+        return function
+
+    return enter
+
+
+@cache
+def entries() -> dict[str, list[Entry]]:
+    for family in FAMILIES:
+        importlib.import_module(f"{__package__}.{family}")
+    return _entries
+
+
+def lookup(name: str, opset: int) -> Entry | None:
+    versions = entries().get(name, [])
+    return next((e for e in versions if e.since <= opset < (e.until or opset + 1)), None)
+
+
+class LoomFile:
+    """The ops of a file in this folder, which is parsed when the first is used."""
+
+    def __init__(self, name: str) -> None:
+        self._path = Path(__file__).with_name(name)
+
+    @cached_property
+    def _module(self) -> Module:
+        return load(self._path)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return getattr(self._module, name)  # type: ignore[no-any-return]

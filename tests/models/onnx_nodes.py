@@ -1,0 +1,132 @@
+"""Runs ONNX's own node tests, and sorts each into pass, refused, WRONG or crash.
+
+python tests/models/onnx_nodes.py [--interpret] [--verbose] [regular expression for the names]
+"""
+
+import argparse
+import collections
+import functools
+import os
+import pickle
+import re
+import sys
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import gradloom as gl
+
+
+@dataclass
+class Case:
+    name: str
+    model: bytes
+    inputs: list
+    outputs: list
+    rtol: float
+    atol: float
+
+
+@functools.cache
+def cases():
+    """Those on plain tensors, by name. Making them takes a while, so they are kept on disk."""
+    folder = Path(tempfile.gettempdir(), f"gradloom-onnx-nodes-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    assert folder.stat().st_uid == os.getuid(), "a pickle of someone else's could run any code"
+    file = folder / f"{onnx.__version__}.pickle"
+    if not file.exists():
+        draft = file.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(pickle.dumps(list(_collect())))
+        draft.replace(file)
+    return {fields[0]: Case(*fields) for fields in pickle.loads(file.read_bytes())}
+
+
+def _collect():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        collected = collect_testcases()
+    for case in collected:
+        ports = [*case.model.graph.input, *case.model.graph.output]
+        if all(port.type.HasField("tensor_type") for port in ports):
+            inputs, outputs = ([_array(x) for x in side] for side in case.data_sets[0])
+            yield case.name, case.model.SerializeToString(), inputs, outputs, case.rtol, case.atol
+
+
+def _array(x):
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+
+
+def load(serialized):
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "model.onnx")).write_bytes(serialized)
+        return gl.load_model(file)
+
+
+def interpreted(model, inputs):
+    """Its outputs, without compiling it."""
+    from reference.interpreter import interpret
+
+    graph = model.lower(*inputs)._compilation.source
+    static = model._network.static_inputs
+    arrays = [np.asarray(x) for name, x in zip(model.inputs, inputs) if name not in static]
+    results = interpret(graph, [x.astype(t.dtype.numpy) for x, t in zip(arrays, graph.inputs)])
+    return [
+        np.asarray(y).astype(port.dtype) if port.dtype.startswith("uint") else np.asarray(y)
+        for y, port in zip(results, model._network.outputs, strict=True)
+    ]
+
+
+def outcome(case, interpret=False):
+    """The verdict, and what there is to say about it."""
+    try:
+        model = load(case.model)
+        got = interpreted(model, case.inputs) if interpret else list(model(*case.inputs).values())
+    except gl.Error as error:
+        return "refused", re.sub(r"^cannot load \S+ |^model: ", "", " ".join(str(error).split()))
+    except Exception:
+        return "crash", traceback.format_exc()
+    try:
+        for ours, theirs in zip(got, case.outputs, strict=True):
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
+                f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}"
+            )
+            if theirs.dtype.kind == "f":
+                np.testing.assert_allclose(ours, theirs, case.rtol, case.atol)
+            else:
+                np.testing.assert_array_equal(ours, theirs)
+    except AssertionError as error:
+        return "WRONG", " ".join(str(error).split())[:300]
+    return "pass", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--interpret", action="store_true", help="trace, but do not compile")
+    parser.add_argument("--verbose", action="store_true", help="print each refusal too")
+    options = parser.parse_args()
+    verdicts, refusals = collections.Counter(), collections.Counter()
+    for name, case in cases().items():
+        if re.search(options.pattern, name):
+            verdict, reason = outcome(case, options.interpret)
+            verdicts[verdict] += 1
+            if verdict == "refused":
+                refusals[re.sub(r",? as in .*|node `.*?` |(?<=input|eight) '.*?'", "", reason)] += 1
+            if verdict in ("WRONG", "crash") or (verdict == "refused" and options.verbose):
+                print(verdict, name, reason, flush=True)
+    for reason, count in refusals.most_common(40):
+        print(f"{count:5} {reason[:160]}")
+    print(dict(verdicts))
+    return bool(verdicts["WRONG"] or verdicts["crash"])
+
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+    sys.exit(main())
