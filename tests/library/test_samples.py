@@ -60,6 +60,10 @@ def is_differentiable(sample):
     return call.result_type.kind == "f" and any(map(is_float, call.arrays))
 
 
+def has_several_floats(sample):
+    return sum(map(is_float, Call(sample, SMALL, np.float64).arrays)) > 1
+
+
 def for_each(condition=lambda sample: True):
     return pytest.mark.parametrize("sample", list(filter(condition, SAMPLES)), ids=lambda s: s.name)
 
@@ -155,6 +159,13 @@ def test_vmap_over_each_argument(sample):
     for place, results in enumerate(each_mapped(call.arrays, batches)):
         looped = [call(*put(call.arrays, place, item.arrays[place])) for item in items]
         assert_agree(results, list(map(np.stack, zip(*looped))))
+
+
+@for_each(lambda sample: is_differentiable(sample) and has_several_floats(sample))
+def test_gradients_of_what_a_batch_shares(sample):
+    call, other = (Call(sample, SMALL, np.float64, seed) for seed in range(2))
+    batch, *shared = np.stack([call.arrays[0], other.arrays[0]]), *call.arrays[1:]
+    gl.check_grads(gl.vmap(call, [0] + [None] * len(shared)), [batch, *shared])
 
 
 @for_each()
