@@ -11,13 +11,14 @@ from gradloom.compiler.autodiff.linearity import zero_tensors
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Call, Graph, Operation
 from gradloom.compiler.ir.traversal import producers, reachable
+from gradloom.dsl.lazy import lazy
 
 Edges = dict[Tensor, list[Tensor]]  # from each tensor to the operands that move it
 
 
 @dataclass(frozen=True)
 class Path:
-    nodes: list[Operation]
+    graph: Graph
     edges: Edges
     outputs: Sequence[Tensor]
 
@@ -33,16 +34,16 @@ class Path:
             return _moving_reads(node, tensor, edges) if isinstance(node, Call) else edges[tensor]
 
         edges = _moved_by(sources, _leading_to([t for t in outputs if t in edges], operands))
-        return Path._along(graph.operations, edges, outputs)
+        return Path(graph, edges, outputs)
 
-    @staticmethod
-    def _along(nodes: Sequence[Operation], edges: Edges, outputs: Sequence[Tensor]) -> Path:
-        return Path([n for n in nodes if not edges.keys().isdisjoint(n.writes)], edges, outputs)
+    @lazy
+    def nodes(self) -> list[Operation]:
+        return [node for node in self.graph.operations if any(t in self for t in node.writes)]
 
     def without(self, tensors: Collection[Tensor]) -> Path:
         ends = [tensor for tensor in self.outputs if tensor in self]
         edges = _leading_to(ends, lambda t: [i for i in self.edges[t] if i not in tensors])
-        return Path._along(self.nodes, edges, self.outputs)
+        return Path(self.graph, edges, self.outputs)
 
     def operands_of(self, node: Operation) -> list[Tensor]:
         return list(dict.fromkeys(i for tensor in node.writes for i in self.edges.get(tensor, ())))

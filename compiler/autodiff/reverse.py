@@ -35,7 +35,7 @@ def pullback(graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tensor])
     path = Path.between(graph, sources, outputs)
     if idle := cancelling_extremes(path.nodes, outputs):
         path = path.without(idle)
-    sweep = _Sweep(graph, path)
+    sweep = _Sweep(path)
     for output in outputs:
         cotangent = sweep.builder.input(f"{output.name}.grad", output.shape, output.dtype)
         sweep.contributions[output].append(cotangent)
@@ -47,8 +47,8 @@ def pullback(graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tensor])
 
 
 class _Sweep:
-    def __init__(self, graph: Graph, path: Path) -> None:
-        self.builder, self.path, self.constants = GraphBuilder(), path, graph.constants
+    def __init__(self, path: Path) -> None:
+        self.builder, self.path, graph = GraphBuilder(), path, path.graph
         recurrent = in_cycles(graph.nodes)
         self.times = time_axes(list(stages_of(node for node in graph.nodes if node in recurrent)))
         # How many of a tensor's readers the sweep has yet to reach.
@@ -130,7 +130,7 @@ class _Sweep:
         return list(zip(moving.values(), self.builder.splice(body.then(backward), arguments)))
 
     def _behind_barrier(self, tensor: Tensor) -> Tensor:
-        if tensor in self.constants:
+        if tensor in self.path.graph.constants:
             return tensor
         axes = axes_for(tensor.shape)
         value = Apply.of("barrier", [load(tensor, axes)], tensor.dtype)

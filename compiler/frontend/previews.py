@@ -6,8 +6,7 @@ the second run skips the searches inside it, each level of nesting doubles the w
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
 from types import EllipsisType
 
 from gradloom.compiler.frontend.scope import Scope
@@ -20,21 +19,20 @@ class Previews:
     """A value for an expression, which holds wherever its names stand for the like."""
 
     def __init__(self) -> None:
-        self._by_node: dict[syntax.Node, dict[Hashable, Value]] = {}
+        # With the values of the names, which keeps the `id` of each from being used again.
+        self._known: dict[Hashable, tuple[Value, Mapping[str, Value]]] = {}
 
     def recall(self, node: syntax.Node, scope: Scope) -> Value | EllipsisType:
         """Ellipsis if there is none."""
-        known = self._by_node.get(node)
-        return known.get(_key(node, scope), ...) if known else ...
+        return self._known.get(_key(node, scope), (..., {}))[0]
 
     def note(self, node: syntax.Node, scope: Scope, value: Value) -> Value:
-        self._by_node.setdefault(node, {})[_key(node, scope)] = value
+        self._known[_key(node, scope)] = value, {n: scope.names.get(n) for n in names_read(node)}
         return value
 
 
 def _key(node: syntax.Node, scope: Scope) -> Hashable:
-    values = (scope.names.get(name, ...) for name in names_read(node))
-    return bool(scope.indices), *map(_outline, values)
+    return node, bool(scope.indices), *(_outline(scope.names.get(n, ...)) for n in names_read(node))
 
 
 def _outline(value: Value | EllipsisType) -> Hashable:
@@ -44,19 +42,6 @@ def _outline(value: Value | EllipsisType) -> Hashable:
     if isinstance(value, Pack):
         return tuple(map(_outline, value))
     if isinstance(value, list | dict):
-        return _Same(value)
+        return "object", id(value)
     # Python holds 1, 1.0 and True to be equal.
     return ("number", repr(value)) if is_number(value) else value
-
-
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A key for one object, however long. Holding it keeps its `id` from being used again."""
-
-    value: object
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value

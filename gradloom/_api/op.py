@@ -87,8 +87,10 @@ class Op:
     def _compile(self, args: Any, kwargs: Any) -> tuple[Code, list[Argument]]:
         """The code for a call, and what to pass to it."""
         given = self._bind(args, kwargs)
-        arguments: list[Argument] = []
-        key = tuple([self._key(name, value, arguments) for name, value in given.items()])
+        tensors = self._tensors(given)
+        arguments, nesting = flatten(tensors)
+        attributes = frozen({name: value for name, value in given.items() if name not in tensors})
+        key = attributes, nesting, *map(kind_of, arguments)
         if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)
             with compiling(self.__name__):
@@ -134,15 +136,6 @@ class Op:
         except Error as error:
             raise Error(f"{self.__name__}: {error}") from None
         return given
-
-    def _key(self, name: str, value: Any, arguments: list[Argument]) -> Hashable:
-        if self._types[name] is None or value is None:
-            return name, frozen(value)
-        if isinstance(value, list):
-            arguments += value
-            return name, list, *map(kind_of, value)
-        arguments.append(value)
-        return name, kind_of(value)
 
     def _trace(self, given: dict[str, Any]) -> tuple[Graph, Structure]:
         tensors = Arguments(self, (), self._tensors(given), ())

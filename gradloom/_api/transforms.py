@@ -18,7 +18,7 @@ from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling
 from gradloom._process.stack import within_stack
 from gradloom._tracing.arguments import Arguments, Leaves
-from gradloom._tracing.functions import as_result, trace_within
+from gradloom._tracing.functions import as_outputs, trace_within
 from gradloom._tracing.parameters import Function, function_name, require_function, static_positions
 from gradloom._tracing.trace import Tracer, active_trace
 from gradloom._values.arrays import as_argument
@@ -61,7 +61,7 @@ def evaluate(
         return body(*(value for _, value in inputs))
 
     def settled(leaf: Any) -> Any:
-        return as_result("result", leaf) if isinstance(leaf, Tracer) else leaf
+        return as_outputs(leaf) if isinstance(leaf, Tracer) else leaf
 
     name = f"{transform}({function_name(fn)})"
     inputs = [(label, as_argument(label, value)) for label, value in inputs]

@@ -11,13 +11,13 @@ from gradloom._native.calls import ready_to_run, run_graph
 from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling, enter_phase
 from gradloom._tracing.arguments import Arguments, Leaves
-from gradloom._tracing.functions import as_result, trace_program
+from gradloom._tracing.functions import as_outputs, trace_program
 from gradloom._tracing.parameters import Function, function_name, require_function, static_keys
 from gradloom._tracing.recording import Recording, check_cotangent, traced_cotangent
 from gradloom._tracing.trace import active_trace, current_trace
 from gradloom._values.arrays import Argument, as_argument, is_float
 from gradloom._values.spec import Spec
-from gradloom._values.trees import flatten, leaves_like, map_named, unflatten
+from gradloom._values.trees import flatten, leaves_like, unflatten
 from gradloom.compiler.autodiff.partition import partition
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.expr import Tensor
@@ -56,7 +56,7 @@ def _eager_vjp(arguments: Arguments) -> tuple[Any, Pullback]:
 
     def both_ways(*values: Any) -> tuple[Any, list[Any]]:
         recording = Recording(arguments, dict(zip(floats, values)))
-        result = map_named(as_result, recording.result, "result")
+        result = as_outputs(recording.result)
         seeds = [
             (leaf, current_trace().input("cotangent", Spec(y.shape, y.dtype)))
             for leaf, y in zip(flatten(recording.result)[0], flatten(result)[0])

@@ -108,8 +108,8 @@ class Invocation:
         seeds: Named = dict.fromkeys(results)
         for name, result in results.items():
             if is_float(result):
-                tensor = trace.output(name, result)
-                spec = cotangents[f"{name}.grad"] = Spec(tensor.shape, tensor.dtype.numpy)
+                y = trace.output(name, result)
+                spec = cotangents[f"{name}.grad"] = Spec(y.shape, y.dtype)
                 seeds[name] = trace.input(f"{name}.grad", spec)
         if not cotangents:
             raise Error(f"{self.target.name} has no float output, so it has no gradient")

@@ -40,7 +40,7 @@ def known(x: Tensor) -> NDArray[Any]:
     """The values of a tensor that depends on weights and shapes alone."""
     if not isinstance(x, Tracer):
         return np.asarray(x)
-    builder, tensor = current_trace().builder, current_trace().output("value", x)
+    builder, tensor = current_trace().builder, current_trace().tensor("value", x)
     if tensor in builder.constants:
         return builder.constants[tensor]
     if not needed_by(builder.nodes, [tensor]).keys().isdisjoint(builder.finish([tensor]).inputs):

@@ -48,9 +48,8 @@ def trace_within(outer: Trace | None, fn: Callable[..., Any], inputs: Inputs) ->
 def trace_program(name: str, fn: Callable[..., Any], inputs: Inputs) -> Traced:
     """The outermost trace, all of whose results leave as arrays."""
     with within_stack(name), compiling(name):
-        return trace_within(None, lambda *xs: map_named(as_result, fn(*xs), "result"), inputs)
+        return trace_within(None, lambda *xs: as_outputs(fn(*xs)), inputs)
 
 
-def as_result(name: str, value: Any) -> Tracer:
-    trace = current_trace()
-    return trace.tracer(trace.array(name, value).settled(), name)
+def as_outputs(result: Any) -> Any:
+    return map_named(current_trace().output, result, "result")

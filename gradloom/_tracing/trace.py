@@ -119,8 +119,9 @@ class Trace:
     def tensor(self, name: str, value: Any) -> Tensor:
         return self.array(name, value).store(self.builder, name).stored
 
-    def output(self, name: str, value: Any) -> Tensor:
-        return self.array(name, value).settled().store(self.builder, name).stored
+    def output(self, name: str, value: Any) -> Tracer:
+        """As a program returns it."""
+        return self.tracer(self.array(name, value).settled(), name)
 
 
 def current_trace() -> Trace:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradloom._tracing.trace import Trace
+from gradloom._tracing.functions import trace_program
 from reference.comparison import assert_same_outcome, outcome
 from reference.interpreter import interpret
 from reference.machine import Compiled
@@ -13,10 +13,8 @@ _GRADIENT = (Vjp(),)
 
 def graph_of(function, arguments):
     """The unoptimised graph of a function that returns an array or a tuple of them."""
-    with Trace().active() as trace:
-        results = function(*(trace.input(f"x{k}", array) for k, array in enumerate(arguments)))
-        outputs = [trace.output(f"y{k}", result) for k, result in enumerate(as_tuple(results))]
-    return trace.builder.finish(outputs)
+    inputs = [(f"x{k}", array) for k, array in enumerate(arguments)]
+    return trace_program("graph", function, inputs).graph
 
 
 def check(op, arguments, target, transforms=_GRADIENT):
