@@ -15,7 +15,7 @@ from gradloom._models.network import Node, Port, needed_while_tracing
 from gradloom._models.onnx import protos
 from gradloom._models.onnx.element_types import HELD_AS
 from gradloom._models.onnx.network import Block, OnnxNetwork, OnnxNode, static_reads
-from gradloom._models.onnx.table import lookup
+from gradloom._models.onnx.table import Entry, lookup
 from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error
@@ -172,7 +172,7 @@ class _Reader:
             defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
             return self._call(body, defaults, proto, node, scope)
         node = self._with_outputs(node, proto, types, scope)
-        if lacking := self._lacking(node, proto, entry.parameters) if entry else op:
+        if lacking := self._lacking(node, proto, entry) if entry else op:
             self._missing.setdefault(lacking, node)
             return []
         self._may_have_wrapped |= {y for y in node.outputs if self._types.get(y) == "uint64"}
@@ -186,13 +186,13 @@ class _Reader:
         outputs = tuple(self._define(name, dtype, scope) for name, dtype in zip(names, types))
         return replace(node, outputs=outputs, types=tuple(dtype or "" for dtype in types))
 
-    def _lacking(self, node: Node, proto: onnx.NodeProto, parameters: Sequence[str]) -> str | None:
+    def _lacking(self, node: Node, proto: onnx.NodeProto, entry: Entry) -> str | None:
         """For an op that we have, the form of it that we lack."""
         types = filter(None, map(self._types.get, node.inputs + node.outputs))
         forms = [
             *(dtype for dtype in types if dtype not in HELD_AS),
             *("computed uint64" for name in node.inputs if name in self._may_have_wrapped),
-            *(f"the attribute {a.name}" for a in proto.attribute if a.name not in parameters),
+            *(f"the attribute {a.name}" for a in proto.attribute if not entry.takes(a.name)),
         ]
         return f"{node.op} with {forms[0]}" if forms else None
 

@@ -28,6 +28,10 @@ from gradloom._api.modules import Module, load
 
 FAMILIES = [
     "elementwise",
+    "norms",
+    "recurrent",
+    "resize",
+    "windows",
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,6 +48,10 @@ class Entry:
     @cached_property
     def parameters(self) -> list[str]:
         return list(inspect.signature(self.function).parameters)
+
+    def takes(self, attribute: str) -> bool:
+        """A function with `**attributes` hands on those that its family shares."""
+        return attribute in self.parameters or self.parameters[-1] == "attributes"
 
     def places(self, parameters: Sequence[str]) -> set[int]:
         return set(map(self.parameters.index, parameters))
