@@ -30,8 +30,8 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Not": operator.invert,
 }
 _IN_THE_LIBRARY = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Round "
-    "Sigmoid Sin Sinh Softplus Sqrt Tan Tanh Where"
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p "
+    "Reciprocal Relu Round Sigmoid Sin Sinh Softplus Sqrt Tan Tanh Where"
 )
 
 for name, function in _OPERATORS.items():
@@ -39,7 +39,6 @@ for name, function in _OPERATORS.items():
 for name in _IN_THE_LIBRARY.split():
     op(name)(getattr(ops, name.lower()))
 op("IsNaN")(ops.is_nan)
-op("PRelu")(ops.prelu)
 
 
 @op("Cast")

@@ -249,11 +249,10 @@ class _Reader:
     ) -> onnx.FunctionProto | None:
         """The function that defines the op in its schema."""
         body = b""
-        if versions := [v for v in schema.function_opset_versions if v <= node.opset]:
-            body = schema.get_function_with_opset_version(max(versions))
-        elif versions := [
-            v for v in schema.context_dependent_function_opset_versions if v <= node.opset
-        ]:
+        # An op has one meaning for each schema, whichever opset its body is written in.
+        if versions := schema.function_opset_versions:
+            body = schema.get_function_with_opset_version(min(versions))
+        elif versions := schema.context_dependent_function_opset_versions:
             # After an op that we lack, any type will do to list the further ones.
             names = [self._types.get(name) or "float32" for name in node.inputs]
             if all(name in protos.TYPE_CODES for name in names):
@@ -262,7 +261,7 @@ class _Reader:
                     for name, dtype in zip(node.inputs, names)
                 ]
                 body = schema.get_context_dependent_function_with_opset_version(
-                    max(versions), proto.SerializeToString(), types
+                    min(versions), proto.SerializeToString(), types
                 )
         function = onnx.FunctionProto.FromString(body)
         return function if function.node else None

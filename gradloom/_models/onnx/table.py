@@ -27,9 +27,16 @@ from typing import Any, TypeVar
 from gradloom._api.modules import Module, load
 
 FAMILIES = [
+    "activations",
+    "creation",
     "elementwise",
+    "indexing",
+    "layout",
     "norms",
+    "products",
+    "quantization",
     "recurrent",
+    "reductions",
     "resize",
     "windows",
 ]

@@ -1,0 +1,49 @@
+"""Tensors that come from shapes and numbers alone."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.shapes import MOST_KNOWN, Tensor, ops, shape_of
+
+loom = LoomFile("indexing.loom")
+
+
+def arange(count: int) -> Tensor:
+    return np.arange(count, dtype=np.int64) if count <= MOST_KNOWN else loom.arange(count)
+
+
+@op("Shape", shape_only=["x"])
+def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return shape_of(x)[start:end]
+
+
+@op("Size", shape_only=["x"])
+def size(x: Tensor) -> Tensor:
+    return ops.prod(shape_of(x))
+
+
+@op("ConstantOfShape", static=["shape"])
+def constant_of_shape(shape: list[int], *, value: Tensor = None) -> Tensor:
+    scalar = np.zeros((), np.float32) if value is None else value.reshape(())
+    return ops.broadcast_to(scalar, shape)
+
+
+@op("Range", static=["limit", "start", "delta"])
+def stepped(
+    start: float, limit: float, delta: float, *, stash_type: int = 1, result_type: str
+) -> Tensor:
+    start, limit, delta = (np.asarray(bound).item() for bound in (start, limit, delta))
+    if "int" in result_type:
+        return start + arange(max(int(-((start - limit) // delta)), 0)) * delta
+    steps = ops.cast(arange(max(math.ceil((limit - start) / delta), 0)), "float64")
+    return ops.cast(start + steps * delta, "float64" if result_type == "float64" else "float32")
+
+
+@op("EyeLike", shape_only=["x"])
+def eye_like(x: Tensor, *, k: int = 0, dtype: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return arange(columns) - arange(rows)[:, None] == k
