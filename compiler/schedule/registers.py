@@ -157,10 +157,13 @@ class _Search:
         return next(c for c in self._ranking if all(steps.get(var, 0) % n == 0 for var, n in c[1]))
 
     def _sample_price(self, shape: Sequence[Var]) -> float:
-        def nearest(goal: int) -> Unrolls:
-            return tuple((v, min(self.factors(v), key=lambda n: abs(n - goal))) for v in shape)
+        def nearest(goal: int, vectors: int) -> Unrolls:
+            goals = {var: vectors if var is self.cost.lane else goal for var in shape}
+            return tuple((v, min(self.factors(v), key=lambda n: abs(n - goals[v]))) for v in shape)
 
-        return min(self.cost.price(nearest(goal)) for goal in (2, 4, _MOST_UNROLL))
+        # With 16 registers no square tile is good, but six rows of two vectors are.
+        samples = [(2, 2), (4, 4), (_MOST_UNROLL, _MOST_UNROLL), (6, 2)]
+        return min(self.cost.price(nearest(*sample)) for sample in samples)
 
     def _shapes(self) -> Iterator[tuple[Var, ...]]:
         facts = self.facts
