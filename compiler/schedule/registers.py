@@ -162,7 +162,7 @@ class _Search:
             return tuple((v, min(self.factors(v), key=lambda n: abs(n - goals[v]))) for v in shape)
 
         # With 16 registers no square tile is good, but six rows of two vectors are.
-        samples = [(2, 2), (4, 4), (_MOST_UNROLL, _MOST_UNROLL), (6, 2)]
+        samples = [(2, 2), (4, 4), (_MOST_UNROLL, _MOST_UNROLL), (6, 2), (4, 3)]
         return min(self.cost.price(nearest(*sample)) for sample in samples)
 
     def _shapes(self) -> Iterator[tuple[Var, ...]]:

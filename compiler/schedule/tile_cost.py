@@ -152,7 +152,8 @@ class TileCost:
             return True
         # One operand streams past; the others that several copies share stay in registers.
         held = sum([count for count in sorted(counts)[:-1] if count < copies])
-        needed = accumulators + held + min(facts.arithmetic + 1, 8)
+        is_outer_product = facts.arithmetic == 1 and facts.target.has_fma and copies == accumulators
+        needed = accumulators + held + (1 if is_outer_product else min(facts.arithmetic + 1, 8))
         return facts.accumulates and needed > facts.target.registers
 
     def _fetched(self, read: Load, unrolls: dict[Var, int]) -> int:
