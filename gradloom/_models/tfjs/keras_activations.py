@@ -1,0 +1,54 @@
+"""The activations that a layer's config can name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradloom._models.shapes import Tensor, ops
+from gradloom._models.tfjs.table import own_ops
+
+# The reader gives this name to the `hard_sigmoid` of Keras 3, which has another slope.
+HARD_SIGMOID_3 = "hard_sigmoid_3"
+
+
+def _ramp(x: Tensor, slope: float) -> Tensor:
+    return ops.clip_by_value(slope * x + 0.5, 0, 1)
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "elu": lambda x: ops.elu(x),
+    "exponential": lambda x: ops.exp(x),
+    "gelu": lambda x: ops.gelu(x),
+    "gelu_new": lambda x: ops.gelu(x, True),
+    "hard_sigmoid": lambda x: _ramp(x, 0.2),
+    HARD_SIGMOID_3: lambda x: _ramp(x, 1 / 6),
+    "hard_silu": lambda x: x * _ramp(x, 1 / 6),
+    "hard_swish": lambda x: x * _ramp(x, 1 / 6),
+    "leaky_relu": lambda x: ops.leaky_relu(x, 0.2),
+    "log_softmax": lambda x: ops.log_softmax(x),
+    "mish": lambda x: x * ops.tanh(ops.softplus(x)),
+    "relu": lambda x: ops.relu(x),
+    "relu6": lambda x: ops.relu6(x),
+    "selu": lambda x: ops.selu(x),
+    "sigmoid": lambda x: ops.sigmoid(x),
+    "silu": lambda x: ops.silu(x),
+    "softmax": lambda x: ops.softmax(x),
+    "softplus": lambda x: ops.softplus(x),
+    "softsign": lambda x: own_ops().softsign(x),
+    "swish": lambda x: ops.silu(x),
+    "tanh": lambda x: ops.tanh(x),
+}
+
+_IN_RECURRENCES = {
+    "hard_sigmoid": ["hard_sigmoid", 0.2, 0.5],
+    HARD_SIGMOID_3: ["hard_sigmoid", 1 / 6, 0.5],
+    "leaky_relu": ["leaky_relu", 0.2],
+    "swish": "silu",
+}
+
+
+def for_recurrence(name: str) -> Any:
+    """As the library's recurrent layers spell it."""
+    return _IN_RECURRENCES.get(name, name)
