@@ -30,6 +30,7 @@ FAMILIES = [
     "activations",
     "creation",
     "elementwise",
+    "fourier",
     "indexing",
     "layout",
     "norms",
@@ -38,6 +39,7 @@ FAMILIES = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
     "windows",
 ]
 
