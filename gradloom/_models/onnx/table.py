@@ -28,11 +28,13 @@ from gradloom._api.modules import Module, load
 
 FAMILIES = [
     "activations",
+    "attention",
     "creation",
     "elementwise",
     "fourier",
     "indexing",
     "layout",
+    "losses",
     "norms",
     "products",
     "quantization",
