@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from pygraphviz import AGraph
 
 from gradloom._inspect.outline import Outline, Run
+from gradloom._inspect.wording import shortened
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable, type_text
 from gradloom.runtime.sizes import size_text
@@ -92,6 +93,6 @@ def _kernel_picture(outline: Outline) -> str:
 
 def _label(*lines: str) -> str:
     """Graphviz gives a meaning to backslashes, to entities, and to a label in angle brackets."""
-    short = (line if len(line) <= _LONGEST_LABEL else f"{line[:_LONGEST_LABEL]}…" for line in lines)
+    short = (shortened(line, _LONGEST_LABEL) for line in lines)
     escapes = str.maketrans({"\\": "&#92;&#92;", "&": "&amp;", "<": "&lt;"})
     return "\\n".join(printable(line).translate(escapes) for line in short)

@@ -11,13 +11,14 @@ import numpy as np
 from gradloom._inspect.limits import copy_bandwidth, peak_flops
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.timing import launch_times
-from gradloom._inspect.wording import counted, duration
+from gradloom._inspect.wording import counted, duration, shortened
 from gradloom._values.arrays import Argument
 from gradloom._values.random_data import filled
 from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import F64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.printing import printable
 from gradloom.compiler.ir.terms import postorder
 from gradloom.runtime.host import host, thread_count
 
@@ -39,6 +40,7 @@ class KernelProfile:
     peak_gflops: float
     gbps: float
     copy_gbps: float
+    busiest: str  # the stage with the most work. The kernel is named after what it stores.
 
 
 class Profile(tuple[KernelProfile, ...]):
@@ -46,6 +48,7 @@ class Profile(tuple[KernelProfile, ...]):
 
     def __repr__(self) -> str:
         table = [COLUMNS, *(cells(self, kernel) for kernel in self)]
+        busiest = ["busiest stage", *(shortened(k.busiest, 2 * _LONGEST_NAME) for k in self)]
         widths = [max(map(len, column)) for column in zip(*table)]
         aligned = (
             "  ".join(
@@ -54,18 +57,15 @@ class Profile(tuple[KernelProfile, ...]):
             )
             for row in table
         )
-        return "\n".join([*aligned, caption(self)])
+        return "\n".join([*map("  ".join, zip(aligned, busiest)), caption(self)])
 
 
 def cells(profile: Profile, kernel: KernelProfile) -> tuple[str, ...]:
-    name = kernel.name
-    if len(name) > _LONGEST_NAME:
-        name = f"{name[: _LONGEST_NAME - 3]}..."
     rates = kernel.gflops, kernel.peak_gflops, kernel.gbps, kernel.copy_gbps
     compute, memory = kernel.gflops / kernel.peak_gflops, kernel.gbps / kernel.copy_gbps
     return (
         str(kernel.number),
-        name,
+        shortened(kernel.name, _LONGEST_NAME),
         str(kernel.calls),
         duration(kernel.seconds),
         f"{kernel.seconds / sum(other.seconds for other in profile):.1%}",
@@ -109,6 +109,7 @@ def _rated(runs: list[Run], seconds: float) -> KernelProfile:
         peak_gflops=peak_flops() / (2e9 if is_double else 1e9),
         gbps=traffic * rate,
         copy_gbps=copy_bandwidth(traffic) / 1e9,
+        busiest=printable(max(stages, key=lambda s: (_operations(s), s.iterations)).tensor.name),
     )
 
 
