@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from gradloom._cli.invocation import Invocation, add_grad_option
+from gradloom._cli.targets import find_target
+from gradloom._cli.values import split_name
+from gradloom._files.writing import vet_destinations
 from gradloom.compiler.target import TARGET_NAMES
 
 SUMMARY = "compile ahead of time, to an object file and a C header that need no Python"
 EXAMPLES = """\
   gradloom build softmax logits=f32:8x1000 --grad -o out/softmax
   gradloom build model.py:predict x=f32:1x64 --also x=f32:8x64 --target wasm32 -o out/predict
+  gradloom build resnet18.onnx images=f32:1x3x224x224 -o out/resnet
 """
 
 
@@ -38,8 +43,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    calls = [options.arguments, *(_changed(options.arguments, also) for also in options.also)]
-    first, *others = (Invocation.parse(options.target, call).lower(options.grad) for call in calls)
+    target, words = find_target(options.target), options.arguments
+    if target.file and os.path.exists(manifest := f"{options.output}.json"):
+        vet_destinations([manifest], [target.file])  # a model.json may be called the same
+    calls = [words, *(_changed(words, also, target.argument_names) for also in options.also)]
+    first, *others = (Invocation.parse(target, call).lower(options.grad) for call in calls)
     written = first.export(
         options.output,
         *others,
@@ -52,8 +60,8 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _changed(words: list[str], changes: list[str]) -> list[str]:
+def _changed(words: list[str], changes: list[str], names: list[str]) -> list[str]:
     """A change takes the place of the argument of its name, which keeps the order of the inputs."""
-    pending = {change.partition("=")[0]: change for change in changes}
-    kept = [pending.pop(word.partition("=")[0], word) for word in words]
+    pending = {split_name(change, names)[0] or change: change for change in changes}
+    kept = [pending.pop(split_name(word, names)[0] or word, word) for word in words]
     return [*kept, *pending.values()]

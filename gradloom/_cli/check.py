@@ -10,7 +10,8 @@ import numpy as np
 
 from gradloom._api.checking import HIGHEST_ORDER, check_grads
 from gradloom._cli.invocation import Invocation
-from gradloom._cli.targets import split_target
+from gradloom._cli.model_listing import list_model
+from gradloom._cli.targets import is_model_file, split_target
 from gradloom._cli.terminal import announce_filling, report
 from gradloom._cli.trials import Untried, try_op
 from gradloom._native.calls import run_graph
@@ -20,9 +21,10 @@ from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import load_file
 
-SUMMARY = "find mistakes in .loom files, or test a gradient against finite differences"
+SUMMARY = "find mistakes in .loom files, list what a model holds, or test a gradient"
 EXAMPLES = """\
   gradloom check ops.loom more_ops.loom
+  gradloom check model.onnx
   gradloom check ops.loom:layer_norm x=f32:4x8 gain=f32:8 bias=f32:8 --order 2
 """
 
@@ -35,13 +37,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if not _are_files(options.target, options.arguments):
+    is_model_test = options.order is not None and is_model_file(Path(options.target))
+    if is_model_test or not _are_files(options.target, options.arguments):
         invocation = Invocation.parse(options.target, options.arguments)
         _check_gradient(invocation, 1 if options.order is None else options.order)
         return 0
     if options.order is not None:
         raise Error(f"--order needs an op and its arguments, as in {options.target}:op x=f32:4x8")
-    verdicts = [_check_file(Path(name)) for name in (options.target, *options.arguments)]
+    files = map(Path, (options.target, *options.arguments))
+    verdicts = [(list_model if is_model_file(file) else _check_file)(file) for file in files]
     return 0 if all(verdicts) else 1
 
 
@@ -49,7 +53,7 @@ def _are_files(first: str, others: Sequence[str]) -> bool:
     file, name = split_target(first)
     if file is None or name or file.suffix.lower() == ".py":
         return False
-    return all(other.lower().endswith(".loom") for other in others)
+    return all(other.lower().endswith(".loom") or is_model_file(Path(other)) for other in others)
 
 
 def _check_file(path: Path) -> bool:

@@ -22,7 +22,7 @@ _COMMANDS = {
 }
 
 _HELP = """\
-A target is a library op, file.loom:op or file.py:function.
+A target is a library op, file.loom:op, file.py:function, model.onnx or model.json.
 Its arguments are given in order, or as name=value:
   x=scores.npy      a tensor from a file
   x=f32:64x768      a type and shape (f32: is a scalar), filled at random if need be
@@ -86,7 +86,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        subparser.add_argument("target", help="a library op, file.loom:op or file.py:function")
+        subparser.add_argument("target", help="an op, a Python function or a model file")
         subparser.add_argument(
             "arguments", nargs="*", default=[], metavar="[name=]value", help="its arguments"
         )

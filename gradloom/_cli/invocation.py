@@ -13,6 +13,8 @@ from gradloom._api.lowered import Lowered
 from gradloom._api.vjp import vjp
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
 from gradloom._cli.values import parse_arguments
+from gradloom._export.names import identifiers
+from gradloom._native.folding import fold_constants
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.signature import Signature
 from gradloom._tracing.trace import Trace, Tracer, current_trace
@@ -41,7 +43,12 @@ class CommandGraph:
 class Invocation:
     def __init__(self, target: Target, positional: Sequence[Any], named: Named) -> None:
         self.target = target
-        self.cotangents = {name: value for name, value in named.items() if name.endswith(".grad")}
+        declared = {port.name for port in target.inputs}
+        self.cotangents = {
+            name: value
+            for name, value in named.items()
+            if name.endswith(".grad") and name not in declared
+        }
         own = {name: value for name, value in named.items() if name not in self.cotangents}
         tensors, self._values = target.bind(positional, own)
         self._parameters, self._structure = list(tensors), flatten(list(tensors.values()))[1]
@@ -52,8 +59,9 @@ class Invocation:
         self.files = [Path(word) for word in words if isinstance(word, Path | str)]
 
     @staticmethod
-    def parse(target: str, words: Sequence[str]) -> Invocation:
-        return Invocation(find_target(target), *parse_arguments(words))
+    def parse(target: Target | str, words: Sequence[str]) -> Invocation:
+        target = find_target(target) if isinstance(target, str) else target
+        return Invocation(target, *parse_arguments(words, target.argument_names))
 
     def function(self) -> Callable[..., Named]:
         """The target as a function of its tensors alone, under the names that messages use."""
@@ -61,8 +69,9 @@ class Invocation:
         def apply(*tensors: Any) -> Named:
             return self.target.call(dict(zip(self._parameters, tensors)) | self._values)
 
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._parameters])
+        names, kind = self._parameters, inspect.Parameter.POSITIONAL_ONLY
+        names = names if all(map(str.isidentifier, names)) else identifiers(names)
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
         vars(apply)["__signature__"], apply.__name__ = signature, self.target.name
         return apply
 
@@ -87,7 +96,7 @@ class Invocation:
             if name not in cotangents:
                 hint = f"There is: {', '.join(cotangents)}." if cotangents else "It needs --grad."
                 raise Error(f"{self.target.name} has no cotangent `{name}`\n{hint}")
-        return CommandGraph(traced.graph, list(traced.returned), cotangents)
+        return CommandGraph(fold_constants(traced.graph), list(traced.returned), cotangents)
 
     def lower(self, with_gradients: bool = False) -> Lowered:
         traced = self.trace(with_gradients)
@@ -113,6 +122,8 @@ class Invocation:
                 seeds[name] = trace.input(f"{name}.grad", spec)
         if not cotangents:
             raise Error(f"{self.target.name} has no float output, so it has no gradient")
+        if taken := inputs.keys() & cotangents:
+            raise Error(f"{self.target.name} has an input `{min(taken)}`, which --grad would hide")
         gradients = named_leaves(dict(zip(self._parameters, pull(seeds))))
         gradients = {f"{name}.grad": value for name, value in gradients.items()}
         if taken := results.keys() & gradients:

@@ -20,12 +20,14 @@ from gradloom._values.arrays import Argument
 from gradloom._values.random_data import filled
 from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error
 
 SUMMARY = "compute the outputs of an op, and with --grad its gradients"
 EXAMPLES = """\
   gradloom run softmax logits=scores.npy -o probabilities.npy
   gradloom run ops.loom:scale x=f32:2x3 factor=0.5 --grad y.grad=dy.npy -o results.npz
+  gradloom run resnet18.onnx images=photos.npy -o logits.npy
 """
 
 
@@ -52,6 +54,9 @@ def execute(options: argparse.Namespace) -> int:
     }
     announce_filling(inputs)
     results = dict(zip(traced.outputs, run_graph(traced.graph, list(filled(inputs).values()))))
+    for port in invocation.target.outputs:
+        if port.dtype in ("uint32", "uint64"):  # compiled code has them as i64
+            results[port.name] = results[port.name].astype(port.dtype)
     if options.output:
         _write(results, options.output)
     else:
@@ -78,7 +83,7 @@ def _check_destination_count(destinations: Sequence[str], outputs: Sequence[str]
     expected = 1 if any(map(_is_archive, destinations)) else len(outputs)
     if destinations and len(destinations) != expected:
         raise Error(
-            f"the files after -o do not match the outputs: {', '.join(outputs)}\n"
+            f"the files after -o do not match the outputs: {printable(', '.join(outputs))}\n"
             "Give one -o for each, in this order, or a single .npz file for all."
         )
 
@@ -93,5 +98,6 @@ def _write(results: Mapping[str, NDArray[Any]], destinations: Sequence[str]) -> 
 
 def _print(results: Mapping[str, NDArray[Any]]) -> None:
     for name, array in results.items():
-        print(f"{name}: {DTYPE_NAMES[array.dtype.name]}{list(array.shape)}")
+        dtype = DTYPE_NAMES.get(array.dtype.name, array.dtype.name)
+        print(f"{printable(name)}: {dtype}{list(array.shape)}")
         print(np.array2string(array, max_line_width=100))

@@ -1,4 +1,4 @@
-"""What a command acts on: a library op, `file.loom:op` or `file.py:function`."""
+"""What a command acts on: a library op, `file.loom:op`, `file.py:function` or a model file."""
 
 from __future__ import annotations
 
@@ -10,12 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gradloom import ops
 from gradloom._api.jit import Jitted
 from gradloom._api.modules import load
 from gradloom._api.op import Op
 from gradloom._cli.array_files import read_array
 from gradloom._cli.python_files import blaming, import_file
+from gradloom._models.inputs import bind, in_declared_type
+from gradloom._models.loading import FORMATS, load_model
+from gradloom._models.network import Port
 from gradloom._tracing.parameters import parameter_names
 from gradloom._values.arrays import as_argument
 from gradloom._values.spec import Spec
@@ -30,6 +35,13 @@ Named = dict[str, Any]
 class Target(ABC):
     def __init__(self, name: str, file: Path | None) -> None:
         self.name, self.file = name, file
+        # Only a model file declares these, under names that need not be identifiers.
+        self.inputs: Sequence[Port] = ()
+        self.outputs: Sequence[Port] = ()
+
+    @property
+    def argument_names(self) -> list[str]:
+        return [*(port.name for port in self.inputs), *(f"{y.name}.grad" for y in self.outputs)]
 
     @abstractmethod
     def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
@@ -108,6 +120,44 @@ class FunctionTarget(Target):
         return outputs
 
 
+class ModelTarget(Target):
+    def __init__(self, file: Path) -> None:
+        self._model = load_model(file)
+        super().__init__(self._model.__name__, file)
+        self._network = network = self._model._network
+        self.inputs, self.outputs = network.inputs, network.outputs
+
+    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+        static = self._network.static_inputs
+        left_out = {
+            port.name: spec
+            for port in self.inputs[len(positional) :]
+            if port.name not in (*named, *static) and (spec := _declared_spec(port))
+        }
+        tensors: Named = {}
+        values: Named = {}
+        try:
+            for port, value in zip(self.inputs, bind(self.inputs, positional, named | left_out)):
+                value = in_declared_type(port, _with_file_read(port.name, value))
+                if port.name in static:
+                    values[port.name] = value
+                else:
+                    tensors[port.name] = as_argument(port.name, value)
+        except Error as error:
+            raise Error(f"{self.name}: {error}") from None
+        return tensors, values
+
+    def call(self, arguments: Mapping[str, Any]) -> Named:
+        return self._model(**arguments)
+
+
+def _declared_spec(port: Port) -> Spec | None:
+    sizes = [size for size in port.shape or () if isinstance(size, int)]
+    if port.shape is None or port.dtype is None or len(sizes) < len(port.shape):
+        return None
+    return Spec(sizes, np.asarray(as_argument(port.name, np.empty(0, port.dtype))).dtype)
+
+
 def find_target(text: str) -> Target:
     file, name = split_target(text)
     if file is None:
@@ -117,6 +167,10 @@ def find_target(text: str) -> Target:
         return OpTarget(getattr(ops, name))
     if file.suffix.lower() == ".py":
         return _python_target(file, name)
+    if is_model_file(file):
+        if name:
+            raise Error(f"a model file is a target by itself\nWrite {file}, without `:{name}`.")
+        return ModelTarget(file)
     module = load(file)
     if name not in (known := dir(module)):
         message = f"{file} has no op `{name}`" if name else f"name an op, as in {file}:op"
@@ -131,6 +185,10 @@ def split_target(text: str) -> tuple[Path | None, str]:
         return None, text
     file, _, name = text.rpartition(":")
     return (Path(file), name) if file and (name.isidentifier() or not name) else (Path(text), "")
+
+
+def is_model_file(file: Path) -> bool:
+    return file.suffix.lower() in FORMATS
 
 
 def named_leaves(trees: Mapping[str, Any]) -> Named:
@@ -163,6 +221,10 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def as_tensor(name: str, value: Any) -> Any:
+    return as_argument(name, _with_file_read(name, value))
+
+
+def _with_file_read(name: str, value: Any) -> Any:
     if isinstance(value, str) and not os.path.exists(value):
         raise Error(
             f"`{name}` takes a tensor, but `{value}` is neither a file nor numbers\n"
@@ -170,7 +232,7 @@ def as_tensor(name: str, value: Any) -> Any:
         )
     if isinstance(value, list) and _holds_tensors(value):
         raise Error(f"`{name}` takes one tensor, but is given a list of {len(value)}")
-    return as_argument(name, read_array(Path(value)) if isinstance(value, Path | str) else value)
+    return read_array(Path(value)) if isinstance(value, Path | str) else value
 
 
 def _as_attribute(name: str, value: Any) -> Any:

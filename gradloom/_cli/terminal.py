@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import shlex
 import sys
 import traceback
@@ -15,6 +16,7 @@ import numpy as np
 from gradloom._values.arrays import Argument
 from gradloom._values.spec import Spec
 from gradloom._version import __version__
+from gradloom.compiler.ir.printing import printable
 
 
 def wants_colour() -> bool:
@@ -23,11 +25,16 @@ def wants_colour() -> bool:
 
 
 def note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    _say(f"note: {text}")
 
 
 def report(error: Exception) -> None:
-    print(f"error: {error}", file=sys.stderr)
+    _say(f"error: {error}")
+
+
+def _say(text: str) -> None:
+    """A name from a file may hold control characters, which a terminal would obey."""
+    print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", " ", text), file=sys.stderr)
 
 
 def report_bug(error: Exception, argv: Sequence[str]) -> None:
@@ -45,7 +52,7 @@ def report_bug(error: Exception, argv: Sequence[str]) -> None:
 def announce_filling(inputs: Mapping[str, Argument], is_positive: bool = False) -> None:
     floats = "between 0.1 and 0.9" if is_positive else "standard normal"
     parts = [
-        f"{name} ({floats if value.dtype.kind == 'f' else '0 or 1'})"
+        f"{printable(name)} ({floats if value.dtype.kind == 'f' else '0 or 1'})"
         for name, value in inputs.items()
         if isinstance(value, Spec)
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ _SHAPE = re.compile(r"(\d+([xX]\d+)*)?")
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
-def parse_arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
+def parse_arguments(
+    words: Iterable[str], names: Sequence[str] = ()
+) -> tuple[list[Any], dict[str, Any]]:
     """The positional and the named ones. A file is a Path, and a type with a shape is a Spec."""
     positional: list[Any] = []
     named: dict[str, Any] = {}
     for word in words:
-        name, text = match.groups() if (match := _NAMED.fullmatch(word)) else (None, word)
+        name, text = split_name(word, names)
         if name in named:
             raise Error(f"`{name}` is given twice\nFor a list, write `{name}=first,second`.")
         try:
@@ -38,6 +40,14 @@ def parse_arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
         else:
             positional.append(value)
     return positional, named
+
+
+def split_name(word: str, names: Sequence[str]) -> tuple[str | None, str]:
+    """What stands before `=` is an identifier, or one of `names`, which may hold anything."""
+    if fitting := [name for name in names if word.startswith(f"{name}=")]:
+        name = max(fitting, key=len)
+        return name, word.removeprefix(f"{name}=")
+    return (match[1], match[2]) if (match := _NAMED.fullmatch(word)) else (None, word)
 
 
 def parse_value(text: str) -> Any:

@@ -1,9 +1,9 @@
 """The explorer, in headless Chromium."""
 
-import importlib
 import os
 
 import pytest
+from onnx_files import awkward_model, required
 
 import gradloom as gl
 
@@ -22,12 +22,6 @@ op layer(x: T[B, K], w: T[K, N]) -> y:
     y[n] = max(t[b, n] for b)
 """
 MARKUP = "</script><img src=x>&amp;\\N<b>"
-
-
-def required(module):
-    return (importlib.import_module if os.environ.get("CI") == "true" else pytest.importorskip)(
-        module
-    )
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +133,15 @@ def test_a_users_text_stays_text(explore, tmp_path):
     assert path.name in page.text_content("#source h3")
     for part in ("h1", "#source", "#graph", "#loops"):
         assert MARKUP in page.text_content(part), part
+
+
+def test_names_from_a_model_file_stay_text(explore, tmp_path):
+    model = gl.load_model(awkward_model(tmp_path))
+    page = explore(model.lower(gl.Spec((8, 32)), *[gl.Spec([32])] * 4))
+    assert page.locator("img, b").count() == 0
+    assert "<b>it's" in page.text_content("h1")
+    assert "</script>" in page.text_content("#graph")
+    assert "nodenode" in page.text_content("#graph")
 
 
 def test_a_program_without_kernels(explore):
