@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import gradloom as gl
+
 
 class BadInput(Exception):
     """A file that cannot be used. The message is for the user."""
@@ -27,7 +29,7 @@ def needing_extras() -> Iterator[None]:
 def run(main: Callable[[], None]) -> None:
     try:
         main()
-    except BadInput as error:
+    except (BadInput, gl.Error) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -11,6 +11,8 @@ import pytest
         ("train_gpt.py", "tqdm"),
         ("train_mobilenet.py", "tqdm"),
         ("saliency.py", "safetensors"),
+        ("similarity.py", "tokenizers"),
+        ("fine_tune.py", "tqdm"),
     ],
 )
 def test_names_the_missing_extra(run_example, monkeypatch, script, module):

@@ -1,0 +1,81 @@
+"""Ranks sentences by how near their meaning is to the first, with MiniLM from an ONNX file.
+
+The model is sentence-transformers/all-MiniLM-L6-v2, after Wang et al., "MiniLM" (2020).
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from models.common import Array
+from support.script import BadInput, needing_extras, run
+
+import gradloom as gl
+
+with needing_extras():
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+PRETRAINED = "Xenova/all-MiniLM-L6-v2"
+MOST_TOKENS = 256
+SAMPLES = [
+    "A man is playing a guitar.",
+    "The stock market fell on Monday.",
+    "Someone strums an instrument.",
+    "A woman is slicing an onion.",
+]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("sentences", nargs="*", default=SAMPLES, help="at least two (default: samples)")
+    add("--folder", type=Path, help=f"a copy of {PRETRAINED} (default: download it)")
+    return parser.parse_args()
+
+
+def find(name: str, folder: Path | None) -> Path:
+    if folder:
+        return folder / name
+    try:
+        return Path(hf_hub_download(PRETRAINED, name))
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        raise BadInput(
+            f"cannot download {PRETRAINED}; try again, or give a copy with --folder\n{error}"
+        ) from None
+
+
+def tokenize(file: Path, sentences: list[str]) -> tuple[Array, Array]:
+    """The tokens, padded to the longest sentence, and a mask that is 0 on the padding."""
+    try:
+        tokenizer = Tokenizer.from_file(str(file))
+    except Exception as error:  # It raises nothing narrower.
+        raise BadInput(f"cannot read {file}: {error}") from None
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(MOST_TOKENS)
+    encoded = tokenizer.encode_batch(sentences)
+    return np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+
+
+def main() -> None:
+    options = parse_options()
+    if len(options.sentences) < 2:
+        raise BadInput("give at least two sentences, each in quotes")
+    tokens, mask = tokenize(find("tokenizer.json", options.folder), options.sentences)
+    model = gl.load_model(find("onnx/model.onnx", options.folder))
+
+    @gl.jit  # The model and the pooling around it become one native call.
+    def cosines(tokens: Array, mask: Array) -> Array:
+        states = model(tokens, mask, token_type_ids=gl.ops.zeros_like(tokens))["last_hidden_state"]
+        totals = gl.ops.sum(states * mask[:, :, None], 1)
+        directions = totals * gl.ops.rsqrt(gl.ops.sum(totals**2, 1, keep_dims=True))
+        return directions[1:] @ directions[0]
+
+    first, *others = options.sentences
+    print(first)
+    for cosine, sentence in sorted(zip(cosines(tokens, mask), others), reverse=True):
+        print(f"{cosine:6.3f}  {sentence}")
+
+
+if __name__ == "__main__":
+    run(main)
