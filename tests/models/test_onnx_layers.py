@@ -78,6 +78,9 @@ CONVOLUTIONS = [
     Layer("ConvTranspose", IMAGE, (4, 1, 3, 3), group=4, output_padding=[1, 2], **UNEVEN),
     Layer("ConvTranspose", IMAGE, (4, 2, 3, 3), strides=[2, 2], output_shape=[14, 10]),
     *(Layer("ConvTranspose", IMAGE, (4, 2, 3, 4), strides=[2, 2], auto_pad=side) for side in SAME),
+    Layer("ConvTranspose", IMAGE, (4, 2, 2, 3), output_padding=[1, 0], **UNEVEN),
+    Layer("ConvTranspose", IMAGE, (4, 1, 1, 2), group=4, strides=[2, 3]),
+    Layer("ConvTranspose", IMAGE, (4, 1, 2, 2), group=4, strides=[2, 2]),
     Layer("DeformConv", IMAGE, (6, 2, 3, 3), (2, 36, 4, 2), group=2, offset_group=2, **UNEVEN),
     Layer("Col2Im", (2, 18, 8), ints(7, 6), ints(3, 3), **UNEVEN),
 ]
