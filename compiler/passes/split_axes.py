@@ -2,17 +2,19 @@
 
     y[k in 12] = x[k // 4, k % 4] * w[k % 4]    ->    y[k in 3, k' in 4] = x[k, k'] * w[k']
 
-The tensor takes the finer shape, so its readers are split in turn.
+The tensor takes the finer shape, so its readers are split in turn. That would ruin the loops of a
+window that slides along the axis, so an upsampling before one keeps its `//`.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from math import gcd
 
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, fresh_var
-from gradloom.compiler.ir.index import Division, Index, Var, unflatten
+from gradloom.compiler.ir.index import Division, Index, Remainder, Var, unflatten
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 
 
@@ -28,6 +30,7 @@ def split_axes(graph: Graph) -> Graph:
             tensor, [d for s, part in zip(read.subscripts, parts) for d in unflatten(s, part)]
         )
 
+    windowed = _windowed_axes(graph)
     nodes: list[Node] = []
     for node in graph.nodes:
         assert isinstance(node, Stage | Scan)
@@ -35,16 +38,32 @@ def split_axes(graph: Graph) -> Graph:
             node = node.with_loads(redirect)
         if isinstance(node, Stage) and not node.is_scatter:
             old = node.tensor
-            node, parts = _split_stage(node)
+            node, parts = _split_stage(node, {node.axes[axis] for axis in windowed[old]})
             if node.tensor is not old:
                 finer[old] = node.tensor, parts
         nodes.append(node)
     return graph.with_nodes(nodes).with_roots({old: new for old, (new, _) in finer.items()})
 
 
-def _split_stage(stage: Stage) -> tuple[Stage, list[list[int]]]:
+def _windowed_axes(graph: Graph) -> defaultdict[Tensor, set[int]]:
+    """Those that a window slides along, in the tensor itself or in one made from it."""
+    found: defaultdict[Tensor, set[int]] = defaultdict(set)
+    for stage in reversed(graph.stages):
+        own = {stage.subscripts[axis] for axis in found[stage.tensor]}
+        for read in stage.loads:
+            for axis, subscript in enumerate(read.subscripts):
+                used = subscript.variables
+                slides = not used.isdisjoint(stage.over) and not used.isdisjoint(stage.axes)
+                if slides or not used.isdisjoint(own):
+                    found[read.tensor].add(axis)
+    return found
+
+
+def _split_stage(stage: Stage, windowed: set[Var]) -> tuple[Stage, list[list[int]]]:
+    remainders = (d for d in _divisions(stage.body) if isinstance(d, Remainder)) if windowed else ()
+    whole = windowed.difference(*(remainder.variables for remainder in remainders))
     body, digits = stage.body, [[var] for var in stage.variables]
-    while found := next(_splits(body, [var for part in digits for var in part]), None):
+    while found := next(_splits(body, [var for part in digits for var in part], whole), None):
         var, outer, inner, body = found
         (part,) = (part for part in digits if var in part)
         part[part.index(var) : part.index(var) + 1] = outer, inner
@@ -61,13 +80,20 @@ def _split_stage(stage: Stage) -> tuple[Stage, list[list[int]]]:
     return Stage(tensor, axes, body, stage.reducer, over, stage.span), extents
 
 
-def _splits(body: Term, variables: list[Var]) -> Iterator[tuple[Var, Var, Var, Term]]:
+def _splits(
+    body: Term, variables: list[Var], kept: set[Var]
+) -> Iterator[tuple[Var, Var, Var, Term]]:
     """The splits that leave fewer divisions."""
     divisions = _divisions(body)
     for division in divisions:
         for var, factor in division.dividend.terms:
             period = division.divisor // gcd(factor, division.divisor)
-            if isinstance(var, Var) and 1 < period < var.extent and var.extent % period == 0:
+            if (
+                var not in kept
+                and isinstance(var, Var)
+                and 1 < period < var.extent
+                and var.extent % period == 0
+            ):
                 outer = Var(var.name, var.extent // period)
                 inner = fresh_var(var.name, period, variables)
                 whole: Index = outer * period + inner
