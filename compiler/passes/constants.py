@@ -10,16 +10,21 @@ from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 
+_MOST_GROWTH = 4
+
 
 def foldable_tensors(graph: Graph) -> list[Tensor]:
-    """Those that the rest of a pruned graph reads. None is larger than what it is made from."""
+    """Those that the rest of a pruned graph reads. Only a sum may outgrow what it is made from."""
     budgets = {tensor: tensor.size for tensor in graph.constants}
     worked: set[Tensor] = set()  # unlike a view, these take something to compute
     wanted = dict.fromkeys(graph.outputs)
     for stage in graph.stages:
         is_known = all(tensor in budgets for tensor in stage.reads)
         budget = max((budgets.get(tensor, 0) for tensor in stage.reads), default=1)
-        if is_known and stage.tensor.size <= budget:
+        largest = max((tensor.size for tensor in stage.reads), default=1)
+        if is_known and stage.tensor.size <= max(
+            budget * (_MOST_GROWTH if stage.reducer else 1), largest
+        ):
             budgets[stage.tensor] = budget
             has_work = (
                 stage.reducer or arithmetic_cost(stage.body) or worked.intersection(stage.reads)

@@ -60,8 +60,9 @@ def _windowed_axes(graph: Graph) -> defaultdict[Tensor, set[int]]:
 
 
 def _split_stage(stage: Stage, windowed: set[Var]) -> tuple[Stage, list[list[int]]]:
-    remainders = (d for d in _divisions(stage.body) if isinstance(d, Remainder)) if windowed else ()
-    whole = windowed.difference(*(remainder.variables for remainder in remainders))
+    # A copy that uses both digits of an axis is a reshape, whose own loops need the split.
+    divisions = _divisions(stage.body) if windowed and stage.is_elementwise else ()
+    whole = windowed.difference(*(d.variables for d in divisions if isinstance(d, Remainder)))
     body, digits = stage.body, [[var] for var in stage.variables]
     while found := next(_splits(body, [var for part in digits for var in part], whole), None):
         var, outer, inner, body = found

@@ -36,6 +36,12 @@ def shape_of(x: Tensor) -> NDArray[np.int64]:
     return np.array(x.shape, np.int64)
 
 
+def is_constant(x: Tensor) -> bool:
+    """Whether it is known, or one of the file's own weights."""
+    trace = current_trace()
+    return not isinstance(x, Tracer) or trace.tensor("weight", x) in trace.builder.constants
+
+
 def known(x: Tensor) -> NDArray[Any]:
     """The values of a tensor that depends on weights and shapes alone."""
     if not isinstance(x, Tracer):

@@ -1,11 +1,15 @@
 """Loop forms that small random programs seldom reach: each is chosen, and gives right results."""
 
+import math
+
 import numpy as np
 import pytest
 from reference.agreement import check
 from reference.machine import cpus
 
 import gradloom as gl
+from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.target import named_target
 
 OPS = gl.loads("""
 op strided(x: T[B, L], w: T[K], stride) -> y:
@@ -63,3 +67,20 @@ op pair(x: T[L], w: T[K, C, R], g: T[R]) -> y:
     gradient = gl.jit(gl.grad(lambda *args: gl.ops.sum(pair(*args) ** 2), (0, 1, 2)))
     lowered = gradient.lower(gl.Spec([100_000]), gl.Spec([4096, 2, 4]), gl.Spec([4]))
     assert lowered._compilation.program.arena_bytes < 16 << 20
+
+
+def test_with_sixteen_registers_a_convolution_keeps_twelve_sums():
+    x, w = gl.Spec((1, 56, 56, 64)), gl.Spec((3, 3, 64, 64))
+    source = gl.ops.conv2d.lower(x, w, 1, "same")._compilation.source
+    groups = Compilation(source, named_target("x86-64-v3")).schedule.groups
+    nest = next(group.nests[stage] for group in groups for stage in group.stages if stage.over)
+    assert math.prod(loop.unroll for loop in nest.loops if not loop.is_reduction) == 12
+
+
+def test_an_upsampling_leaves_the_loops_of_the_next_window_whole():
+    doubled = gl.loads(
+        "op doubled(x: T[C, L]) -> y:\n  y[c, t in 4 * L] = exp(x[c, t // 4])"
+    ).doubled
+    arguments = [eighths(4, 32), eighths(3, 4, 8)]
+    graph = check(lambda x, w: OPS.planar(doubled(x), w), arguments, cpus()[0], []).graph
+    assert [stage.tensor.shape for stage in graph.stages if stage.over] == [(8, 128)]
