@@ -161,8 +161,9 @@ class _Search:
             goals = {var: vectors if var is self.cost.lane else goal for var in shape}
             return tuple((v, min(self.factors(v), key=lambda n: abs(n - goals[v]))) for v in shape)
 
-        # With 16 registers no square tile is good, but six rows of two vectors are.
-        samples = [(2, 2), (4, 4), (_MOST_UNROLL, _MOST_UNROLL), (6, 2), (4, 3)]
+        samples, target = [(2, 2), (4, 4), (_MOST_UNROLL, _MOST_UNROLL)], self.facts.target
+        if target.has_fma and target.registers <= 16:  # no square has enough sums and also fits
+            samples += [(6, 2), (4, 3)]
         return min(self.cost.price(nearest(*sample)) for sample in samples)
 
     def _shapes(self) -> Iterator[tuple[Var, ...]]:
