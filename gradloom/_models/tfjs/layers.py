@@ -29,7 +29,7 @@ from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
 _MODELS = ("Sequential", "Functional", "Model")
-_MOST_CALLS = 1 << 15  # shared models within shared models multiply them
+_MOST_CALLS = 1 << 13  # shared models within shared models multiply them
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Public TensorFlow.js models, natively and as WebAssembly, against TensorFlow.js itself."""
