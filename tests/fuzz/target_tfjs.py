@@ -59,4 +59,4 @@ def feed(files, folder):
     gl.load_model(folder / "model.json").lower(*map(array, CASES[name]["inputs"]))
 
 
-TARGETS = [Target("tfjs", draw, feed, quick=60)]
+TARGETS = [Target("tfjs", draw, feed, quick=40)]

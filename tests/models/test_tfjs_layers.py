@@ -146,6 +146,19 @@ def test_weights_must_suit_the_layers(weights, message, tmp_path):
         load(tmp_path, sequential(layer("Dense", "dense", units=2)), weights).lower(X)
 
 
+@pytest.mark.parametrize("wrap, version", [(False, "3.16.0"), (True, "2.15.0")])
+def test_masks_that_keras_and_tensorflow_js_treat_differently(wrap, version, tmp_path):
+    rnn = layer("SimpleRNN", "rnn", units=3, use_bias=False, return_sequences=True)
+    layers = [layer("Bidirectional", "rnn", layer=rnn)] if wrap else [rnn, rnn]
+    owners = ["rnn/forward_rnn", "rnn/backward_rnn"] if wrap else ["rnn"]
+    weights = {
+        f"{o}/{role}": random(3, 3) for o in owners for role in ("kernel", "recurrent_kernel")
+    }
+    weights["words/embeddings"] = random(5, 3)
+    with pytest.raises(gl.Error, match="masked sequence"):
+        load(tmp_path, sequential(EMBEDDING, *layers), weights, version)
+
+
 def test_shared_models_cannot_multiply_without_bound(tmp_path):
     model = layer("Dropout", "inner")
     for _ in range(40):

@@ -15,6 +15,7 @@ from gradloom.dsl.diagnostics import Error
 Sizes = list[int]
 
 
+# A Const never runs, because its value is a weight. The table only vets its type.
 @OPS("Const", "Identity", "Snapshot", "PlaceholderWithDefault", "CheckNumerics", "EnsureShape")
 def identity(x: Tensor) -> Tensor:
     return x

@@ -144,6 +144,7 @@ class _Flattener:
     def __init__(self, weights: WeightFinder, is_keras_3: bool) -> None:
         self._weights, self._is_keras_3 = weights, is_keras_3
         self._names = self._calls = 0
+        self._masks_handed_on: set[str] = set()  # by a recurrent layer
         self.nodes: list[Node] = []
         self.node_weights: dict[tuple[str, ...], dict[str, str]] = {}
         self.missing: dict[str, Node] = {}
@@ -158,8 +159,9 @@ class _Flattener:
             raise Error(f"it calls more than {_MOST_CALLS} layers")
         if not inputs:
             raise Error(f"the layer {quoted(layer.name)} is called without an input")
-        if layer.kind in _MODELS and layer.options.get("training"):
-            self._lack("a model called with training=True", layer)
+        for keyword in ("training", "mask"):
+            if layer.kind in _MODELS and layer.options.get(keyword):
+                self._lack(f"an inner model that is called with `{keyword}`", layer)
         if layer.kind == "Sequential":
             for inner in _layers_of(layer):
                 if inner.kind != "InputLayer":
@@ -227,10 +229,15 @@ class _Flattener:
         (x, *first_state), options = inputs, layer.options
         if x.mask and options.get("zero_output_for_mask"):
             self._lack(f"{layer.kind} with zero_output_for_mask", layer)
+        if self._is_keras_3 and x.mask in self._masks_handed_on:
+            # Some versions of Keras 3 drop the mask after the first.
+            self._lack("stacked recurrent layers of Keras 3 on a masked sequence", layer)
         names = [*x, *(value.name for value in first_state)]
         count = 1 + (STATES[layer.kind] if options.get("return_state") else 0)
         y, *last_state = self._emit(layer, names, count, scope)
         mask = x.mask if options.get("return_sequences") else ""
+        if mask:
+            self._masks_handed_on.add(mask)
         return [_Value(y, mask), *map(_Value, last_state)]
 
     def _bidirectional(self, wrapper: Layer, inputs: list[_Value], scope: Scope) -> list[_Value]:
