@@ -30,15 +30,16 @@ class Case:
     outputs: list
     rtol: float
     atol: float
+    is_plain: bool  # no strings, and no values that come as protobufs
 
 
 @functools.cache
 def cases():
-    """Those on plain tensors, by name. Making them takes a while, so they are kept on disk."""
+    """Those on tensors, by name. Making them takes a while, so they are kept on disk."""
     folder = Path(tempfile.gettempdir(), f"gradloom-onnx-nodes-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     assert folder.stat().st_uid == os.getuid(), "a pickle of someone else's could run any code"
-    file = folder / f"{onnx.__version__}.pickle"
+    file = folder / f"cases-{onnx.__version__}.pickle"
     if not file.exists():
         draft = file.with_suffix(f".{os.getpid()}")
         draft.write_bytes(pickle.dumps(list(_collect())))
@@ -56,7 +57,13 @@ def _collect():
         ports = [*case.model.graph.input, *case.model.graph.output]
         if all(port.type.HasField("tensor_type") for port in ports):
             inputs, outputs = ([_array(x) for x in side] for side in case.data_sets[0])
-            yield case.name, case.model.SerializeToString(), inputs, outputs, case.rtol, case.atol
+            is_plain = all(
+                isinstance(x, np.ndarray | np.generic) and x.dtype != object
+                for side in case.data_sets[0]
+                for x in side
+            )
+            model = case.model.SerializeToString()
+            yield case.name, model, inputs, outputs, case.rtol, case.atol, is_plain
 
 
 def _array(x):
@@ -112,18 +119,19 @@ def main():
     parser.add_argument("--interpret", action="store_true", help="trace, but do not compile")
     parser.add_argument("--verbose", action="store_true", help="print each refusal too")
     options = parser.parse_args()
-    verdicts, refusals = collections.Counter(), collections.Counter()
+    verdicts, plain, refusals = (collections.Counter() for _ in range(3))
     for name, case in cases().items():
         if re.search(options.pattern, name):
             verdict, reason = outcome(case, options.interpret)
             verdicts[verdict] += 1
+            plain[verdict] += case.is_plain
             if verdict == "refused":
                 refusals[re.sub(r",? as in .*|node `.*?` |(?<=input|eight) '.*?'", "", reason)] += 1
             if verdict in ("WRONG", "crash") or (verdict == "refused" and options.verbose):
                 print(verdict, name, reason, flush=True)
     for reason, count in refusals.most_common(40):
         print(f"{count:5} {reason[:160]}")
-    print(dict(verdicts))
+    print(f"all: {dict(verdicts)}; on plain tensors: {dict(plain)}")
     return bool(verdicts["WRONG"] or verdicts["crash"])
 
 

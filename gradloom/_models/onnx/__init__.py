@@ -12,4 +12,5 @@ from gradloom.dsl.diagnostics import Error
 def read(file: Path) -> Network:
     if not importlib.util.find_spec("onnx"):
         raise Error("ONNX files need the package `onnx`: pip install 'gradloom[onnx]'")
-    return importlib.import_module("gradloom._models.onnx.reader").read(file)  # type: ignore[no-any-return]
+    network: Network = importlib.import_module(f"{__package__}.reader").read(file)
+    return network

@@ -9,9 +9,11 @@ import numpy as np
 
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.layout import axis_of
-from gradloom._models.onnx.table import op
+from gradloom._models.onnx.table import LoomFile, op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
+
+loom = LoomFile("activations.loom")
 
 op("PRelu")(ops.prelu)
 
@@ -66,7 +68,7 @@ def _enter_softmax(name: str, along: Callable[[Tensor, int], Tensor]) -> None:
 
 
 _enter_softmax("Softmax", ops.softmax)
-_enter_softmax("LogSoftmax", ops.log_softmax)
+_enter_softmax("LogSoftmax", lambda x, axis: loom.log_softmax(x, axis))
 _enter_softmax("Hardmax", _hardmax)
 
 

@@ -32,7 +32,7 @@ def constant_of_shape(shape: list[int], *, value: Tensor = None) -> Tensor:
     return ops.broadcast_to(scalar, shape)
 
 
-@op("Range", static=["limit", "start", "delta"])
+@op("Range", static=["start", "limit", "delta"])
 def stepped(
     start: float, limit: float, delta: float, *, stash_type: int = 1, result_type: str
 ) -> Tensor:

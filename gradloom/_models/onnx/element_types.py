@@ -23,6 +23,8 @@ def converted(x: Tensor, dtype: str) -> Tensor:
     """What `Cast` gives."""
     if dtype in _NARROW_FLOATS:
         return loom.round_to_narrow_float(x, *_NARROW_FLOATS[dtype])
+    if dtype == "uint64" and x.dtype.kind == "f":
+        x = ops.where(x >= 2.0**63, x - 2.0**64, x)  # the int64 with the same bits
     held = HELD_AS[dtype]
     x = x if x.dtype == held else ops.cast(x, held)
     if dtype in (held, "uint64"):

@@ -84,7 +84,8 @@ def trilu(x: Tensor, k: Tensor = None, *, upper: int = 1) -> Tensor:
 def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    return loom.reverse_sequences(x, lengths, [batch_axis, time_axis])
+    order = [batch_axis, time_axis, *range(2, x.ndim)]  # the first two axes, or those swapped
+    return ops.transpose(loom.reverse_sequences(ops.transpose(x, order), lengths), order)
 
 
 @op("Compress", static=["condition"])

@@ -32,10 +32,6 @@ def type_name(proto: onnx.TypeProto) -> str | None:
     return TYPE_NAMES.get(code, f"number {code}") if code else None
 
 
-def type_proto(name: str) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(TYPE_CODES[name], None)
-
-
 def port(info: onnx.ValueInfoProto) -> Port:
     tensor = info.type.tensor_type
     # Exporters write a size that varies as a name, as 0 or -1, or not at all.
@@ -101,6 +97,7 @@ def constant_tensor(attribute: onnx.AttributeProto) -> onnx.TensorProto | onnx.S
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
         return value
-    kind = attribute.name.removeprefix("value_").removesuffix("s")
-    dtype = {"float": np.float32, "int": np.int64}.get(kind, object)
-    return onnx.numpy_helper.from_array(np.array(value, dtype))
+    kind = onnx.AttributeProto.AttributeType.Name(attribute.type).lower().removesuffix("s")
+    if kind not in ("float", "int"):
+        raise Error(f"a constant has the type {kind}, which Gradloom lacks")
+    return onnx.numpy_helper.from_array(np.array(value, np.int64 if kind == "int" else np.float32))

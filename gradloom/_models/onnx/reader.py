@@ -12,17 +12,15 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from gradloom._models.network import Node, Port, needed_while_tracing
-from gradloom._models.onnx import protos
+from gradloom._models.onnx import protos, schemas
 from gradloom._models.onnx.element_types import HELD_AS
 from gradloom._models.onnx.network import Block, OnnxNetwork, OnnxNode, static_reads
 from gradloom._models.onnx.table import Entry, lookup
 from gradloom._values.quoting import quoted
-from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error
 
 OLDEST_OPSET = 7  # before it, ops broadcast in another way
 _MOST_NODES = 1_000_000  # a few functions that call each other can stand for any number
-_INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
 
 def read(file: Path) -> OnnxNetwork:
@@ -78,7 +76,7 @@ class _Reader:
     def __init__(self, file: Path, functions: Iterable[onnx.FunctionProto]) -> None:
         self._file = file
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
-        self._types: dict[str, str | None] = {}  # of every value. Unknown after an op that we lack.
+        self._ports: dict[str, Port] = {}  # every value. One has no type after an op that we lack.
         self._weights: dict[str, NDArray[Any]] = {}
         self._trainable: list[str] = []
         self._missing: dict[str, Node] = {}
@@ -92,7 +90,7 @@ class _Reader:
             if port.dtype not in HELD_AS:
                 has = f"has the type {port.dtype}, which Gradloom lacks" if port.dtype else None
                 raise Error(f"the input {quoted(port.name)} {has or 'has no type'}")
-            if self._define(port.name, port.dtype, scope) != port.name:
+            if self._define(port, scope) != port.name:
                 raise Error(f"it has two inputs named {quoted(port.name)}")
         main = self._block(graph, scope)
         needed = needed_while_tracing(list(main.all_nodes()), static_reads)
@@ -107,24 +105,24 @@ class _Reader:
         )
 
     def _output(self, info: onnx.ValueInfoProto, value: str) -> Port:
-        port, dtype = protos.port(info), self._types[value]
+        port, dtype = protos.port(info), self._ports[value].dtype
         if dtype and port.dtype not in (None, dtype):
             raise Error(f"the output {quoted(port.name)} is declared {port.dtype}, but is {dtype}")
         return replace(port, dtype=port.dtype or dtype)
 
-    def _define(self, name: str, dtype: str | None, scope: _Scope) -> str:
+    def _define(self, port: Port, scope: _Scope) -> str:
         """Branches and calls reuse names, so a value may need another."""
-        if not name:
+        if not port.name:
             return ""
-        unique = f"{scope.caller}/{name}" if scope.caller else name
-        while unique in self._types:
-            unique += f"#{len(self._types)}"
-        scope.values[name], self._types[unique] = unique, dtype
+        unique = f"{scope.caller}/{port.name}" if scope.caller else port.name
+        while unique in self._ports:
+            unique += f"#{len(self._ports)}"
+        scope.values[port.name], self._ports[unique] = unique, replace(port, name=unique)
         return unique
 
     def _add_weight(self, name: str, proto: Any, scope: _Scope, is_trainable: bool) -> None:
         array, dtype = protos.weight(name, proto, self._file)
-        self._weights[unique := self._define(name, dtype, scope)] = array
+        self._weights[unique := self._define(Port(name, dtype, array.shape), scope)] = array
         if is_trainable and array.dtype.kind == "f":
             self._trainable.append(unique)
 
@@ -139,7 +137,7 @@ class _Reader:
     def _subgraph(self, graph: onnx.GraphProto, outer: _Scope) -> Block:
         scope = replace(outer, values=dict(outer.values))
         for info in graph.input:
-            self._define(info.name, protos.type_name(info.type), scope)
+            self._define(protos.port(info), scope)
         return self._block(graph, scope)
 
     def _nodes(self, proto: onnx.NodeProto, scope: _Scope) -> list[OnnxNode]:
@@ -165,17 +163,19 @@ class _Reader:
         if op == "If":
             return [self._conditional(proto, replace(node, attributes=graphs), scope)]
 
-        schema = _schema(proto.op_type, node.opset, domain)
-        types = self._result_types(None if graphs else schema, proto, node)
-        entry = schema and lookup(op, node.opset)
-        if schema and not entry and (body := self._body(schema, proto, node)):
+        schema = schemas.schema_of(proto.op_type, node.opset, domain)
+        entry = lookup(op, node.opset) if schema else None
+        given = [self._ports[name] if name else None for name in inputs]
+        types: list[str | None] = [None] * len(proto.output)
+        if schema and not graphs:
+            types = schemas.result_types(schema, proto, given, node)
+        if schema and not entry and (body := schemas.body(schema, proto, given)):
             defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
             return self._call(body, defaults, proto, node, scope)
         node = self._with_outputs(node, proto, types, scope)
-        if lacking := self._lacking(node, proto, entry) if entry else op:
+        if lacking := self._lacking_form(node, proto, entry) if entry else op:
             self._missing.setdefault(lacking, node)
             return []
-        self._may_have_wrapped |= {y for y in node.outputs if self._types.get(y) == "uint64"}
         attributes = {a.name: protos.attribute_value(a, self._file) for a in proto.attribute}
         return [replace(node, attributes=attributes)]
 
@@ -183,88 +183,32 @@ class _Reader:
         self, node: OnnxNode, proto: onnx.NodeProto, types: Sequence[str | None], scope: _Scope
     ) -> OnnxNode:
         names = _without_absent_tail(proto.output)
-        outputs = tuple(self._define(name, dtype, scope) for name, dtype in zip(names, types))
+        outputs = tuple(self._define(Port(y, dtype, None), scope) for y, dtype in zip(names, types))
+        self._may_have_wrapped |= {y for y, dtype in zip(outputs, types) if y and dtype == "uint64"}
         return replace(node, outputs=outputs, types=tuple(dtype or "" for dtype in types))
 
-    def _lacking(self, node: Node, proto: onnx.NodeProto, entry: Entry) -> str | None:
+    def _lacking_form(self, node: Node, proto: onnx.NodeProto, entry: Entry) -> str | None:
         """For an op that we have, the form of it that we lack."""
-        types = filter(None, map(self._types.get, node.inputs + node.outputs))
+        types = (self._ports[name].dtype for name in node.inputs + node.outputs if name)
         forms = [
-            *(dtype for dtype in types if dtype not in HELD_AS),
+            *(dtype for dtype in types if dtype and dtype not in HELD_AS),
             *("computed uint64" for name in node.inputs if name in self._may_have_wrapped),
             *(f"the attribute {a.name}" for a in proto.attribute if not entry.takes(a.name)),
         ]
         return f"{node.op} with {forms[0]}" if forms else None
 
     def _conditional(self, proto: onnx.NodeProto, node: OnnxNode, scope: _Scope) -> OnnxNode:
-        branches = node.attributes
-        counts = {len(proto.output), *(len(branch.results) for branch in branches.values())}
-        if set(branches) != {"then_branch", "else_branch"} or (len(node.inputs), len(counts)) != (
-            1,
-            1,
-        ):
+        counts = {name: len(branch.results) for name, branch in node.attributes.items()}
+        wanted = dict.fromkeys(["then_branch", "else_branch"], len(proto.output))
+        if len(node.inputs) != 1 or counts != wanted:
             raise Error(f"{node} must have a condition, and two branches with its outputs")
         types = []
-        for pair in zip(*(branch.results for branch in branches.values())):
-            first, second = map(self._types.get, pair)
+        for pair in zip(*(branch.results for branch in node.attributes.values())):
+            first, second = (self._ports[name].dtype for name in pair)
             if first and second and first != second:
                 raise Error(f"{node} gives {first} in one branch, and {second} in the other")
             types.append(first or second)
-        node = self._with_outputs(node, proto, types, scope)
-        self._may_have_wrapped |= {y for y in node.outputs if self._types.get(y) == "uint64"}
-        return node
-
-    def _result_types(
-        self, schema: onnx.defs.OpSchema | None, proto: onnx.NodeProto, node: OnnxNode
-    ) -> list[str | None]:
-        """This also holds the node against its schema."""
-        given = {own: self._types[ours] for own, ours in zip(proto.input, node.inputs) if ours}
-        if not schema or not all(dtype in protos.TYPE_CODES for dtype in given.values()):
-            return [None] * len(proto.output)
-        # In a function's body, a name may stand for an input that the caller left out.
-        present = onnx.NodeProto()
-        present.CopyFrom(proto)
-        present.input[:] = [name if name in given else "" for name in proto.input]
-        inputs = {name: protos.type_proto(str(dtype)) for name, dtype in given.items()}
-        try:
-            found = onnx.shape_inference.infer_node_outputs(schema, present, inputs)
-        except _INVALID as error:
-            raise Error(f"{node} is not valid ONNX: {printable(str(error))}") from None
-        return [
-            (protos.type_name(found[name]) if name in found else None)
-            or self._type_by_constraint(schema, place, node)
-            for place, name in enumerate(proto.output)
-        ]
-
-    def _type_by_constraint(self, schema: onnx.defs.OpSchema, place: int, node: Node) -> str | None:
-        """For the ops whose inference gives up without shapes."""
-        output = schema.outputs[min(place, len(schema.outputs) - 1)]
-        pairs = zip(schema.inputs, node.inputs)
-        return next(
-            (self._types[x] for own, x in pairs if x and own.type_str == output.type_str), None
-        )
-
-    def _body(
-        self, schema: Any, proto: onnx.NodeProto, node: OnnxNode
-    ) -> onnx.FunctionProto | None:
-        """The function that defines the op in its schema."""
-        body = b""
-        # An op has one meaning for each schema, whichever opset its body is written in.
-        if versions := schema.function_opset_versions:
-            body = schema.get_function_with_opset_version(min(versions))
-        elif versions := schema.context_dependent_function_opset_versions:
-            # After an op that we lack, any type will do to list the further ones.
-            names = [self._types.get(name) or "float32" for name in node.inputs]
-            if all(name in protos.TYPE_CODES for name in names):
-                types = [
-                    protos.type_proto(dtype).SerializeToString() if name else b""
-                    for name, dtype in zip(node.inputs, names)
-                ]
-                body = schema.get_context_dependent_function_with_opset_version(
-                    min(versions), proto.SerializeToString(), types
-                )
-        function = onnx.FunctionProto.FromString(body)
-        return function if function.node else None
+        return self._with_outputs(node, proto, types, scope)
 
     def _call(
         self,
@@ -298,10 +242,3 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Any]:
 
 def _without_absent_tail(names: Sequence[str]) -> Sequence[str]:
     return names[: max((place + 1 for place, name in enumerate(names) if name), default=0)]
-
-
-def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset, domain)
-    except onnx.defs.SchemaError:
-        return None

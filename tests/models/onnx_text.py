@@ -1,0 +1,43 @@
+"""Models in ONNX's own text syntax. Importing this skips a test without the packages."""
+
+import os
+
+import numpy as np
+import pytest
+
+if os.environ.get("CI") != "true":
+    pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+
+import onnx
+import onnxruntime
+from models.onnx_nodes import load
+
+__all__ = ["agrees", "loaded", "onnx", "parsed"]
+
+
+def parsed(text, opset=18, **weights):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'
+    proto = onnx.parser.parse_model(f"{header}\n{text}")
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
+    return proto
+
+
+def loaded(text, opset=18, **weights):
+    return load(parsed(text, opset, **weights).SerializeToString())
+
+
+def agrees(proto, *inputs):
+    """Holds our outputs against ONNX Runtime's, and gives the model."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    model = load(serialized := proto.SerializeToString())
+    session = onnxruntime.InferenceSession(serialized, options)
+    expected = session.run(None, dict(zip(model.inputs, inputs, strict=True)))
+    for ours, theirs in zip(model(*inputs).values(), expected, strict=True):
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+    return model

@@ -1,0 +1,126 @@
+"""Corners of ONNX's general ops that its node tests leave out."""
+
+import numpy as np
+import pytest
+from models.onnx_text import agrees, loaded, parsed
+
+import gradloom as gl
+
+X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+END = 2**63 - 1
+
+
+def on_x(body, opset=18, result="float", **weights):
+    return parsed(f"g (float[2, 3, 4] x) => ({result}[] y) {{ {body} }}", opset, **weights)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (7, "y = Softmax(x)"),
+        (11, "y = LogSoftmax<axis = -2>(x)"),
+        (11, "y = Hardmax<axis = 1>(x)"),
+        (7, "y = Clip<min = -0.5>(x)"),
+        (7, "y = Pad<pads = [0, 1, -1, 1, 0, 2], value = 7.0>(x)"),
+        (9, "y = Slice<starts = [1, -2], ends = [9, -1], axes = [0, 2]>(x)"),
+        (11, "u = Unsqueeze<axes = [-1, 0]>(x) y = Squeeze<axes = [0]>(u)"),
+        (11, "y, z = Split<axis = 2, split = [1, 3]>(x)"),
+        (11, "y = ReduceL2<axes = [0, -1], keepdims = 0>(x)"),
+        (7, "y = Dropout<ratio = 0.5>(x)"),
+        (9, "y = Shrink(x)"),
+    ],
+)
+def test_an_op_means_what_it_meant_in_an_old_opset(opset, body):
+    agrees(on_x(body, opset), X)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "step"),
+    [(1, END, 1), (-1, -END - 1, -1), (END, -END, -2), (-9, -END, -1), (0, END, END), (3, 1, 1)],
+)
+def test_a_slice_clamps_its_bounds(start, end, step):
+    bounds = {"start": ints(start), "end": ints(end), "axis": ints(-1), "step": ints(step)}
+    agrees(on_x("y = Slice(x, start, end, axis, step)", **bounds), X)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_a_pad_may_also_crop(mode):
+    agrees(on_x(f'y = Pad<mode = "{mode}">(x, pads)', 19, pads=ints(0, 1, -1, 0, 2, 2)), X)
+
+
+def test_shape_arithmetic_decides_a_reshape():
+    body = """shape = Shape(x)  last = Gather(shape, minus_one)  half = Div(last, two)
+        to = Concat<axis = 0>(zero, half, minus_one)  y = Reshape(x, to)"""
+    agrees(on_x(body, minus_one=ints(-1), two=ints(2), zero=ints(0)), X)
+
+
+@pytest.mark.parametrize("node", ["Div", "Mod", "Mod<fmod = 1>"])
+def test_integers_divide_alike_while_tracing_and_at_run_time(node):
+    a, b = ints(7, -7, 7, -7, 6, 0), ints(2, 2, -2, -2, -3, -1)
+    graph = f"g (int64[6] a) => (int64[6] y, int64[6] z) {{ y = {node}(a, b) z = {node}(c, b) }}"
+    agrees(parsed(graph, b=b, c=a), a)
+
+
+def test_an_index_may_be_negative_but_not_outside():
+    text = "g (float[2, 3, 4] x, int64[2] at) => (float[] y) { y = Gather<axis = 1>(x, at) }"
+    model = agrees(parsed(text), X, ints(-3, 2))
+    for outside in (3, -4):
+        with pytest.raises(gl.Error, match="out of range"):
+            model(X, ints(0, outside))
+
+
+def test_a_scatter_replaces_even_what_is_not_finite_and_checks_each_axis():
+    text = """g (float[2, 3] x, int64[2, 2] at, float[2] new) => (float[] y) {
+        y = ScatterND(x, at, new)
+    }"""
+    x, new = np.full((2, 3), np.nan, np.float32), np.array([np.inf, 0.1], np.float32)
+    model = agrees(parsed(text), x, ints([0, -1], [1, 0]), new)
+    with pytest.raises(gl.Error, match="out of range"):
+        model(x, ints([0, 3], [1, 1]), new)
+
+
+def test_a_small_power_is_multiplications():
+    model = agrees(on_x("three = Constant<value_float = 3.0>() y = Pow(x, three)"), X)
+    assert "pow(" not in model.lower(X).text("graph")
+
+
+@pytest.mark.parametrize(
+    ("code", "dtype"), [(2, "uint8"), (3, "int8"), (5, "int16"), (12, "uint32")]
+)
+def test_narrow_integers_wrap(code, dtype):
+    body = f"n = Cast<to = {code}>(x)  square = Mul(n, n)  y = Cast<to = 7>(square)"
+    x = ints(-1, 11, 127, 128, 300, 70000, -(2**40) - 5)
+    got = loaded(f"g (int64[7] x) => (int64[7] y) {{ {body} }}")(x)["y"]
+    np.testing.assert_array_equal(got, x.astype(dtype) * x.astype(dtype))
+
+
+def test_a_uint64_that_may_have_wrapped_is_only_returned():
+    ports, one = "g (uint64[1] a, uint64[1] b)", np.ones(1, np.uint64)
+    model = loaded(ports + " => (uint64[1] y) { y = Sub(a, b) }")
+    assert model(one, 2 * one)["y"].tolist() == [2**64 - 1]
+    with pytest.raises(gl.Error, match="Less with computed uint64"):
+        loaded(ports + " => (bool[1] y) { d = Sub(a, b) y = Less(d, a) }")
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(10, "float16"), (16, "bfloat16")])
+def test_a_cast_to_a_narrow_float_rounds_to_even(code, dtype):
+    with np.errstate(all="ignore"):
+        every = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+        halves = every[:-1] / 2 + every[1:] / 2
+        near = [np.nextafter(halves, np.float32(side)) for side in (-np.inf, np.inf)]
+        x = np.concatenate([every, halves, *near, np.float32([65519.99, 65520, 3.4e38])])
+        expected = x.astype(dtype).astype(np.float32)
+    body = f"narrow = Cast<to = {code}>(x)  y = Cast<to = 1>(narrow)"
+    got = loaded(f"g (float[N] x) => (float[N] y) {{ {body} }}")(x)["y"]
+    np.testing.assert_array_equal(got, expected)
+
+
+def test_a_dynamically_quantised_product():
+    body = """q, scale, zero = DynamicQuantizeLinear(x)  steps = MatMulInteger(q, w, zero, w_zero)
+        wide = Cast<to = 1>(steps)  y = Mul(wide, scale)"""
+    w = np.arange(20, dtype=np.uint8).reshape(4, 5) * 13
+    agrees(on_x(body, w=w, w_zero=np.array(100, np.uint8)), X)
