@@ -31,7 +31,11 @@ def assert_close(got, expected):
 
 def test_inputs_go_in_order_or_by_name_and_outputs_come_by_name(model):
     assert (model.inputs, model.outputs) == (["x", "ids"], ["picked", "h"])
-    for outputs in (model(X, IDS), model(ids=[4, -1], x=X), model(X, ids=IDS.astype(np.int32))):
+    for outputs in (
+        model(X, IDS),
+        model(ids=IDS, x=X.tolist()),
+        model(X, ids=IDS.astype(np.int32)),
+    ):
         assert list(outputs) == ["picked", "h"]
         assert_close(outputs["picked"], hidden()[:, IDS])
 

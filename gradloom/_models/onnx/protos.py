@@ -35,8 +35,9 @@ def type_name(proto: onnx.TypeProto) -> str | None:
 def port(info: onnx.ValueInfoProto) -> Port:
     tensor = info.type.tensor_type
     # Exporters write a size that varies as a name, as 0 or -1, or not at all.
-    sizes = (d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim)
-    return Port(info.name, type_name(info.type), tuple(sizes) if tensor.HasField("shape") else None)
+    sizes = (d.dim_value if d.dim_value > 0 else str(d.dim_param) or "?" for d in tensor.shape.dim)
+    shape = tuple(sizes) if tensor.HasField("shape") else None
+    return Port(str(info.name), type_name(info.type), shape)  # protobuf gives bad text as bytes
 
 
 def weight(

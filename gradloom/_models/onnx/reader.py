@@ -33,7 +33,10 @@ def read(file: Path) -> OnnxNetwork:
     opsets, newest = _opsets(model.opset_import), onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
         raise Error(f"it has opset {opsets['']}, but Gradloom reads {OLDEST_OPSET} to {newest}")
-    return _Reader(file, model.functions).network(model.graph, _Scope(opsets))
+    try:
+        return _Reader(file, model.functions).network(model.graph, _Scope(opsets))
+    except (TypeError, UnicodeError) as error:
+        raise Error("it is damaged: a name is not text, or a field has the wrong type") from error
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -114,7 +117,7 @@ class _Reader:
         """Branches and calls reuse names, so a value may need another."""
         if not port.name:
             return ""
-        unique = f"{scope.caller}/{port.name}" if scope.caller else port.name
+        unique = f"{scope.caller}/{port.name}" if scope.caller else str(port.name)
         while unique in self._ports:
             unique += f"#{len(self._ports)}"
         scope.values[port.name], self._ports[unique] = unique, replace(port, name=unique)
@@ -144,7 +147,7 @@ class _Reader:
         """What one node of the file stands for."""
         proto, domain = scope.with_attributes(proto), _domain(proto.domain)
         op = f"{domain}.{proto.op_type}" if domain else proto.op_type
-        name = scope.caller or proto.name or f"{proto.op_type}_{self._count}"
+        name = scope.caller or str(proto.name) or f"{proto.op_type}_{self._count}"
         node = OnnxNode(name, op, (), (), opset=scope.opsets.get(domain, 0))
         inputs = tuple(scope.value(value, node) for value in _without_absent_tail(proto.input))
         node = replace(node, inputs=inputs)
@@ -173,7 +176,8 @@ class _Reader:
             defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
             return self._call(body, defaults, proto, node, scope)
         node = self._with_outputs(node, proto, types, scope)
-        if lacking := self._lacking_form(node, proto, entry) if entry else op:
+        lacking = self._lacking_form(node, proto, entry) if entry else op
+        if lacking is not None:
             self._missing.setdefault(lacking, node)
             return []
         attributes = {a.name: protos.attribute_value(a, self._file) for a in proto.attribute}
