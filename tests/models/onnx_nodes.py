@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests, and sorts each into pass, refused, WRONG or crash.
+"""Runs ONNX's own node tests, and sorts each into pass, refused, flawed, WRONG or crash.
 
 python tests/models/onnx_nodes.py [--interpret] [--verbose] [regular expression for the names]
 """
@@ -20,6 +20,12 @@ import numpy as np
 import onnx
 
 import gradloom as gl
+
+# The right result of these graphs is not the expected one. ONNX Runtime fails them too.
+FLAWED = [
+    "test_dft_inverse(_opset19)?",  # where the true value is 0, it expects NumPy's rounding error
+    "test_logsoftmax_small_log_probability_.*_expanded.*",  # its graph takes the log of 1 + 1e-8
+]
 
 
 @dataclass
@@ -109,7 +115,8 @@ def outcome(case, interpret=False):
             else:
                 np.testing.assert_array_equal(ours, theirs)
     except AssertionError as error:
-        return "WRONG", " ".join(str(error).split())[:300]
+        is_flawed = any(re.fullmatch(pattern, case.name) for pattern in FLAWED)
+        return "flawed" if is_flawed else "WRONG", " ".join(str(error).split())[:300]
     return "pass", ""
 
 

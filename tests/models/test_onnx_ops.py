@@ -1,5 +1,7 @@
 """Corners of ONNX's general ops that its node tests leave out."""
 
+import math
+
 import numpy as np
 import pytest
 from models.onnx_text import agrees, loaded, parsed
@@ -124,3 +126,22 @@ def test_a_dynamically_quantised_product():
         wide = Cast<to = 1>(steps)  y = Mul(wide, scale)"""
     w = np.arange(20, dtype=np.uint8).reshape(4, 5) * 13
     agrees(on_x(body, w=w, w_zero=np.array(100, np.uint8)), X)
+
+
+def test_gelu_and_its_slope_keep_their_digits_in_the_tail():
+    x = np.linspace(-12, 16, 113, dtype=np.float32)
+    model = loaded("g (float[N] x) => (float[N] y) { y = Gelu(x) }", 20)
+    below = np.array([math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
+    density = np.exp(-(np.float64(x) ** 2) / 2) / math.sqrt(2 * math.pi)
+    np.testing.assert_allclose(model(x)["y"], x * below, rtol=1e-6)
+    slopes = gl.grad(lambda x: gl.ops.sum(model(x)["y"]))(x)
+    near_its_zero = x == -0.75
+    np.testing.assert_allclose(slopes[~near_its_zero], (below + x * density)[~near_its_zero], 2e-6)
+
+
+def test_gradients_pass_through_scatters_running_totals_and_log_softmax():
+    body = """s = ScatterElements<axis = 2>(x, at, new)  r = LogCumSumExp<axis = 1>(s)
+        y = LogSoftmax(r)"""
+    text = f"g (double[2, 3, 4] x, double[1, 1, 2] new) => (double[] y) {{ {body} }}"
+    model = loaded(text, 29, at=ints([[3, 0]]))
+    gl.check_grads(lambda *xs: model(*xs)["y"], [np.float64(X), np.float64(X[:1, :1, :2])])

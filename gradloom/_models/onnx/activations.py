@@ -47,7 +47,8 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 @op("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return ops.gelu(x, {"none": False, "tanh": True}[approximate])
+    is_tanh = {"none": False, "tanh": True}[approximate]
+    return ops.gelu(x, is_tanh) if is_tanh or x.dtype == "float64" else loom.gelu(x)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
