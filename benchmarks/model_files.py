@@ -63,7 +63,7 @@ def resnet18_module() -> Any:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    from examples.models.pytorch.resnet import ResNet18
+    from examples.networks.pytorch.resnet import ResNet18
 
     return ResNet18(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
 

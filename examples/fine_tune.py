@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from models import adam
-from models.common import Array, Arrays, cross_entropy, linear, linear_parameters
+from networks import adam
+from networks.common import Array, Arrays, cross_entropy, linear, linear_parameters
 from support.script import integer_from, needing_extras, non_negative, run
 
 import gradloom as gl

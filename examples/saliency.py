@@ -9,8 +9,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from models import resnet
-from models.common import Arrays
+from networks import resnet
+from networks.common import Arrays
 from support.script import BadInput, integer_from, needing_extras, picture_path, run
 
 import gradloom as gl

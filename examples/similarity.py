@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from models.common import Array
+from networks.common import Array
 from support.script import BadInput, needing_extras, run
 
 import gradloom as gl

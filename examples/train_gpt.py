@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from models import adam, gpt
-from models.common import Array, Arrays
+from networks import adam, gpt
+from networks.common import Array, Arrays
 from support.script import BadInput, integer_from, needing_extras, non_negative, picture_path, run
 
 import gradloom as gl

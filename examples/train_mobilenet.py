@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from models import adam, mobilenet
-from models.common import Array, Arrays
+from networks import adam, mobilenet
+from networks.common import Array, Arrays
 from support.script import BadInput, integer_from, needing_extras, non_negative, run
 
 with needing_extras():

@@ -57,7 +57,7 @@ def examples() -> Iterator[Workload]:
 
     import gradloom as gl
     from examples import digits
-    from examples.models import resnet
+    from examples.networks import resnet
 
     parameters = digits.initial_parameters(np.random.default_rng(0))
     batch = gl.Spec((digits.BATCH, 8, 8, 1)), gl.Spec((digits.BATCH,), "int64")

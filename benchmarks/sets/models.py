@@ -28,7 +28,7 @@ class TrainingStep(Row):
         return self.model.initial_parameters(np.random.default_rng(0))
 
     def gradloom_step(self, step: Function, *statistics: Any) -> Spellings:
-        from examples.models import adam
+        from examples.networks import adam
 
         first = adam.start(self.parameters())
 
@@ -67,7 +67,7 @@ class MobileNetStep(TrainingStep):
 
     @property
     def model(self) -> Any:
-        from examples.models.mobilenet import MobileNetV2
+        from examples.networks.mobilenet import MobileNetV2
 
         return MobileNetV2()
 
@@ -84,12 +84,12 @@ class MobileNetStep(TrainingStep):
         return self.batch * total
 
     def gradloom(self) -> Spellings:
-        from examples.models.mobilenet import step
+        from examples.networks.mobilenet import step
 
         return self.gradloom_step(step, self.model.initial_statistics())
 
     def torch(self) -> Spellings:
-        from examples.models.pytorch.mobilenet import MobileNetTrainer
+        from examples.networks.pytorch.mobilenet import MobileNetTrainer
 
         return self.torch_step(MobileNetTrainer)
 
@@ -120,7 +120,7 @@ class GptStep(TrainingStep):
 
     @property
     def model(self) -> Any:
-        from examples.models.gpt import Gpt
+        from examples.networks.gpt import Gpt
 
         return Gpt(vocabulary=256, context=self.context, width=self.width, depth=self.depth)
 
@@ -134,12 +134,12 @@ class GptStep(TrainingStep):
         return 3 * self.batch * self.context * per_token
 
     def gradloom(self) -> Spellings:
-        from examples.models.gpt import step
+        from examples.networks.gpt import step
 
         return self.gradloom_step(step)
 
     def torch(self) -> Spellings:
-        from examples.models.pytorch.gpt import GptTrainer
+        from examples.networks.pytorch.gpt import GptTrainer
 
         return self.torch_step(GptTrainer)
 

@@ -11,11 +11,11 @@ from jax import lax
 
 from benchmarks.row import Function, Tensor
 from benchmarks.sets.graphs import EPSILON, jax_gelu
-from examples.models.adam import EPSILON as ADAM_EPSILON
-from examples.models.adam import MEAN_DECAY, SQUARE_DECAY, blend
-from examples.models.common import Arrays, gain_and_bias, linear
-from examples.models.gpt import Gpt
-from examples.models.mobilenet import STATISTICS_DECAY, Convolution, MobileNetV2, Statistics
+from examples.networks.adam import EPSILON as ADAM_EPSILON
+from examples.networks.adam import MEAN_DECAY, SQUARE_DECAY, blend
+from examples.networks.common import Arrays, gain_and_bias, linear
+from examples.networks.gpt import Gpt
+from examples.networks.mobilenet import STATISTICS_DECAY, Convolution, MobileNetV2, Statistics
 
 TAPS = list(product(range(3), repeat=2))
 

@@ -35,7 +35,7 @@ def run_example(monkeypatch, capsys, tmp_path):
 @pytest.fixture
 def resnet_checkpoint():
     """A narrow ResNet-18 with random weights."""
-    from models.resnet import checkpoint_shapes
+    from networks.resnet import checkpoint_shapes
 
     random = np.random.default_rng(0)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from models import adam, gpt, mobilenet, resnet
-from models.mobilenet import MobileNetV2, Stage
+from networks import adam, gpt, mobilenet, resnet
+from networks.mobilenet import MobileNetV2, Stage
 
 import gradloom as gl
 
@@ -46,7 +46,7 @@ def test_adam(torch):
 
 
 def test_mobilenet_trains_and_predicts(torch):
-    from models.pytorch.mobilenet import MobileNetTrainer, filter_axes
+    from networks.pytorch.mobilenet import MobileNetTrainer, filter_axes
 
     model, random = SMALL_MOBILENET, np.random.default_rng(0)
     parameters = perturbed(model.initial_parameters(random), random)
@@ -73,7 +73,7 @@ def test_mobilenet_trains_and_predicts(torch):
 
 
 def test_gpt_trains(torch):
-    from models.pytorch.gpt import GptTrainer
+    from networks.pytorch.gpt import GptTrainer
 
     model, random = TINY_GPT, np.random.default_rng(0)
     parameters = perturbed(model.initial_parameters(random), random)
@@ -88,7 +88,7 @@ def test_gpt_trains(torch):
 
 @pytest.mark.parametrize("label", [None, 3])
 def test_resnet_saliency(torch, resnet_checkpoint, label):
-    from models.pytorch import resnet as twin
+    from networks.pytorch import resnet as twin
 
     image = np.random.default_rng(0).standard_normal((40, 40, 3), np.float32)
     scores, saliency = resnet.saliency(resnet.from_checkpoint(resnet_checkpoint), image, label)

@@ -4,7 +4,7 @@ import re
 import huggingface_hub
 import numpy as np
 import pytest
-from models import resnet
+from networks import resnet
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support.images import central_square, sample_photograph, standardize
@@ -56,7 +56,7 @@ def test_suggests_a_local_file_when_the_download_fails(run_example, monkeypatch)
     reason="set GRADLOOM_TEST_DOWNLOADS=1 to download",
 )
 def test_pretrained_weights_agree_with_pytorch(torch):
-    from models.pytorch import resnet as twin
+    from networks.pytorch import resnet as twin
 
     path = huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     checkpoint = gl.tree_map(np.float64, load_file(path))

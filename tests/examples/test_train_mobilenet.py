@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from models import mobilenet
+from networks import mobilenet
 from PIL import ExifTags, Image
 from support.images import open_photograph, read_folder
 
