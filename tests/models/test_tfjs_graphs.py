@@ -75,6 +75,13 @@ def test_an_input_may_decide_a_shape(tmp_path):
     np.testing.assert_array_equal(model(X, [6, -1])["y"], X.reshape(6, 4))
 
 
+def test_an_absurd_shape_is_refused_before_it_is_computed(tmp_path):
+    nodes = [INPUT, node("ones", "Fill", "count", "one"), node("y", "Reshape", "x", "ones")]
+    model = load(tmp_path, nodes, {"count": np.int32([10**9]), "one": np.int32(1)})
+    with pytest.raises(gl.Error, match="a few sizes or axes, but has 1000000000"):
+        model(X)
+
+
 def test_weights_can_be_trained_unless_they_decide_a_shape(tmp_path):
     weights = {"w": np.ones(3, np.float32), "size": np.float32([24]), "half": np.float32(0.5)}
     nodes = [

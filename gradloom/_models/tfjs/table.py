@@ -17,8 +17,11 @@ import gradloom
 from gradloom._models.network import Node
 from gradloom._models.shapes import Tensor, known
 from gradloom._values.quoting import quoted
+from gradloom.dsl.diagnostics import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_STATIC = 1 << 14  # elements of an input that is computed while tracing
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Table(dict[str, Entry]):
     def apply(self, node: Node, inputs: list[Tensor], **more: Any) -> Any:
         entry = self[node.op]
         for k in entry.static_positions(node):
+            if inputs[k].size > _MOST_STATIC:
+                raise Error(f"its input {k} must be a few sizes or axes, but has {inputs[k].size}")
             inputs[k] = known(inputs[k]).tolist()
         given = {**node.attributes, **more}
         options = {name: given[name] for name in entry.options if given.get(name) is not None}
