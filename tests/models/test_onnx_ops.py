@@ -54,6 +54,13 @@ def test_a_pad_may_also_crop(mode):
     agrees(on_x(f'y = Pad<mode = "{mode}">(x, pads)', 19, pads=ints(0, 1, -1, 0, 2, 2)), X)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_a_pad_may_be_wider_than_its_tensor(mode):
+    text = f'g (float[1, 3] x) => (float[] y) {{ y = Pad<mode = "{mode}">(x, pads) }}'
+    got = loaded(text, 19, pads=ints(2, 7, 0, 300))(x := X[0, :1, :3])["y"]
+    np.testing.assert_array_equal(got, np.pad(x, [(2, 0), (7, 300)], mode))
+
+
 def test_shape_arithmetic_decides_a_reshape():
     body = """shape = Shape(x)  last = Gather(shape, minus_one)  half = Div(last, two)
         to = Concat<axis = 0>(zero, half, minus_one)  y = Reshape(x, to)"""

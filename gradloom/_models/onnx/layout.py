@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
@@ -132,12 +133,21 @@ def pad(
     x = _cropped(x, margins)
     if mode == "reflect" and all(max(pair) < length for pair, length in zip(added, x.shape)):
         return ops.mirror_pad(x, added, mode)
-    if mode not in ("reflect", "edge", "wrap"):
-        raise Error(f"it has the unknown mode {mode!r}")
-    for axis, pair in enumerate(added):
-        if any(pair):
-            x = ops.gather(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)  # type: ignore[call-overload]
+    for axis, (before, after) in enumerate(added):
+        if before or after:
+            places = arange(before + x.shape[axis] + after) - before
+            x = ops.gather(x, _brought_inside(places, x.shape[axis], mode), axis)
     return x
+
+
+def _brought_inside(places: Tensor, length: int, mode: str) -> Tensor:
+    if mode == "edge":
+        return ops.minimum(ops.maximum(places, 0), length - 1)
+    if mode == "wrap":
+        return places % length
+    if mode == "reflect":
+        return length - 1 - abs(places % max(2 * length - 2, 1) - (length - 1))
+    raise Error(f"it has the unknown mode {mode!r}")
 
 
 def _cropped(x: Tensor, margins: list[tuple[int, int]]) -> Tensor:

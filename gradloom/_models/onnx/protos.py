@@ -83,14 +83,14 @@ def _sparse(proto: Any, model: Path) -> NDArray[Any]:
 
 
 def attribute_value(proto: onnx.AttributeProto, model: Path) -> Any:
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(plain, value))
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            return weight(proto.name, value, model)[0]
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+    value = onnx.helper.get_attribute_value(proto)
+    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        return weight(proto.name, value, model)[0]
+    return list(map(_decoded, value)) if isinstance(value, list) else _decoded(value)
 
-    return plain(onnx.helper.get_attribute_value(proto))
+
+def _decoded(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def constant_tensor(attribute: onnx.AttributeProto) -> onnx.TensorProto | onnx.SparseTensorProto:

@@ -52,8 +52,9 @@ def _enter_reduction(name: str, reduction: Reduction) -> None:
         noop_with_empty_axes: int = 0,
         result_type: str,
     ) -> Tensor:
-        every = [] if noop_with_empty_axes else range(x.ndim)
-        y = reduction(x, sorted({axis_of(axis, x.ndim) for axis in axes or every}), bool(keepdims))
+        if axes is None or not len(axes):
+            axes = [] if noop_with_empty_axes else list(range(x.ndim))
+        y = reduction(x, sorted({axis_of(axis, x.ndim) for axis in axes}), bool(keepdims))
         if not x.size and "int" in result_type and result_type != "uint64":
             # The extreme of nothing is a limit of the narrow type, and not of that which holds it.
             return ops.clip_by_value(y, np.iinfo(result_type).min, np.iinfo(result_type).max)
