@@ -1,8 +1,12 @@
 """Holds the machine code of an op, and each transform of it, against the interpreter."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gradloom._tracing.functions import trace_program
+from gradloom.compiler.pipeline import Compilation
+from gradloom.compiler.schedule.panels import constant_operands
 from reference.comparison import assert_same_outcome, outcome
 from reference.interpreter import interpret
 from reference.machine import Compiled
@@ -32,11 +36,24 @@ def check(op, arguments, target, transforms=_GRADIENT):
         transform.check(inner, arguments, expected)
     compiled = Compiled(graph, target)
     assert_same_outcome(outcome(compiled.run, arguments), expected, graph, "output")
+    _check_with_constants(graph, arguments, target, expected)
     spoiled = _with_nans(arguments)
     expected = outcome(interpret, graph, spoiled)
     assert_same_outcome(outcome(compiled.run, spoiled), expected, graph, "with NaNs, output")
     check_bits(compiled, _with_fractions(arguments))
     return compiled.compilation
+
+
+def _check_with_constants(graph, arguments, target, expected):
+    """The code differs only if some argument is then packed in panels."""
+    closed = replace(
+        graph, inputs=(), constants=graph.constants | dict(zip(graph.inputs, arguments))
+    )
+    compilation = Compilation(closed, target)
+    operands = (constant_operands(node, closed.constants) for node in compilation.graph.nodes)
+    if any(operands) and compilation.schedule.packed:
+        results = outcome(Compiled(closed, target).run, [])
+        assert_same_outcome(results, expected, graph, "with constants, output")
 
 
 def check_bits(compiled, arguments):
