@@ -46,7 +46,7 @@ def in_declared_type(port: Port, value: Any) -> Any:
         return value
     array = read_array(port.name, value)
     if port.dtype in (None, array.dtype.name):
-        return value
+        return value if hasattr(value, "dtype") else array
     to, kind = np.dtype(port.dtype), array.dtype.kind
     if to.kind == "f" and kind in "iuf" and not hasattr(value, "dtype"):
         return array.astype(to)

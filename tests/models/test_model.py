@@ -33,7 +33,7 @@ def test_inputs_go_in_order_or_by_name_and_outputs_come_by_name(model):
     assert (model.inputs, model.outputs) == (["x", "ids"], ["picked", "h"])
     for outputs in (
         model(X, IDS),
-        model(ids=IDS, x=X.tolist()),
+        model(ids=IDS.tolist(), x=X.tolist()),
         model(X, ids=IDS.astype(np.int32)),
     ):
         assert list(outputs) == ["picked", "h"]

@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.layout import axis_of
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("activations.loom")
+loom = LoomFile("onnx/activations.loom")
 
 op("PRelu")(ops.prelu)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.onnx.windows import conv
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("attention.loom")
+loom = LoomFile("onnx/attention.loom")
 
 # Whether each takes `decay`, and `beta`.
 _UPDATE_RULES = {

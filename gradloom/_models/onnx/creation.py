@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import MOST_KNOWN, Tensor, ops, shape_of
 
-loom = LoomFile("indexing.loom")
+loom = LoomFile("onnx/indexing.loom")
 
 
 def arange(count: int) -> Tensor:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradloom._models.onnx.table import LoomFile
+from gradloom._models.loom_file import LoomFile
 from gradloom._models.shapes import Tensor, ops
 
-loom = LoomFile("element_types.loom")
+loom = LoomFile("onnx/element_types.loom")
 
 HELD_AS = {
     **{name: name for name in ("bool", "int32", "int64", "float32", "float64")},

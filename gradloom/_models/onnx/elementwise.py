@@ -8,10 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 
-loom = LoomFile("elementwise.loom")
+loom = LoomFile("onnx/elementwise.loom")
 
 _MULTIPLIED_POWERS = range(1, 9)
 _OPERATORS: dict[str, Callable[..., Tensor]] = {

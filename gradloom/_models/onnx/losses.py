@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor
 
-loom = LoomFile("losses.loom")
+loom = LoomFile("onnx/losses.loom")
 
 
 @op("NegativeLogLikelihoodLoss")

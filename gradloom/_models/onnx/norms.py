@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("norms.loom")
+loom = LoomFile("onnx/norms.loom")
 
 
 @op("BatchNormalization", since=7)

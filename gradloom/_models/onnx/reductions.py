@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.elementwise import div
 from gradloom._models.onnx.layout import along, axis_of
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 
-loom = LoomFile("reductions.loom")
+loom = LoomFile("onnx/reductions.loom")
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
 

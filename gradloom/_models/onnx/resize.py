@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("resize.loom")
+loom = LoomFile("onnx/resize.loom")
 
 _HALF = Fraction(1, 2)
 

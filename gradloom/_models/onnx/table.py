@@ -21,10 +21,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any, TypeVar
-
-from gradloom._api.modules import Module, load
 
 FAMILIES = [
     "activations",
@@ -101,17 +98,3 @@ def entries() -> dict[str, list[Entry]]:
 def lookup(name: str, opset: int) -> Entry | None:
     versions = entries().get(name, [])
     return next((e for e in versions if e.since <= opset < (e.until or opset + 1)), None)
-
-
-class LoomFile:
-    """The ops of a file in this folder, which is parsed when the first is used."""
-
-    def __init__(self, name: str) -> None:
-        self._path = Path(__file__).with_name(name)
-
-    @cached_property
-    def _module(self) -> Module:
-        return load(self._path)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return getattr(self._module, name)  # type: ignore[no-any-return]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from gradloom._models.onnx import winograd
-from gradloom._models.onnx.table import LoomFile, op
+from gradloom._models import winograd
+from gradloom._models.loom_file import LoomFile
+from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("windows.loom")
+loom = LoomFile("onnx/windows.loom")
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -93,9 +94,9 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 @op("Conv")
 def conv(x: Tensor, w: Tensor, bias: Tensor = None, *, group: int = 1, **attributes: Any) -> Tensor:
     at = filter_windows(x, w, **attributes)
-    if {group, *at.step, *at.gap} == {1} and winograd.pays(x, w, out := at.counts(x.shape[2:])):
-        return with_bias(winograd.convolve(x, w, at.before, out), bias)
-    return with_bias(ops.conv(x, w, at.step, at.pads, at.gap, group, channels_first=True), bias)
+    return with_bias(
+        winograd.conv(x, w, at.step, at.pads, at.gap, group, channels_first=True), bias
+    )
 
 
 @op("ConvInteger")

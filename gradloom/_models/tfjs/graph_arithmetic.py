@@ -9,7 +9,7 @@ from typing import Any
 
 from gradloom._models.shapes import Tensor, ops
 from gradloom._models.tfjs.graph_table import DTYPES, OPS
-from gradloom._models.tfjs.table import own_ops
+from gradloom._models.tfjs.table import loom
 
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Add": operator.add,
@@ -98,12 +98,12 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
 
 @OPS("DivNoNan")
 def divide_no_nan(a: Tensor, b: Tensor) -> Tensor:
-    return own_ops().divide_no_nan(a, b)
+    return loom.divide_no_nan(a, b)
 
 
 @OPS("Softsign")
 def softsign(x: Tensor) -> Tensor:
-    return own_ops().softsign(x)
+    return loom.softsign(x)
 
 
 @OPS("LeakyRelu")
@@ -144,4 +144,4 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 @OPS("TopKV2", static=[1])
 def top_k(x: Tensor, k: int) -> Tensor:
-    return own_ops().top_k(x, k)
+    return loom.top_k(x, k)

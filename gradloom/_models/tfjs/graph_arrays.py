@@ -9,7 +9,7 @@ import numpy as np
 
 from gradloom._models.shapes import MOST_KNOWN, Tensor, ops, shape_of
 from gradloom._models.tfjs.graph_table import OPS
-from gradloom._models.tfjs.table import own_ops
+from gradloom._models.tfjs.table import loom
 from gradloom.dsl.diagnostics import Error
 
 Sizes = list[int]
@@ -57,7 +57,7 @@ def arange(start: float, limit: float, delta: float) -> Tensor:
     dtype = "int32" if isinstance(start, int) else "float32"
     if count <= MOST_KNOWN:
         return (start + delta * np.arange(count)).astype(dtype)
-    return own_ops().arange(start, delta, count, dtype)
+    return loom.arange(start, delta, count, dtype)
 
 
 @OPS("Reshape", static=[1])
@@ -199,7 +199,7 @@ def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, *, axis: int =
 
 @OPS("MatrixBandPart", static=[1, 2])
 def band_part(x: Tensor, below: int, above: int) -> Tensor:
-    return own_ops().band_part(x, below, above)
+    return loom.band_part(x, below, above)
 
 
 @OPS("SpaceToBatchND", static=[1, 2])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom._models import winograd
 from gradloom._models.shapes import Tensor, ops
 from gradloom._models.tfjs.graph_table import OPS
 from gradloom._models.tfjs.layouts import CHANNELS_FIRST, from_last, to_last
-from gradloom._models.tfjs.table import own_ops
+from gradloom._models.tfjs.table import loom
 from gradloom.dsl.diagnostics import Error
 
 Sizes = Sequence[int]
@@ -43,7 +44,15 @@ def _epilogue(y: Tensor, operands: Sequence[Tensor], fused: Sequence[str], alpha
     return y
 
 
-def _convolution(name: str) -> Callable[..., Tensor]:
+def _dense(x: Tensor, kernel: Tensor, strides: Sizes, pad: Any, dilations: Sizes) -> Tensor:
+    return winograd.conv(x, kernel, strides, pad if isinstance(pad, str) else pad[1:-1], dilations)
+
+
+def _depthwise(x: Tensor, kernel: Tensor, strides: Sizes, pad: Any, dilations: Sizes) -> Tensor:
+    return ops.depthwise_conv2d(x, kernel, strides, pad, dilations=dilations)
+
+
+def _convolution(convolve: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def convolution(
         x: Tensor,
         kernel: Tensor,
@@ -56,12 +65,12 @@ def _convolution(name: str) -> Callable[..., Tensor]:
         fused_ops: Sequence[str] = (),
         leakyrelu_alpha: float = 0.2,
     ) -> Tensor:
-        y = getattr(ops, name)(
+        y = convolve(
             to_last(x, data_format),
             kernel,
             _spatial(strides, data_format),
             _padding(padding, explicit_paddings, data_format),
-            dilations=_spatial(dilations, data_format) if dilations else 1,
+            dilations=_spatial(dilations or [1] * x.ndim, data_format),
         )
         if data_format in CHANNELS_FIRST and "Prelu" in fused_ops:
             raise Error("a fused PReLU with the channels first is not supported")
@@ -96,10 +105,9 @@ def _resize(name: str) -> Callable[..., Tensor]:
     return resize
 
 
-OPS("Conv2D", "_FusedConv2D")(_convolution("conv2d"))
-OPS("Conv3D")(_convolution("conv3d"))
+OPS("Conv2D", "_FusedConv2D", "Conv3D")(_convolution(_dense))
 OPS("DepthwiseConv2d", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")(
-    _convolution("depthwise_conv2d")
+    _convolution(_depthwise)
 )
 OPS("MaxPool")(_pool("max_pool"))
 OPS("MaxPool3D")(_pool("max_pool3d"))
@@ -183,9 +191,9 @@ def local_response_norm(
 
 @OPS("DepthToSpace")
 def depth_to_space(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    return from_last(own_ops().depth_to_space(to_last(x, data_format), block_size), data_format)
+    return from_last(loom.depth_to_space(to_last(x, data_format), block_size), data_format)
 
 
 @OPS("SpaceToDepth")
 def space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    return from_last(own_ops().space_to_depth(to_last(x, data_format), block_size), data_format)
+    return from_last(loom.space_to_depth(to_last(x, data_format), block_size), data_format)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradloom._models.shapes import Tensor, ops
-from gradloom._models.tfjs.table import own_ops
+from gradloom._models.tfjs.table import loom
 
 # The reader gives this name to the `hard_sigmoid` of Keras 3, which has another slope.
 HARD_SIGMOID_3 = "hard_sigmoid_3"
@@ -36,7 +36,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": lambda x: ops.silu(x),
     "softmax": lambda x: ops.softmax(x),
     "softplus": lambda x: ops.softplus(x),
-    "softsign": lambda x: own_ops().softsign(x),
+    "softsign": lambda x: loom.softsign(x),
     "swish": lambda x: ops.silu(x),
     "tanh": lambda x: ops.tanh(x),
 }

@@ -9,7 +9,7 @@ from typing import Any
 from gradloom._models.shapes import Tensor, ops
 from gradloom._models.tfjs.layer_table import layer, per_axis, require_rank
 from gradloom._models.tfjs.layouts import from_last, to_last
-from gradloom._models.tfjs.table import own_ops
+from gradloom._models.tfjs.table import loom
 from gradloom.dsl.diagnostics import Error
 
 
@@ -77,7 +77,7 @@ def _upsampling(rank: int) -> Callable[..., Tensor]:
         if interpolation == "bilinear":
             y = ops.resize_bilinear(x, sizes, half_pixel_centers=is_keras_3)
         else:
-            y = own_ops().repeat(x, [1, *factors, 1])
+            y = loom.repeat(x, [1, *factors, 1])
         return from_last(y, data_format)
 
     return upsample

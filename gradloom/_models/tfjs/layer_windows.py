@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom._models import winograd
 from gradloom._models.shapes import Tensor, ops
 from gradloom._models.tfjs.keras_activations import ACTIVATIONS
 from gradloom._models.tfjs.layer_table import layer, per_axis, require_rank, require_shapes
@@ -61,7 +62,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
             kernel, groups = ops.reshape(depthwise_kernel, [*window, 1, -1]), channels
         is_causal = padding == "causal" and rank == 1
         pad: Any = [[(window[0] - 1) * gaps[0], 0]] if is_causal else _padding(padding)
-        y = ops.conv(x, kernel, steps, pad, gaps, groups)
+        y = winograd.conv(x, kernel, steps, pad, gaps, groups)
         if pointwise_kernel is not None:
             y = ops.conv(y, pointwise_kernel)
         return _finish(y, bias, activation, data_format)

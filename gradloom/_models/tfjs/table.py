@@ -9,15 +9,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
-import gradloom
+from gradloom._models.loom_file import LoomFile
 from gradloom._models.network import Node
 from gradloom._models.shapes import Tensor, known
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
+
+loom = LoomFile("tfjs/ops.loom")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,9 +73,3 @@ class Table(dict[str, Entry]):
         given = {**node.attributes, **more}
         options = {name: given[name] for name in entry.options if given.get(name) is not None}
         return entry.function(*inputs, **options)
-
-
-@cache
-def own_ops() -> Any:
-    """Arithmetic that the library has no op for."""
-    return gradloom.load(Path(__file__).with_name("ops.loom"))
