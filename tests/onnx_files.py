@@ -40,7 +40,7 @@ awkward (float[8, 32] a, float[32] b, float[32] c, float[32] d, float[32] e)
     z = Sum(c, d, e)
 }"""
 _MARKUP = "</script><img src=x>*/ \"'`${a}\\\nNEXT\r\x1b[2J é名\u2028"
-_REPEATS = 200
+_REPEATS = 1000
 _AWKWARD_NAMES = {
     "a": _MARKUP,
     "b": "int",

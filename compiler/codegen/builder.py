@@ -91,7 +91,8 @@ def _literal(element: str, number: float) -> str:
 @lru_cache(maxsize=4096)
 def identifier(text: str) -> str:
     """A user's name, reduced to the characters that LLVM takes unquoted."""
-    return re.sub(r"[^A-Za-z0-9_.]|^(?=\d|$)", "_", text)
+    # LLVM cuts a local name at 1,024 characters, and with them the number that makes it unique.
+    return re.sub(r"[^A-Za-z0-9_.]|^(?=\d|$)", "_", text[:200])
 
 
 class Writer(ABC):
