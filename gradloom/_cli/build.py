@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from gradloom._cli.invocation import Invocation, add_grad_option
 from gradloom._cli.targets import find_target
 from gradloom._cli.values import split_name
-from gradloom._files.writing import vet_destinations
 from gradloom.compiler.target import TARGET_NAMES
 
 SUMMARY = "compile ahead of time, to an object file and a C header that need no Python"
@@ -44,8 +42,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     target, words = find_target(options.target), options.arguments
-    if target.file and os.path.exists(manifest := f"{options.output}.json"):
-        vet_destinations([manifest], [target.file])  # a model.json may be called the same
     calls = [words, *(_changed(words, also, target.argument_names) for also in options.also)]
     first, *others = (Invocation.parse(target, call).lower(options.grad) for call in calls)
     written = first.export(

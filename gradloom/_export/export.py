@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gradloom._export import linking
@@ -38,6 +39,7 @@ def export(
     _require_one_function(*signatures)
     folder, name = os.path.split(path)
     require_symbol(name)
+    _spare_model(Path(f"{path}.json"))
     cpu = export_target(target)
     is_wasm = cpu.triple.startswith("wasm")
     max_threads = _thread_limit(max_threads, is_wasm)
@@ -64,6 +66,13 @@ def _require_one_function(first: Signature, *others: Signature) -> None:
                 "export: one artifact holds one function at several shapes, but the arguments or "
                 f"results of {first.name} and {this.name} differ in their names or nesting"
             )
+
+
+def _spare_model(manifest: Path) -> None:
+    """A model of TensorFlow.js is called `model.json`, and an export of it easily is too."""
+    with suppress(OSError, ValueError):
+        if manifest.is_file() and b'"weightsManifest"' in manifest.read_bytes():
+            raise Error(f"cannot write {manifest}: it holds a model\nChoose another name.")
 
 
 def _thread_limit(asked: int | None, is_wasm: bool) -> int:

@@ -134,4 +134,4 @@ def test_a_model_of_tensorflow_js(gradloom, dense_layer):
 
 
 def test_a_manifest_does_not_replace_the_model(refusal, dense_layer):
-    assert "it is one of the inputs" in refusal("build model.json x.npy -o model")
+    assert "it holds a model" in refusal("build model.json x.npy -o model")
