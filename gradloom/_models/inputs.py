@@ -38,19 +38,19 @@ def bind(ports: Sequence[Port], args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
 def in_declared_type(port: Port, value: Any) -> Any:
     """Python's numbers and lists take that type, and so do integers of another width that fit."""
-    if type(value) is np.ndarray and port.dtype in (None, value.dtype.name):
-        return value
     if isinstance(value, Tracer | Spec):
         if port.dtype and not _stands_for(value.dtype, port.dtype):
             raise _mismatch(port, value)
         return value
-    array = read_array(port.name, value)
-    if port.dtype in (None, array.dtype.name):
-        return value if hasattr(value, "dtype") else array
+    array, is_typed = read_array(port.name, value), hasattr(value, "dtype")
+    if port.dtype in (None, array.dtype.name) and port.dtype != "bfloat16":
+        return value if is_typed else array
     to, kind = np.dtype(port.dtype), array.dtype.kind
-    if to.kind == "f" and kind in "iuf" and not hasattr(value, "dtype"):
-        return array.astype(to)
-    if to.kind in "iu" and (kind in "iu" or not array.size) and np.all(array.astype(to) == array):
+    if "float" in to.name and (array.dtype == to if is_typed else kind in "iuf"):
+        return array.astype(to).astype(np.float32) if to.name == "bfloat16" else array.astype(to)
+    if to.kind in "iu" and (kind in "iu" or not array.size):
+        if (unfit := array[array.astype(to) != array]).size:
+            raise Error(f"the input {port.name!r} is {to}, which cannot hold {unfit[0]}")
         return array.astype(to)
     raise _mismatch(port, array)
 

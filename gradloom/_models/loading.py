@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
+from math import prod
 from pathlib import Path
 
 from gradloom._files.paths import path_text
 from gradloom._models.model import Model
 from gradloom._models.network import Network
+from gradloom._models.shapes import MOST_KNOWN
 from gradloom.dsl.diagnostics import Error
 
 FORMATS = {".onnx": "onnx", ".json": "tfjs"}  # by suffix, the package whose `read` takes it
@@ -43,7 +45,14 @@ def read_network(file: Path) -> Network:
 def obstacles(network: Network) -> list[str]:
     """All that keeps a network from running, a line each."""
     narrow = [port for port in network.outputs if port.dtype not in _WIDE_TYPES]
+    large = [
+        port
+        for port in network.inputs
+        if port.name in network.static_inputs
+        and prod(size for size in port.shape or () if isinstance(size, int)) > MOST_KNOWN
+    ]
     return [
         *(f"the op {op!r}, as in {node}" for op, node in network.missing.items()),
         *(f"results of the type {port.dtype}, as in the output {port.name!r}" for port in narrow),
+        *(f"shapes and branches that depend on a large input, such as {p.name!r}" for p in large),
     ]

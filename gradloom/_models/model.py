@@ -96,7 +96,9 @@ class Model:
                     array = _static_value(port, value)
                     static.append((port.name, array.dtype.str, array.shape, array.tobytes()))
                 else:
-                    inputs.append(value)
+                    inputs.append(
+                        value if isinstance(value, Tracer) else as_argument(port.name, value)
+                    )
         except Error as error:
             raise Error(f"{self.__name__}: {error}") from None
         return tuple(static), inputs

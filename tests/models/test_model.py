@@ -55,6 +55,7 @@ def test_each_shape_is_compiled(model):
         ([X.T, IDS], {}, r"'x' must be float32\[N, 20\], but is float32\[20, 2\]"),
         ([X[0], IDS], {}, r"'x' must be float32\[N, 20\], but is float32\[20\]"),
         ([X.astype(np.float64), IDS], {}, r"'x' must be float32\[N, 20\], but is float64"),
+        ([np.ma.masked_less(X, 0), IDS], {}, "`x` has masked elements"),
         ([X, [0.5, 1]], {}, r"'ids' must be int64\[2\], but is float"),
     ],
 )
@@ -99,3 +100,23 @@ def test_lower_takes_specs_and_shows_the_files_names(model):
 
 def test_it_pickles(model):
     assert_close(pickle.loads(pickle.dumps(model))(X, IDS)["h"], hidden())
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "expected"),
+    [
+        ("double", [0.1], 0.1),
+        ("bool", [True], 1),
+        ("bfloat16", [0.1], 205 / 2048),
+        ("uint8", [9], 9),
+    ],
+)
+def test_a_list_takes_the_declared_type(declared, given, expected):
+    model = loaded(f"g ({declared}[1] x) => (double[1] y) {{ y = Cast<to = 11>(x) }}")
+    assert model(given)["y"].tolist() == [expected]
+
+
+def test_an_integer_that_does_not_fit_is_named():
+    model = loaded("g (uint8[2] x) => (float[2] y) { y = Cast<to = 1>(x) }")
+    with pytest.raises(gl.Error, match="'x' is uint8, which cannot hold 300"):
+        model([1, 300])

@@ -152,3 +152,14 @@ def test_gradients_pass_through_scatters_running_totals_and_log_softmax():
     text = f"g (double[2, 3, 4] x, double[1, 1, 2] new) => (double[] y) {{ {body} }}"
     model = loaded(text, 29, at=ints([[3, 0]]))
     gl.check_grads(lambda *xs: model(*xs)["y"], [np.float64(X), np.float64(X[:1, :1, :2])])
+
+
+def test_an_open_end_and_empty_axes_mean_what_they_do_in_onnx_runtime():
+    agrees(on_x("y = Slice(x, last, end, last, last)", last=ints(-1), end=ints(END)), X)
+    agrees(on_x("u = Unsqueeze(x, first) y = Squeeze(u, none)", first=ints(0), none=ints()), X)
+
+
+def test_a_window_on_which_runtimes_disagree_is_refused():
+    pool = 'y = MaxPool<kernel_shape = [3], strides = [2], auto_pad = "VALID", ceil_mode = 1>(x)'
+    with pytest.raises(gl.Error, match="ambiguous for a partial window"):
+        loaded(f"g (float[2, 3, 4] x) => (float[] y) {{ {pool} }}")(X)

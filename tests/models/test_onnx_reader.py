@@ -109,6 +109,17 @@ def test_bad_external_data(tmp_path, where, message):
         gl.load_model(with_external_weight(tmp_path, **where))
 
 
+def test_a_link_leads_only_where_the_model_itself_lies(tmp_path):
+    model = with_external_weight(tmp_path, location="data")
+    (links := tmp_path / "links").mkdir()
+    (links / "data").symlink_to(model.with_name("data"))
+    (links / "linked.onnx").symlink_to(model)
+    (links / "copied.onnx").write_bytes(model.read_bytes())
+    assert list(gl.load_model(links / "linked.onnx").params) == ["w"]
+    with pytest.raises(gl.Error, match="leaves the model's folder"):
+        gl.load_model(links / "copied.onnx")
+
+
 def test_all_ops_that_we_lack_are_listed_with_a_node_each():
     text = """
     g (float[3] x, bool c) => (float[3] y) {
@@ -144,6 +155,7 @@ def test_all_ops_that_we_lack_are_listed_with_a_node_each():
         ("g (float[3] x) => (float[3] y) { y = Neg<by = 2>(x) }", r"`Neg_0` .* attribute: by"),
         ("g (float[3] x, int64[3] n) => (float[3] y) { y = Add(x, n) }", "not valid ONNX"),
         ('g () => (int64 y) { s = Constant<value_string = "a">() y = Size(s) }', "type string"),
+        ("g (float[1, 300] x) => (int64[2, N] y) { y = NonZero(x) }", "large input, such as 'x'"),
         (FUNCTIONS.replace("LeakyRelu<alpha", "own.Leak<by").replace(", w", ""), "too deeply"),
     ],
 )
@@ -185,7 +197,7 @@ def test_a_damaged_file_works_or_is_refused():
     assert refused > 100
 
 
-def test_without_the_package_the_error_names_the_extra(monkeypatch):
+def test_without_the_package_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(gl.Error, match=r"gradloom\[onnx\]"):
+    with pytest.raises(gl.Error, match="pip install onnx"):
         gl.load_model("any.onnx")

@@ -11,6 +11,6 @@ from gradloom.dsl.diagnostics import Error
 
 def read(file: Path) -> Network:
     if not importlib.util.find_spec("onnx"):
-        raise Error("ONNX files need the package `onnx`: pip install 'gradloom[onnx]'")
+        raise Error("ONNX files need the package `onnx`. Install it: pip install onnx")
     network: Network = importlib.import_module(f"{__package__}.reader").read(file)
     return network

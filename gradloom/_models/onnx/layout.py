@@ -23,6 +23,10 @@ def along(axis: int, item: int | slice) -> tuple[int | slice, ...]:
     return (*[slice(None)] * axis, item)
 
 
+# Exporters and ONNX Runtime take these for the far end in either direction.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
+
 @op("Identity")
 def identity(x: Tensor) -> Tensor:
     return x
@@ -44,7 +48,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @op("Squeeze", static=["axes"])
 def squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
-    return ops.squeeze(x, axes)
+    return ops.squeeze(x, axes or None)
 
 
 @op("Unsqueeze", static=["axes"])
@@ -106,6 +110,8 @@ def sliced(
     axes, steps = axes or list(range(len(starts))), steps or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = x.shape[axis_of(axis, x.ndim)]
+        if step < 0 and end in _OPEN_ENDS:
+            end = -length - 1
         # Backwards from before the first element, Python takes nothing, and ONNX takes that one.
         longest = max(length, 1)
         key[axis] = slice(max(start, -length), end, min(max(step, -longest), longest))

@@ -137,8 +137,12 @@ def conv_transpose(
 
 def _pool(x: Tensor, ceil_mode: int = 0, **attributes: Any) -> tuple[Windows, list[int]]:
     at = read_windows(x.shape[2:], **attributes)
-    is_explicit = attributes.get("auto_pad", "NOTSET") == "NOTSET"
-    return at, at.counts(x.shape[2:], ceil_mode and is_explicit)
+    auto_pad = attributes.get("auto_pad")
+    out = at.counts(x.shape[2:], ceil_mode and auto_pad not in _SAME)
+    # The standard drops that window, and ONNX Runtime keeps it.
+    if auto_pad == "VALID" and out != at.counts(x.shape[2:]):
+        raise Error("ceil_mode with auto_pad VALID is ambiguous for a partial window")
+    return at, out
 
 
 @op("MaxPool")
