@@ -96,8 +96,6 @@ _ON_KNOWN: dict[str, Callable[..., Any]] = {
 
 class _Ops:
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        op = getattr(library, name)
-
         def call(*args: Any, **kwargs: Any) -> Any:
             if name in _ON_KNOWN and not any(isinstance(x, Tracer) for x in flatten(args)[0]):
                 try:
@@ -106,7 +104,7 @@ class _Ops:
                     result = None  # the library says what is wrong, or takes what NumPy does not
                 if result is not None and np.size(result) <= MOST_KNOWN:
                     return np.asarray(result)
-            return op(*args, **kwargs)
+            return getattr(library, name)(*args, **kwargs)  # parsed only if a model uses it
 
         return call
 
