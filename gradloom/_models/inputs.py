@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom._models.network import Port
+from gradloom._models.network import HELD_AS, Port
 from gradloom._tracing.trace import Tracer
 from gradloom._values.foreign_arrays import read_array
 from gradloom._values.spec import Spec
@@ -19,21 +19,25 @@ def bind(ports: Sequence[Port], args: Sequence[Any], kwargs: Mapping[str, Any]) 
     if len(args) == len(ports) and not kwargs:
         return list(args)
     names = [port.name for port in ports]
-    usage = f"It takes {', '.join(f'{port.name!r}: {port}' for port in ports) or 'nothing'}."
     if len(args) > len(ports):
-        raise Error(f"it has {len(ports)} inputs, but is given {len(args)}\n{usage}")
+        raise Error(f"it has {len(ports)} inputs, but is given {len(args)}\n{_usage(ports)}")
     given = dict(zip(names, args))
     for name, value in kwargs.items():
         if name not in names:
             raise Error(
-                f"it has no input {name!r}. {suggest(name, names) or ''}".strip() + f"\n{usage}"
+                f"it has no input {name!r}. {suggest(name, names) or ''}".strip()
+                + f"\n{_usage(ports)}"
             )
         if name in given:
             raise Error(f"the input {name!r} is given twice")
         given[name] = value
     if absent := [name for name in names if name not in given]:
-        raise Error(f"the input {absent[0]!r} is missing\n{usage}")
+        raise Error(f"the input {absent[0]!r} is missing\n{_usage(ports)}")
     return [given[name] for name in names]
+
+
+def _usage(ports: Sequence[Port]) -> str:
+    return f"It takes {', '.join(f'{port.name!r}: {port}' for port in ports) or 'nothing'}."
 
 
 def in_declared_type(port: Port, value: Any) -> Any:
@@ -57,10 +61,7 @@ def in_declared_type(port: Port, value: Any) -> Any:
 
 def _stands_for(traced: np.dtype[Any], declared: str) -> bool:
     """A traced array has a wide type, and one of i32 can be widened further."""
-    wide = {"uint32": "int64", "uint64": "int64", "float16": "float32", "bfloat16": "float32"}
-    return traced.name == wide.get(declared, declared) or (
-        traced.name == "int32" and "int" in declared
-    )
+    return traced.name == HELD_AS[declared] or (traced.name == "int32" and "int" in declared)
 
 
 def check_shape(port: Port, value: Any) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gradloom._api.jit import jit
 from gradloom._models.inputs import bind, check_shape, in_declared_type
-from gradloom._models.network import Network, Port
+from gradloom._models.network import HELD_AS, Network, Port
 from gradloom._models.shapes import MOST_KNOWN, Tensor, as_tensor, ops
 from gradloom._native.folding import fold_constants
 from gradloom._process.progress import compiling
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # The values of the compile-time inputs, in a form that can be hashed.
 _Static = tuple[tuple[str, str, tuple[int, ...], bytes], ...]
-_HELD_AS_I64 = ("int64", "uint32", "uint64")
 
 
 class Model:
@@ -133,7 +132,7 @@ class _Function:
         try:
             for port in network.inputs:
                 check_shape(port, x := values[port.name])
-                if port.dtype in _HELD_AS_I64 and x.dtype != np.int64:
+                if port.dtype and HELD_AS[port.dtype] == "int64" and x.dtype != np.int64:
                     values[port.name] = ops.cast(x, "int64")
             self._check_params(params)
             weights = {n: as_tensor(n, w) for n, w in network.weights.items() if n not in params}

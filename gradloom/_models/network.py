@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 
 from gradloom._models.shapes import Tensor, as_tensor
 from gradloom._tracing.trace import current_trace
+from gradloom._values.arrays import LOSSLESS
 from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error, OutOfMemory
+
+HELD_AS = LOSSLESS | {"bfloat16": "float32"}  # for each type of a file, the one that ops take
 
 
 @dataclass(frozen=True)

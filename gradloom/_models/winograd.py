@@ -37,19 +37,21 @@ def conv(
     is_plain = x.ndim == 4 and {groups, *strides, *dilations} == {1}
     if not (is_plain and x.dtype == np.float32 and is_constant(filter)):
         return y
-    if not channels_first:
-        x, filter = ops.transpose(x, [0, 3, 1, 2]), ops.transpose(filter, [3, 2, 0, 1])
     out = y.shape[2:] if channels_first else y.shape[1:3]
-    if not _pays(filter.shape, x.shape[0], out):
+    halves = filter.shape[:2], filter.shape[2:]
+    channels, window = halves if channels_first else halves[::-1]
+    if not _pays(channels, window, x.shape[0], out):
         return y
-    y = _by_tiles(x, filter, pad, out)
-    return y if channels_first else ops.transpose(y, [0, 2, 3, 1])
+    if channels_first:
+        return _by_tiles(x, filter, pad, out)
+    y = _by_tiles(ops.transpose(x, [0, 3, 1, 2]), ops.transpose(filter, [3, 2, 0, 1]), pad, out)
+    return ops.transpose(y, [0, 2, 3, 1])
 
 
-def _pays(filter: Sequence[int], images: int, out: Sequence[int]) -> bool:
-    if tuple(filter[2:]) not in _WINDOWS or min(filter[:2]) < _FEWEST_CHANNELS:
+def _pays(channels: Sequence[int], window: Sequence[int], images: int, out: Sequence[int]) -> bool:
+    if window not in _WINDOWS or min(channels) < _FEWEST_CHANNELS:
         return False
-    rows, columns = (ceil(size / _results(filter[-1])) for size in out)
+    rows, columns = (ceil(size / _results(window[0])) for size in out)
     return columns >= _FEWEST_IN_A_ROW and images * rows * columns >= _FEWEST_TILES
 
 

@@ -37,9 +37,8 @@ class Trace:
     def __init__(self, outer: Trace | None = None) -> None:
         self.builder, self._outer = GraphBuilder(), outer
         self._is_absorbed = False
-        self.label: str | None = (
-            outer.label if outer else None
-        )  # names what is added, in place of its op
+        # Names what is added, in place of its op.
+        self.label: str | None = outer.label if outer else None
         # An array has one tensor, however often it is used. Holding it keeps its `id` its own.
         self._constants: dict[int, tuple[Tensor, Constant]] = outer._constants if outer else {}
 

@@ -15,7 +15,7 @@ from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
 
 Number = bool | int | float
-_LOSSLESS = {
+LOSSLESS = {
     **{name: name for name in ("float32", "float64", "int32", "int64", "bool")},
     **dict.fromkeys(["int8", "int16", "uint8", "uint16"], "int32"),
     **dict.fromkeys(["uint32", "uint64"], "int64"),
@@ -50,13 +50,13 @@ def _as_array(name: str, value: Any) -> NDArray[Any]:
         raise Error(f"`{name}` has masked elements. Fill them first, with `.filled(value)`.")
     if array.dtype.kind == "f" and items and all(isinstance(x, int) for x in items):
         raise Error(f"`{name}` holds an integer that int64 cannot. Pass it as a float.")
-    if array.dtype.name not in _LOSSLESS:
+    if array.dtype.name not in LOSSLESS:
         if not (hasattr(value, "dtype") or array.dtype.kind == "c"):
             raise Error(f"`{name}` must be an array or a number, got {quoted(value)}")
         raise Error(f"`{name}` {unsupported_type(array.dtype)}")
     if array.dtype.name == "uint64" and array.size and array.max() > I64.highest:
         raise Error(f"`{name}` is uint64, and int64 cannot hold its value {array.max()}")
-    array = np.require(array, _LOSSLESS[array.dtype.name], ["C", "A", "E"])
+    array = np.require(array, LOSSLESS[array.dtype.name], ["C", "A", "E"])
     if is_list and all(type(x) in (bool, int, float) for x in items):
         return _narrowed(array)
     return array

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 Constant = NDArray[Any]
 
-_LEAST_SHARED = (
-    4096  # bytes. Smaller temporaries meet at one address by chance, which shows in graphs.
-)
+# In bytes. Smaller temporaries meet at one address by chance, which shows in graphs.
+_LEAST_SHARED = 4096
 
 
 @dataclass

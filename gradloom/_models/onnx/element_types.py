@@ -5,16 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradloom._models.loom_file import LoomFile
+from gradloom._models.network import HELD_AS
 from gradloom._models.shapes import Tensor, ops
 
 loom = LoomFile("onnx/element_types.loom")
 
-HELD_AS = {
-    **{name: name for name in ("bool", "int32", "int64", "float32", "float64")},
-    **dict.fromkeys(["int8", "uint8", "int16", "uint16"], "int32"),
-    **dict.fromkeys(["uint32", "uint64"], "int64"),
-    **dict.fromkeys(["float16", "bfloat16"], "float32"),
-}
 # The significant bits, and the largest exponent.
 _NARROW_FLOATS = {"float16": (11, 15), "bfloat16": (8, 127)}
 

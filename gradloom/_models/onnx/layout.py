@@ -11,6 +11,9 @@ from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
+# Exporters and ONNX Runtime take these for the far end in either direction.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
 
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -21,10 +24,6 @@ def axis_of(axis: int, rank: int) -> int:
 def along(axis: int, item: int | slice) -> tuple[int | slice, ...]:
     """The subscript that picks from one axis."""
     return (*[slice(None)] * axis, item)
-
-
-# Exporters and ONNX Runtime take these for the far end in either direction.
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @op("Identity")

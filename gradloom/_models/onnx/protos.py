@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from gradloom._models.network import Port, file_beside
-from gradloom._models.onnx.element_types import HELD_AS
+from gradloom._models.network import HELD_AS, Port, file_beside
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 

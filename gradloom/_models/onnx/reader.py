@@ -11,9 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from gradloom._models.network import Node, Port, needed_while_tracing
+from gradloom._models.network import HELD_AS, Node, Port, needed_while_tracing
 from gradloom._models.onnx import protos, schemas
-from gradloom._models.onnx.element_types import HELD_AS
 from gradloom._models.onnx.network import Block, OnnxNetwork, OnnxNode, static_reads
 from gradloom._models.onnx.table import Entry, lookup
 from gradloom._values.quoting import quoted

@@ -50,10 +50,6 @@ _LIBRARY_OPS = {name: name.lower() for name in _SAME_NAME.split()} | {
 }
 
 
-def _library_op(name: str) -> Callable[..., Tensor]:
-    return lambda *inputs: getattr(ops, name)(*inputs)
-
-
 def _reduction(name: str) -> Callable[..., Tensor]:
     def reduction(x: Tensor, axes: Any, *, keep_dims: bool = False) -> Tensor:
         y = getattr(ops, name)(x, axes, keep_dims)
@@ -72,13 +68,13 @@ def _running(name: str) -> Callable[..., Tensor]:
 for _name, _function in _OPERATORS.items():
     OPS(_name)(_function)
 for _name, _op in _LIBRARY_OPS.items():
-    OPS(_name)(_library_op(_op))
+    OPS(_name)(getattr(ops, _op))
 for _name in ("Sum", "Prod", "Mean", "Max", "Min", "All", "Any"):
     OPS(_name, static=[1])(_reduction(_name.lower()))
 for _name in ("Cumsum", "Cumprod"):
     OPS(_name, static=[1])(_running(_name.lower()))
-OPS("ArgMax", static=[1])(_library_op("arg_max"))
-OPS("ArgMin", static=[1])(_library_op("arg_min"))
+OPS("ArgMax", static=[1])(ops.arg_max)
+OPS("ArgMin", static=[1])(ops.arg_min)
 
 
 @OPS("AddN")

@@ -48,10 +48,6 @@ def _dense(x: Tensor, kernel: Tensor, strides: Sizes, pad: Any, dilations: Sizes
     return winograd.conv(x, kernel, strides, pad if isinstance(pad, str) else pad[1:-1], dilations)
 
 
-def _depthwise(x: Tensor, kernel: Tensor, strides: Sizes, pad: Any, dilations: Sizes) -> Tensor:
-    return ops.depthwise_conv2d(x, kernel, strides, pad, dilations=dilations)
-
-
 def _convolution(convolve: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def convolution(
         x: Tensor,
@@ -107,7 +103,7 @@ def _resize(name: str) -> Callable[..., Tensor]:
 
 OPS("Conv2D", "_FusedConv2D", "Conv3D")(_convolution(_dense))
 OPS("DepthwiseConv2d", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")(
-    _convolution(_depthwise)
+    _convolution(ops.depthwise_conv2d)
 )
 OPS("MaxPool")(_pool("max_pool"))
 OPS("MaxPool3D")(_pool("max_pool3d"))

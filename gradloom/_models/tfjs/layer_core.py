@@ -171,8 +171,8 @@ def _merge(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]
 
 add = layer("Add")(_merge(operator.add))
 multiply = layer("Multiply")(_merge(operator.mul))
-layer("Maximum")(_merge(lambda a, b: ops.maximum(a, b)))
-layer("Minimum")(_merge(lambda a, b: ops.minimum(a, b)))
+layer("Maximum")(_merge(ops.maximum))
+layer("Minimum")(_merge(ops.minimum))
 
 
 @layer("Subtract")
