@@ -10,6 +10,7 @@ import lark
 
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Source, Span
+from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.dsl.lexer import tokenize, tokenize_expression
 from gradloom.dsl.parse_tables import lalr_parser
 from gradloom.dsl.syntax_errors import unexpected_token
@@ -22,6 +23,7 @@ def parse(source: Source) -> syntax.File:
     return parse_region(Span(source, 0, len(source.text)))
 
 
+@in_default_float_mode
 def parse_region(region: Span) -> syntax.File:
     """Parses only some whole definitions of a source."""
     return syntax.File(region, _parser().run("file", tokenize(region), region))

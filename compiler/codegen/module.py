@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from gradloom.compiler.codegen import float_mode
 from gradloom.compiler.codegen.alignment import emit_kernel_for_any_alignment
 from gradloom.compiler.codegen.builder import (
     I32,
@@ -20,7 +22,7 @@ from gradloom.compiler.codegen.builder import (
 from gradloom.compiler.codegen.kernels import emit_kernel
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import ALL_IS_WELL
-from gradloom.compiler.loops.ir import Kernel, Program
+from gradloom.compiler.loops.ir import Kernel, Launch, Program
 from gradloom.compiler.target import Target
 
 # Functions, and by symbol, the module-level text that they refer to.
@@ -82,9 +84,15 @@ def _parts(
         builder = Builder()
         functions[symbol] = emit(kernel, symbol, builder, target)
         declarations |= builder.declarations
-    if linkage.parallel == _DISPATCHER and any(map(_is_dispatched, program.kernels)):
+    dispatches = any(map(_is_dispatched, program.kernels))
+    if dispatches and linkage.parallel == _DISPATCHER:
         elsewhere[_DISPATCHER] = f"declare void @{_DISPATCHER}(ptr, ptr, ptr, i64, ptr, i64)"
-    yield [*functions.values(), _entry(program, symbols, linkage)], declarations | elsewhere
+    if has_modes := float_mode.has_float_modes(target):
+        declarations[float_mode.ENTER] = float_mode.define_switches(target)
+        if dispatches:
+            declarations[float_mode.PARALLEL] = float_mode.define_parallel(linkage.parallel)
+    entry = _entry(program, symbols, linkage, has_modes)
+    yield [*functions.values(), entry], declarations | elsewhere
 
 
 def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> str:
@@ -105,7 +113,9 @@ def _is_dispatched(kernel: Kernel) -> bool:
     return kernel.task.extent > 1 or is_long
 
 
-def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) -> str:
+def _entry(
+    program: Program, symbols: Mapping[Kernel, str], linkage: Linkage, has_modes: bool
+) -> str:
     """Returns 0, or the number of the first check that failed, with its value in the workspace."""
     b = Builder()
     arguments, workspace, pool = (
@@ -124,7 +134,9 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) ->
     most = max((len(launch.arguments) for launch in program.launches), default=1)
     buffers = b.let(PTR, f"alloca [{most} x ptr]", "buffers")
     scratch = b.offset(workspace, "i8", program.arena_bytes, "scratch")
-    for launch in program.launches:
+    parallel = float_mode.PARALLEL if has_modes else linkage.parallel
+
+    def emit(launch: Launch) -> None:
         for position, tensor in enumerate(launch.arguments):
             b.do(f"store {pointer(tensor)}, {b.offset(buffers, 'ptr', position)}")
         symbol, tasks = symbols[launch.kernel], launch.kernel.task.extent
@@ -132,14 +144,15 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], linkage: Linkage) ->
             b.call(symbol, VOID, buffers, scratch, constant(I64, 0))
         else:
             work = Value(PTR, f"@{symbol}"), buffers, constant(I64, tasks)
-            b.call(
-                linkage.parallel,
-                VOID,
-                pool,
-                *work,
-                scratch,
-                constant(I64, launch.kernel.scratch_bytes),
-            )
+            b.call(parallel, VOID, pool, *work, scratch, constant(I64, launch.kernel.scratch_bytes))
+
+    runs = itertools.groupby(program.launches, lambda launch: _is_dispatched(launch.kernel))
+    for are_dispatched, launches in runs:
+        mode = b.call(float_mode.ENTER, I64) if has_modes and not are_dispatched else None
+        for launch in launches:
+            emit(launch)
+        if mode:
+            b.call(float_mode.LEAVE, VOID, mode)
 
     status, culprit = constant(I32, 0), constant(I64, 0)
     for number, check in reversed(list(enumerate(program.checks, start=1))):

@@ -11,8 +11,6 @@
 %Extension = type { i64, i32, ptr, ptr }           ; 1 type, 3 metadata if the type is 1
 %Metadata = type { i64, %Version, i32 }            ; 1 version, 2 traits
 
-declare i32 @fegetenv(ptr)
-declare i32 @fesetenv(ptr)
 declare void @free(ptr)
 declare i32 @posix_memalign(ptr, i64, i64)
 declare i32 @snprintf(ptr, i64, ptr, ...)
@@ -48,7 +46,6 @@ execute:
 define internal ptr @execute(ptr %frame) nounwind {
 entry:
   %workspace.at = alloca ptr
-  %environment = alloca [128 x i8], align 16 ; a fenv_t
   %message = alloca [4096 x i8]
   %inputs = getelementptr %CallFrame, ptr %frame, i64 0, i32 5
   %outputs = getelementptr %CallFrame, ptr %frame, i64 0, i32 6
@@ -72,14 +69,9 @@ exhausted:
   ret ptr %resource_exhausted
 
 run:
-  ; XLA flushes subnormals to zero on its thread. A result would then depend on which thread ran
-  ; a task, and workers that start during this call would inherit the setting for good.
   %workspace = load ptr, ptr %workspace.at
-  call i32 @fegetenv(ptr %environment)
-  call void @llvm.reset.fpenv()
   %check = call i32 inttoptr (i64 $entry to ptr)(ptr %pointers, ptr %workspace,
                                                  ptr inttoptr (i64 $pool to ptr))
-  call i32 @fesetenv(ptr %environment)
   %value = load i64, ptr %workspace
   call void @free(ptr %workspace)
   %passed = icmp eq i32 %check, 0

@@ -12,6 +12,7 @@ from functools import partial
 
 from gradloom._process.collector import pause_collector
 from gradloom._process.undoing import Undo, Undoing
+from gradloom.dsl.float_mode import reset_float_mode
 
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1
@@ -23,10 +24,14 @@ _screen = threading.Lock()  # threads that compile at once take turns at the one
 
 
 def compiling(name: str) -> Undoing[None]:
-    """Reports on the work inside, which starts with tracing. A nested use joins the outer one."""
+    """Readies the thread for the work inside, which starts with tracing, and reports on it.
+
+    A nested use joins the outer one.
+    """
 
     def enter(undo: Undo) -> None:
         pause_collector(undo)
+        reset_float_mode(undo)
         if not _current.get() and (terminal := _terminal()) is not None:
             line = _Line(name, terminal)
             undo += [partial(_current.set, None), line.working.release, line.wait_until_erased]

@@ -201,3 +201,14 @@ def test_plain_calls_take_tensors(torch):
         gl.ops.abs(torch.ones(2, requires_grad=True))
     with pytest.raises(gl.Error, match=r"has the type bfloat16. Convert it"):
         gl.ops.abs(torch.ones(2, dtype=torch.bfloat16))
+
+
+def test_subnormals_are_kept_while_pytorch_flushes_them(torch):
+    x, square = torch.full((1 << 18,), 1e-20), gl.to_torch(gl.ops.square)
+    torch.set_flush_denormal(True)
+    try:
+        results = square(x), square(x[:2])
+        assert x[0] * x[0] == 0
+    finally:
+        torch.set_flush_denormal(False)
+    assert all((y.numpy() == np.float32(1e-20) ** 2).all() for y in results)
