@@ -25,7 +25,7 @@ from gradloom._tracing.parameters import (
 )
 from gradloom._tracing.trace import Input, Trace, Tracer, active_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
-from gradloom._values.attributes import frozen
+from gradloom._values.keys import key_of
 from gradloom._values.quoting import quoted
 from gradloom._values.trees import Structure, leaf_names, map_named, unflatten
 from gradloom.compiler.ir.graph import Graph
@@ -157,10 +157,9 @@ class JitArguments(Arguments):
         if not self.static:
             return self.structure, None
         try:
-            hash(static := frozen(self.static))
+            return self.structure, *self.static, *map(key_of, self.static.values())
         except (TypeError, ValueError, RecursionError) as error:
             raise Error(f"an argument in `static_argnums` must be hashable: {error}") from None
-        return self.structure, static
 
     def plain(self) -> list[Argument]:
         try:

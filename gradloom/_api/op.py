@@ -17,7 +17,8 @@ from gradloom._tracing.arguments import Arguments
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.trace import Trace, Tracer, active_trace, current_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
-from gradloom._values.attributes import as_attribute, frozen
+from gradloom._values.attributes import as_attribute
+from gradloom._values.keys import key_of
 from gradloom._values.trees import Structure, flatten, leaf_names, unflatten
 from gradloom.compiler.frontend.calls import call_op, default_value
 from gradloom.compiler.frontend.signatures import match_arguments
@@ -67,7 +68,7 @@ class Op:
                     arrays.append(value)
                     parts.append((value.shape, value.dtype))
                 else:
-                    parts.append(frozen(value))
+                    parts.append(key_of(value))
             spelling = tuple(parts)
             call, structure = self._by_spelling.get(spelling, NO_CODE)
         except (TypeError, ValueError, RecursionError, Error):  # some argument cannot be a key
@@ -89,7 +90,7 @@ class Op:
         given = self._bind(args, kwargs)
         tensors = self._tensors(given)
         arguments, nesting = flatten(tensors)
-        attributes = frozen({name: value for name, value in given.items() if name not in tensors})
+        attributes = key_of({name: value for name, value in given.items() if name not in tensors})
         key = attributes, nesting, *map(kind_of, arguments)
         if (code := self._compiled.get(key)) is None:
             flags = are_numbers(arguments)

@@ -12,8 +12,6 @@ from gradloom.compiler.ir.dtypes import I64
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import LONGEST_LIST
 
-_EXACT_KEYS = frozenset([int, bool, str, type(None)])
-
 
 def as_attribute(name: str, value: Any) -> Any:
     """A compile-time value, in the plain Python types that the language has."""
@@ -38,15 +36,3 @@ def as_attribute(name: str, value: Any) -> Any:
     raise Error(
         f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {quoted(value)}"
     )
-
-
-def frozen(value: Any) -> object:
-    """A key for a compile-time value. It tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    kind = type(value)
-    if kind in _EXACT_KEYS:
-        return kind, value
-    if isinstance(value, (list, tuple)):
-        return kind, *map(frozen, value)
-    if isinstance(value, dict):
-        return kind, *map(frozen, value.items())
-    return kind, repr(value) if isinstance(value, (float, np.floating)) else value

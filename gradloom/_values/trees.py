@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy import ndarray
 
+from gradloom._values.keys import exact_keys
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
@@ -33,7 +34,7 @@ def _flatten(tree: Any, leaves: list[Any], depth: int) -> Structure:
             return kind, (), tuple([_flatten(child, leaves, depth + 1) for child in tree])
         if isinstance(tree, dict):
             parts = tuple([_flatten(child, leaves, depth + 1) for child in tree.values()])
-            return kind if kind is OrderedDict else dict, tuple(tree), parts
+            return kind if kind is OrderedDict else dict, exact_keys(tree), parts
         if tree is None:
             return NoneType, (), ()
     leaves.append(tree)
