@@ -142,7 +142,9 @@ def reducer_slope(builder: GraphBuilder, stage: Stage) -> tuple[Term, Term]:
     one = const(1, stage.tensor.dtype)
     if stage.reducer in ("min", "max"):
         result, name = load(stage.tensor, stage.axes), stage.tensor.name
-        first = first_extreme(builder, name, stage.axes, stage.over, *stage.filtered_body, result)
+        first = first_extreme(
+            builder, name, stage.axes, stage.over, *stage.filtered_body, result, stage.span
+        )
         return apply("eq", position_in(stage.over), first), one
     if stage.reducer == "mul":
         return TRUE, apply("mul", *(_product_beside(builder, stage, side) for side in (-1, 1)))

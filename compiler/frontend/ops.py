@@ -187,7 +187,8 @@ class Instance:
             raise SourceError(
                 output.span, f"the output `{name}` is {describe(value)}, not a tensor"
             )
-        return map_tensors(_arrays(value), finish)
+        with self.body.credits.handing_out(name):
+            return map_tensors(_arrays(value), finish)
 
 
 def _printed_name(op: syntax.Op, label: str | None, name: str) -> str:

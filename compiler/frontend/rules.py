@@ -44,6 +44,7 @@ def call_with_rule(
     nodes, checks = builder.cut(start)
     body = Graph(given, nodes, tuple(kept), checks=checks)
     scope = replace(forward.scope, builder=GraphBuilder(), names=ChainMap(values))
+    scope.builder.statements = builder.statements  # the rule works for the op's callers too
     op = Body(forward.evaluator, scope, forward.printed_name)
     rule = WrittenRule(grad.name, grad.span, len(results), grad, op, body, inputs, outputs)
     written = iter(builder.call(body, _tensors(arguments), rule))
@@ -72,6 +73,7 @@ class WrittenRule(Rule):
     @lazy
     def graph(self) -> Graph:
         builder = GraphBuilder()
+        builder.statements = self.op.scope.builder.statements
         builder.inputs += self.body.inputs + self.body.roots
         visible, stand_ins = self._visible_values(builder)
 
@@ -90,7 +92,10 @@ class WrittenRule(Rule):
             if isinstance(value, Array) and value.dtype.is_float
         }
         body.run(self.source.body)
-        gradients = [tensor for name in self.inputs for tensor in self._assigned(name, scope)]
+        gradients: list[Tensor] = []
+        for name in self.inputs:
+            with body.credits.handing_out(f"{name}.grad"):
+                gradients += self._assigned(name, scope)
 
         for tensor in needed_by(builder.nodes, gradients):
             if tensor in stand_ins:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gradloom.compiler.frontend import arithmetic, elements
+from gradloom.compiler.frontend.credits import Credits
 from gradloom.compiler.frontend.cycles import Cycle, cycle_at
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
@@ -15,6 +16,7 @@ from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, 
 from gradloom.compiler.ir.dtypes import BOOL
 from gradloom.compiler.ir.expr import Tensor, as_index, masked
 from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.provenance import credited
 from gradloom.compiler.ir.scatter import scatter
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
@@ -45,6 +47,7 @@ class Body:
         self.declared: dict[str, syntax.TensorType] = {}
         self.templates: dict[str, Array] = {}  # tensors whose type and shape a name must take
         self._scattered: set[str] = set()
+        self.credits = Credits(scope.builder)
 
     def run(self, statements: Sequence[syntax.Statement]) -> Returned | None:
         position = 0
@@ -59,7 +62,7 @@ class Body:
     def execute(self, statement: syntax.Statement) -> Returned | None:
         scope = self.scope
         self.evaluator.budget.admit(statement)
-        with located(statement.span):
+        with located(statement.span), self.credits.running(statement):
             match statement:
                 case syntax.Assign(_, syntax.Subscript() as target, value):
                     self._assign_elements(target, value)
@@ -78,7 +81,9 @@ class Body:
                     return self.run(then if is_taken else otherwise)
                 case syntax.Return(_, value):
                     label = Label(scope.label.name, value.span)
-                    return Returned(self.evaluate(value, replace(scope, label=label)))
+                    result = self.evaluate(value, replace(scope, label=label))
+                    self.credits.note_result(result)
+                    return Returned(result)
         return None
 
     def _labelled(self, name: str, value: syntax.Expression) -> Scope:
@@ -111,6 +116,7 @@ class Body:
             if (groups := self.bindings.shape_of(declared)) and sum(groups, ()) != value.shape:
                 shapes = f"{list(sum(groups, ()))}, but this gives it {list(value.shape)}"
                 raise SourceError(node.span, f"`{name}` is declared with the shape {shapes}")
+        self.credits.note_name(name, value)
         self.scope.names[name] = value
 
     def expected(self, name: str) -> Array | None:
@@ -174,9 +180,8 @@ class Body:
         self._refuse_outer_indices(body, *terms)
         tensor = Tensor(scope.label.name, expected.shape, expected.dtype)
         over = [var for group in groups for var in group]
-        scope.builder.nodes.append(
-            scatter(tensor, [*map(as_index, terms)], body, over, target.span)
-        )
+        span = credited(target.span, scope.builder.statements)
+        scope.builder.nodes.append(scatter(tensor, [*map(as_index, terms)], body, over, span))
         self.scope.confine(start)
 
         result: Value = Array.of(tensor, groups=expected.groups)

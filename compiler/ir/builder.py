@@ -22,6 +22,7 @@ from gradloom.compiler.ir.graph import (
     zeros,
 )
 from gradloom.compiler.ir.index import Var, literal
+from gradloom.compiler.ir.provenance import credited
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
 
@@ -39,6 +40,7 @@ class GraphBuilder:
         self.constants: dict[Tensor, NDArray[Any]] = {}
         self.nodes: list[Operation] = []
         self.checks: list[Check] = []
+        self.statements: frozenset[Span] = frozenset()  # those that a new stage does work for
 
     def input(self, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         self.inputs.append(Tensor(name, shape, dtype))
@@ -59,6 +61,7 @@ class GraphBuilder:
         span: Span | None = None,
     ) -> Tensor:
         tensor = Tensor(name, tuple(var.extent for var in axes), body.dtype)
+        span = credited(span, self.statements)
         self.nodes.append(compute(tensor, axes, body, reducer, over, span))
         return tensor
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from gradloom.compiler.ir.dtypes import DType
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, loads_in
 from gradloom.compiler.ir.index import Index, Var, flatten, literal, unflatten
+from gradloom.compiler.ir.provenance import credited, statements_of
 from gradloom.compiler.ir.terms import Term, rewrite, substitute
 from gradloom.dsl.diagnostics import Span
 from gradloom.dsl.lazy import lazy
@@ -115,6 +116,13 @@ class Stage:
 
     def guarded(self) -> Stage:
         return replace(self, is_guarded=True)
+
+    def absorbing(self, others: Iterable[Stage]) -> Stage:
+        """This stage, once it does the work of others too."""
+        span = self.span
+        for other in others:
+            span = credited(span, statements_of(other.span))
+        return self if span is self.span else replace(self, span=span)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from gradloom.compiler.ir.expr import all_of, any_of, apply, convert, load, nega
 from gradloom.compiler.ir.graph import identity
 from gradloom.compiler.ir.index import Var, flatten
 from gradloom.compiler.ir.terms import Term
+from gradloom.dsl.diagnostics import Span
 
 
 def position_in(over: Sequence[Var]) -> Term:
@@ -27,6 +28,7 @@ def first_extreme(
     condition: Term,
     value: Term,
     extreme: Term,
+    span: Span | None = None,
 ) -> Term:
     """The first position at which `value` is its `extreme`, or the largest integer if none is.
 
@@ -37,4 +39,4 @@ def first_extreme(
         matches = any_of([matches, negation(apply("eq", value, value))])
     position = position_in(over)
     body = select(all_of([condition, matches]), position, identity("min", position.dtype))
-    return load(builder.compute(f"{name}.first", axes, body, "min", over), axes)
+    return load(builder.compute(f"{name}.first", axes, body, "min", over, span), axes)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gradloom.compiler.ir.expr import TRUE, Tensor
 from gradloom.compiler.ir.printing import Names, TermPrinter, indented, printable, type_text
+from gradloom.compiler.ir.provenance import in_reading_order, statements_of
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.ir import (
     AcrossLanes,
@@ -57,8 +58,11 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 def block_title(block: Block) -> str:
-    """The comment that opens the code of a stage, in every form."""
-    return f"{block.title} ({block.span})" if block.span else block.title
+    """The comment that opens the code of a stage, in every form. The user's lines win."""
+    statements = statements_of(block.span)
+    shown = [span for span in statements if not span.source.in_library] or statements
+    places = ", ".join(f"{span.source.name}:{span.line}" for span in in_reading_order(shown))
+    return f"{block.title} ({places})" if places else block.title
 
 
 def entry_lines(program: Program, names: Names) -> list[str]:

@@ -71,6 +71,14 @@ def _can_inline(stage: Stage) -> bool:
     )
 
 
+def _leaves_code(stage: Stage) -> bool:
+    """A plain copy, as at the border of an op, leaves none in its readers."""
+    body = stage.body
+    if not isinstance(body, Load) or body.tensor.shape != stage.tensor.shape:
+        return True
+    return any(s is not axis and axis.extent > 1 for s, axis in zip(body.subscripts, stage.axes))
+
+
 def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
     early, roots = read_early(graph.nodes), set(graph.roots)
     definitions: dict[Tensor, Stage] = {}
@@ -84,7 +92,8 @@ def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:
     kept = []
     for stage in graph.stages:
         if not definitions.keys().isdisjoint(stage.reads):
-            stage = stage.with_loads(expand)
+            inlined = (definitions[tensor] for tensor in stage.reads if tensor in definitions)
+            stage = stage.with_loads(expand).absorbing(filter(_leaves_code, inlined))
         if stage.tensor not in early and _can_inline(stage) and should_inline(stage):
             definitions[stage.tensor] = stage
         if stage.tensor not in definitions or stage.tensor in roots:

@@ -20,6 +20,7 @@ def elide_output_copies(graph: Graph) -> Graph:
     # The tensor that takes a source's place, and which axis of the source each of its axes is.
     successors: dict[Tensor, tuple[Tensor, list[int]]] = {}
     replaced: dict[Tensor, Tensor] = {}
+    copies: dict[Tensor, Stage] = {}
     for output in dict.fromkeys(graph.outputs):
         copy = producer.get(output)
         if copy is None or not copy.is_elementwise or not isinstance(copy.body, Load):
@@ -30,7 +31,7 @@ def elide_output_copies(graph: Graph) -> Graph:
             replaced[output] = Tensor(
                 output.name, tuple(source.shape[a] for a in order), source.dtype
             )
-            successors[source] = replaced[output], order
+            successors[source], copies[source] = (replaced[output], order), copy
 
     def redirect(read: Load) -> Term:
         if read.tensor not in successors:
@@ -44,6 +45,7 @@ def elide_output_copies(graph: Graph) -> Graph:
             stage = stage.with_loads(redirect)
         if stage.tensor in successors:
             tensor, order = successors[stage.tensor]
+            stage = stage.absorbing([copies[stage.tensor]])
             stage = replace(
                 stage, tensor=tensor, subscripts=tuple(stage.subscripts[a] for a in order)
             )

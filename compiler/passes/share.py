@@ -20,15 +20,16 @@ def share_equal_stages(graph: Graph) -> Graph:
     early = read_early(graph.nodes)
     originals = _Originals()
     twins: dict[Tensor, Tensor] = {}
-    kept = []
+    kept: dict[Tensor, Stage] = {}
     for stage in graph.stages:
         stage = stage.reading(twins)
         original = originals.find_or_add(stage)
         if original is stage.tensor or stage.tensor in early:
-            kept.append(stage)
+            kept[stage.tensor] = stage
         else:
             twins[stage.tensor] = original
-    return graph.with_nodes(kept).with_roots(twins)
+            kept[original] = kept[original].absorbing([stage])
+    return graph.with_nodes(kept.values()).with_roots(twins)
 
 
 class _Originals:

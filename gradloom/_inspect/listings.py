@@ -105,9 +105,10 @@ def summary(outline: Outline, run: Run) -> str:
 def _heading(outline: Outline, run: Run, comment: str) -> str:
     def lines() -> Iterator[str]:
         yield f"kernel {run.number}, {run.name}: {summary(outline, run)}"
-        for block, stage in run.blocks:
+        for block, position in outline.blocks(run.number):
             yield f"  {block.title}"
-            yield from dict.fromkeys(f"      {_quoted(span)}" for span in outline.spans(stage))
+            statements = outline.statements(outline.runs_of[run.number], position)
+            yield from (f"      {_quoted(span)}" for span in statements)
 
     return "".join(f"{comment} {printable(line)}\n" for line in lines())
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gradloom._inspect.attribution import Attribution
 from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable
+from gradloom.compiler.ir.provenance import in_reading_order, statements_of
 from gradloom.compiler.ir.traversal import reachable, readers
 from gradloom.compiler.loops.ir import Block, Kernel, Launch
 from gradloom.compiler.loops.printing import walk
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.schedule.group import Group
-from gradloom.dsl.diagnostics import Error, suggest
+from gradloom.dsl.diagnostics import Error, Span, suggest
 from gradloom.dsl.lazy import lazy
 
 
@@ -34,13 +35,6 @@ class Run:
     def name(self) -> str:
         return printable(self.kernel.name)
 
-    @property
-    def blocks(self) -> list[tuple[Block, Stage]]:
-        """The code of each stage."""
-        stages = {(stage.tensor.name, stage.span): stage for stage in self.group.stages}
-        blocks = (part for part in walk(self.kernel.body) if isinstance(part, Block))
-        return [(block, stages[block.title.rpartition(": ")[0], block.span]) for block in blocks]
-
 
 class Outline:
     def __init__(self, compilation: Compilation) -> None:
@@ -53,7 +47,6 @@ class Outline:
             self.runs_of[run.number].append(run)
         self.kernels = [runs[0] for runs in self.runs_of]
         self.stages = [stage for run in self.runs for stage in run.group.stages]
-        self.spans = Attribution(compilation, self.stages).spans
 
     def find(self, kernel: int | str) -> Run:
         """By number, or the first of that name."""
@@ -65,6 +58,21 @@ class Outline:
         more = f" and {len(names) - 8} more" * (len(names) > 8)
         hint = suggest(str(kernel), names) or f"It has {known or 'none'}{more}."
         raise Error(f"the program has no kernel {quoted(kernel)}. {hint}")
+
+    def blocks(self, number: int) -> list[tuple[Block, int]]:
+        """The code of each stage of a kernel, with the stage's position in any of its groups."""
+        first = self.kernels[number]
+        names = enumerate(stage.tensor.name for stage in first.group.stages)
+        return [
+            (block, next(k for k, name in names if name == block.title.rpartition(": ")[0]))
+            for block in walk(first.kernel.body)
+            if isinstance(block, Block)
+        ]
+
+    def statements(self, runs: Iterable[Run], position: int) -> list[Span]:
+        """Those that one stage of a kernel does work for, in these launches."""
+        spans = (run.group.stages[position].span for run in runs)
+        return in_reading_order(frozenset().union(*map(statements_of, spans)))
 
     def result(self, stage: Stage) -> Tensor:
         """What it writes: its tensor, or parts of that for the next kernel to combine."""

@@ -94,12 +94,10 @@ def _source(source: Source) -> Json:
 def _kernel(outline: Outline, run: Run, texts: dict[str, str], sources: _Sources) -> Json:
     """A kernel that is shared stands for the source lines of all its launches."""
     blocks: dict[str, dict[Place, None]] = {}
-    for block, stage in run.blocks:
-        position = run.group.stages.index(stage)
+    for block, position in outline.blocks(run.number):
         places = blocks.setdefault(printable(block_title(block)), {})
-        for other in outline.runs_of[run.number]:
-            for span in outline.spans(other.group.stages[position]):
-                places.update(dict.fromkeys(sources.places(span)))
+        for span in outline.statements(outline.runs_of[run.number], position):
+            places.update(dict.fromkeys(sources.places(span)))
     code = {stage: _lines(text, stage, list(blocks)) for stage, text in texts.items()}
     return {
         "title": f"kernel {run.number}, {run.name}: {summary(outline, run)}",

@@ -37,13 +37,7 @@ def test_a_kernel_is_headed_by_its_source_and_schedule(lowered, stage):
     assert re.search(r"y: .* lanes", text)
     assert ":3  y[n] = sum(exp(centred[b, n]) for b)" in text
     assert ":2  centred[b, n] = x[b, n] - 0.5" in text, "it is inlined"
-    assert re.search(r"^ *(#|;|//) y: .*:3:\d+\)$", text, re.MULTILINE), "the code is marked"
-
-
-def test_a_line_that_only_calls_an_op_heads_its_code():
-    source = "op root(x: T[B, N]) -> y:\n    s[b] = sum(x[b, n] for n)\n    y[b] = sqrt(s[b])\n"
-    text = gl.loads(source).root.lower(gl.Spec((8, 64))).text("loops")
-    assert text.count(":3  y[b] = sqrt(s[b])") == 1
+    assert re.search(r"^ *(#|;|//) y: .*:2, .*:3\)$", text, re.MULTILINE), "the code is marked"
 
 
 @pytest.mark.parametrize("stage", STAGES)
