@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 
 from gradloom._adapters.flat_function import Derivative, FlatFunction, Places
 from gradloom._adapters.function import AdaptedFunction
+from gradloom._adapters.jax_sharding import placed_alike, result_type
 from gradloom._adapters.xla_handler import handler_of
 from gradloom._api.jit import JitArguments
 from gradloom._values.spec import Spec
@@ -62,12 +63,16 @@ def _batch_size(arrays: Sequence[Any], axes: Sequence[int | None]) -> int:
 # The call.
 
 
+def _bind(function: FlatFunction, arrays: Sequence[Any]) -> Any:
+    return _call.bind(*placed_alike(function.name, arrays), function=function)
+
+
 @functools.lru_cache(maxsize=1024)
 def _jitted(function: FlatFunction) -> Any:
     """Only `jax.jit` has a fast way to call machine code."""
 
     def gradloom(*arrays: Any) -> Any:
-        return _call.bind(*arrays, function=function)
+        return _bind(function, arrays)
 
     return jax.jit(gradloom)
 
@@ -77,7 +82,7 @@ def _evaluate(*arrays: Any, function: FlatFunction) -> Any:
         return _jitted(function)(*arrays)
 
 
-def _result_types(*arrays: Any, function: FlatFunction) -> list[Any]:
+def _result_types(*operands: Any, function: FlatFunction) -> list[Any]:
     outputs = function.graph.outputs
     for output in outputs:
         if jax.dtypes.canonicalize_dtype(output.dtype.numpy) != output.dtype.numpy:
@@ -85,13 +90,14 @@ def _result_types(*arrays: Any, function: FlatFunction) -> list[Any]:
                 f"{function} returns {output.dtype.numpy}, which JAX has turned off\n"
                 'Cast the result to 32 bits, or call `jax.config.update("jax_enable_x64", True)`.'
             )
-    return [jax.core.ShapedArray(output.shape, output.dtype.numpy) for output in outputs]
+    return [result_type(output.shape, output.dtype.numpy, operands) for output in outputs]
 
 
 def _lower(*arrays: Any, function: FlatFunction) -> Any:
     handler = handler_of(function)
     _register(handler.name, handler.address)
-    return jax.ffi.ffi_call(handler.name, _result_types(function=function))(*arrays)
+    results = _result_types(*map(jax.typeof, arrays), function=function)
+    return jax.ffi.ffi_call(handler.name, results)(*arrays)
 
 
 @functools.cache
@@ -115,7 +121,7 @@ def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, function: FlatF
     mapped = tuple(place for place, axis in enumerate(axes) if axis is not None)
     batched = function.batched(mapped, _batch_size(arrays, axes))
     arrays = [jax.numpy.moveaxis(x, axis, 0) if axis else x for x, axis in zip(arrays, axes)]
-    return _call.bind(*arrays, function=batched), batched.out_axes
+    return _bind(batched, arrays), batched.out_axes
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: FlatFunction) -> Any:
@@ -181,7 +187,7 @@ class _Linearized:
 
     def _run(self, derivative: Derivative, values: Sequence[Any], seeds: Sequence[Any]) -> Any:
         kept = [values[self.kept.index(place)] for place in derivative.kept]
-        return _call.bind(*kept, *seeds, function=derivative)
+        return _bind(derivative, [*kept, *seeds])
 
 
 def _push(*operands: Any, linear: _Linearized) -> Any:
@@ -191,11 +197,12 @@ def _push(*operands: Any, linear: _Linearized) -> Any:
 def _tangent_types(*operands: Any, linear: _Linearized) -> list[Any]:
     sizes = tuple(size for _, size in linear.maps)
     floats = [output for output in linear.function.graph.outputs if output.dtype.is_float]
-    return [jax.core.ShapedArray(sizes + output.shape, output.dtype.numpy) for output in floats]
+    return [result_type(sizes + output.shape, output.dtype.numpy, operands) for output in floats]
 
 
 def _batch_linear(operands: Sequence[Any], axes: Axes, *, linear: _Linearized) -> Any:
     maps = ((tuple(axes), _batch_size(operands, axes)), *linear.maps)
+    operands = placed_alike(linear.function.name, operands)
     results = _linear.bind(*operands, linear=replace(linear, maps=maps))
     return results, [0] * len(results)
 

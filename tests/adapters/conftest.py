@@ -8,6 +8,9 @@ import gradloom as gl
 
 ROOT = Path(__file__).parents[2]
 
+# For meshes. JAX reads it on import, and whichever test comes first imports it.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
 
 def optional(name):
     """Optional for users, but CI must not lose these tests without a word."""
