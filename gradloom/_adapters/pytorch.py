@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
@@ -75,6 +76,10 @@ class TorchFunction(AdaptedFunction):
             self._refuse_as_data(name, leaf, "a torch.Tensor")
         if not leaf.is_cpu:
             self._refuse(name, f"is on the device {leaf.device}. Move it with `.cpu()`.")
+        if leaf.is_nested:
+            self._refuse(name, "is a nested tensor. Pad it with `.to_padded_tensor(0)`.")
+        if leaf.layout is not torch.strided:
+            self._refuse(name, f"has the layout {leaf.layout}. Convert it with `.to_dense()`.")
         return self._spec(name, leaf.shape, _type_name(leaf.dtype)), False
 
 
@@ -88,7 +93,8 @@ def _settled(leaf: Any) -> Any:
 
 
 def _kind_of(leaf: Any) -> object:
-    if isinstance(leaf, Tensor):  # `int` makes torch.compile specialise a symbolic size
+    if isinstance(leaf, Tensor) and leaf.layout is torch.strided and not leaf.is_nested:
+        # `int` makes torch.compile specialise a symbolic size.
         return *map(int, leaf.shape), leaf.dtype, leaf.is_cpu
     return type(leaf)
 
@@ -118,15 +124,47 @@ def _specialised(value: Any) -> Any:
 
 
 def _apply(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or any(map(_functorch.is_legacy_batchedtensor, tensors))
+    ):
         return _apply_transformable(function, tensors)
     return _apply_directly(function, tensors)
 
 
 def _apply_transformable(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     results: Sequence[Tensor]
-    results = _Transformable.apply(function, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
+    transforms = {each.key() for each in _functorch.get_interpreter_stack() or ()}
+    if any(map(_functorch.is_legacy_batchedtensor, tensors)):
+        results = _apply_in_older_vmap(function, tensors)
+    elif _functorch.TransformType.Functionalize not in transforms:
+        results = _Transformable.apply(function, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
+    elif len(transforms) == 1:
+        results = torch.ops.gradloom.call(tensors, _handle_of(function))
+    else:  # it has no rule for a `Function`, and the others have none for an operator
+        raise Error(
+            f"{function}: `torch.func.functionalize` cannot be combined with another transform\n"
+            "Use it alone, or use `torch.compile`."
+        )
     return results
+
+
+def _apply_in_older_vmap(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """That of `vectorize=True` asks no `Function` for its rule, so this steps out of it."""
+    level = torch._C._vmapmode_decrement_nesting() + 1
+    try:
+        # A tensor that is not mapped gets an axis of whatever size is asked for.
+        exposed = [[torch._remove_batch_dim(x, level, n, 0) for n in (0, 1)] for x in tensors]
+        mapped = {k: x for k, (x, again) in enumerate(exposed) if len(x) == len(again)}
+        if not mapped:
+            return _apply(function, tensors)
+        batched = function.batched(tuple(mapped), len(next(iter(mapped.values()))))
+        results = _apply(batched, [mapped.get(place, x) for place, x in enumerate(tensors)])
+    finally:
+        torch._C._vmapmode_increment_nesting()
+    pairs = zip(results, batched.out_axes)
+    return [y if axis is None else torch._add_batch_dim(y, axis, level) for y, axis in pairs]
 
 
 def _apply_directly(function: FlatFunction, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -171,7 +209,7 @@ def _pull_back(
     ctx: Any, cotangents: Sequence[Tensor | None], apply: Apply = _apply
 ) -> list[Tensor | None]:
     function = ctx.function
-    given = {k: seed for k in function.float_outputs if (seed := cotangents[k]) is not None}
+    given = {k: _dense(seed) for k in function.float_outputs if (seed := cotangents[k]) is not None}
     gradients = {}
     if given:
         pullback = function.pullback(ctx.sources, tuple(given))
@@ -179,6 +217,11 @@ def _pull_back(
         results = apply(pullback, [*[values[place] for place in pullback.kept], *given.values()])
         gradients = dict(zip(ctx.sources, results))
     return [gradients.get(place) for place in range(len(function.graph.inputs))]
+
+
+def _dense(cotangent: Tensor) -> Tensor:
+    """An embedding, for one, may give a sparse gradient."""
+    return cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc, unused-ignore]

@@ -212,3 +212,45 @@ def test_subnormals_are_kept_while_pytorch_flushes_them(torch):
     finally:
         torch.set_flush_denormal(False)
     assert all((y.numpy() == np.float32(1e-20) ** 2).all() for y in results)
+
+
+def test_a_sparse_cotangent(torch):
+    x = torch.rand(3, 2, requires_grad=True)
+    rows = torch.nn.functional.embedding(torch.tensor([1]), gl.to_torch(gl.ops.exp)(x), sparse=True)
+    rows.sum().backward()
+    torch.testing.assert_close(x.grad, x.exp() * torch.tensor([[0], [1], [0]]))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # some of these layouts are in beta
+def test_other_layouts_are_refused(torch):
+    exp, x = gl.to_torch(gl.ops.exp), torch.rand(3, 2)
+    exp(x)
+    for other in (x.to_sparse(), x.to_sparse_csr()):
+        with pytest.raises(gl.Error, match=r"`x` has the layout torch.sparse_.*to_dense"):
+            exp(other)
+    for layout in (torch.strided, torch.jagged):
+        with pytest.raises(gl.Error, match="`x` is a nested tensor"):
+            exp(torch.nested.nested_tensor([x, x[:1]], layout=layout))
+
+
+def test_vectorized_jacobians_and_hessians(torch):
+    x, functional = torch.rand(3, requires_grad=True), torch.autograd.functional
+
+    def derivatives(exp):
+        jacobian = functional.jacobian(exp, x, vectorize=True, create_graph=True)
+        return (
+            jacobian,
+            torch.autograd.grad(jacobian.square().sum(), x),
+            functional.jacobian(exp, x, vectorize=True, strategy="forward-mode"),
+            functional.hessian(lambda x: exp(x).prod(), x, vectorize=True),
+        )
+
+    torch.testing.assert_close(derivatives(gl.to_torch(gl.ops.exp)), derivatives(torch.exp))
+
+
+def test_functionalize(torch):
+    exp, x = gl.to_torch(gl.ops.exp), torch.rand(3)
+    functional = torch.func.functionalize(lambda x: exp(x.clone().add_(1)).mul_(2))
+    torch.testing.assert_close(functional(x), 2 * (x + 1).exp())
+    with pytest.raises(gl.Error, match="cannot be combined with another transform"):
+        torch.func.jacrev(functional)(x)
