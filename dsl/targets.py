@@ -33,6 +33,13 @@ def assigned_names(target: syntax.Expression) -> list[str]:
     return [name for name, _ in assigned_variables(target)]
 
 
+@syntax.once_per_node
+def assignments_in(statement: syntax.Statement) -> Sequence[syntax.Assign | syntax.Accumulate]:
+    """The statement itself, or those in the branches of an `if`."""
+    nodes = statement.walk() if isinstance(statement, syntax.If) else [statement]
+    return [node for node in nodes if isinstance(node, syntax.Assign | syntax.Accumulate)]
+
+
 def as_binder(item: syntax.Expression) -> syntax.Binder | None:
     """Reads `i`, `i in N`, `*b` or `*b in shape`."""
     is_pack = isinstance(item, syntax.Starred)

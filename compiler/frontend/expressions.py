@@ -11,7 +11,7 @@ from gradloom.compiler.frontend.builtins import attribute
 from gradloom.compiler.frontend.conditionals import confine
 from gradloom.compiler.frontend.previews import Previews
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
-from gradloom.compiler.frontend.scope import Scope, located
+from gradloom.compiler.frontend.scope import Scope, Undefined, located
 from gradloom.compiler.frontend.values import (
     Array,
     Items,
@@ -26,7 +26,7 @@ from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
-from gradloom.dsl.diagnostics import SourceError, suggest
+from gradloom.dsl.diagnostics import SourceError, Span, suggest
 from gradloom.dsl.targets import variable_name
 
 
@@ -52,7 +52,7 @@ class Evaluator(ABC):
     def _evaluate(self, node: syntax.Expression, scope: Scope) -> Value:
         match node:
             case syntax.Name(_, name):
-                return scope.lookup(name)
+                return scope.lookup(name, node.span)
             case syntax.Literal(_, value):
                 if isinstance(value, int) and value > I64.highest:
                     raise Misuse("this integer needs more than 64 bits", "Write it as a float.")
@@ -75,7 +75,7 @@ class Evaluator(ABC):
                 return self._fallback(node, scope)
             case syntax.Attribute(_, owner, name):
                 if (gradient := variable_name(node)) is not None:
-                    return self._gradient(gradient, scope)
+                    return self._gradient(gradient, node.span, scope)
                 self.sizes_read += name in ("shape", "ndim")
                 return attribute(self.evaluate(owner, scope), name)
             case syntax.Call():
@@ -121,10 +121,10 @@ class Evaluator(ABC):
             raise SourceError(node.span, f"expected a list or a pack, got {describe(value)}")
         return value
 
-    def _gradient(self, name: str, scope: Scope) -> Value:
+    def _gradient(self, name: str, span: Span, scope: Scope) -> Value:
         if name not in scope.names:
             hint = "A `grad` rule reads the gradients of outputs, and assigns those of inputs."
-            raise Misuse(f"`{name}` is not defined", suggest(name, scope.names) or hint)
+            raise Undefined(span, suggest(name, scope.names) or hint)
         return scope.names[name]
 
     def _chain(self, node: syntax.Binary, scope: Scope) -> Value:

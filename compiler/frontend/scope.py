@@ -19,6 +19,13 @@ from gradloom.dsl.modules import Module
 ALWAYS = as_array(True)
 
 
+class Undefined(SourceError):
+    """The block around it may know why: a later statement may assign the name."""
+
+    def __init__(self, span: Span, hint: str | None) -> None:
+        super().__init__(span, f"`{span.text}` is not defined", hint)
+
+
 @dataclass(frozen=True)
 class Label:
     """Names the tensors of one statement, for the printed graph."""
@@ -56,12 +63,12 @@ class Scope:
         """Unlike a function's name, which an index or a tensor may shadow."""
         return name in self.names or name in CONSTANTS
 
-    def lookup(self, name: str) -> Value:
+    def lookup(self, name: str, span: Span) -> Value:
         if name in self.names:
             return self.names[name]
         found = CONSTANTS.get(name) or self.module.lookup(name) or COMPILE_TIME.get(name)
         if found is None:
-            raise Misuse(f"`{name}` is not defined", self.suggest(name))
+            raise Undefined(span, self.suggest(name))
         return found
 
     def suggest(self, name: str) -> str | None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from gradloom.compiler.frontend import arithmetic, elements
 from gradloom.compiler.frontend.credits import Credits
-from gradloom.compiler.frontend.cycles import Cycle, cycle_at
+from gradloom.compiler.frontend.cycles import Cycle, cycle_at, read_too_early
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
-from gradloom.compiler.frontend.scope import Label, Scope, located
+from gradloom.compiler.frontend.scope import Label, Scope, Undefined, located
 from gradloom.compiler.frontend.signatures import Bindings
 from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, unpack
 from gradloom.compiler.ir.dtypes import BOOL
@@ -46,16 +46,21 @@ class Body:
         self.bindings = Bindings(scope, evaluator.evaluate)
         self.declared: dict[str, syntax.TensorType] = {}
         self.templates: dict[str, Array] = {}  # tensors whose type and shape a name must take
-        self._scattered: set[str] = set()
         self.credits = Credits(scope.builder)
+        self.scattered: set[str] = set()
+        self.addends: dict[str, list[Array]] = {}  # of the sums that a cycle reads early
 
     def run(self, statements: Sequence[syntax.Statement]) -> Returned | None:
         position = 0
         while position < len(statements):
-            if members := cycle_at(statements, position, self.scope):
-                Cycle(self, members).run()
-            elif returned := self.execute(statements[position]):
-                return returned
+            members, awaited = cycle_at(statements, position, self.scope)
+            try:
+                if members:
+                    Cycle(self, members, awaited).run()
+                elif returned := self.execute(statements[position]):
+                    return returned
+            except Undefined as error:
+                raise read_too_early(error.span, statements[position:]) or error from None
             position += len(members) or 1
         return None
 
@@ -184,10 +189,13 @@ class Body:
         scope.builder.nodes.append(scatter(tensor, [*map(as_index, terms)], body, over, span))
         self.scope.confine(start)
 
+        if name in self.addends:
+            self.addends[name].append(Array.of(tensor))
+            return
         result: Value = Array.of(tensor, groups=expected.groups)
-        if name in self._scattered and name in scope.names.maps[0]:
+        if name in self.scattered and name in scope.names.maps[0]:
             result = arithmetic.binary("+", scope.names.pop(name), result)
-        self._scattered.add(name)
+        self.scattered.add(name)
         self._assign(statement.target.value, result)
 
     def _bind_scatter(

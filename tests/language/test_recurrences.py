@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from language.support import assert_close, assert_same, f32, i32, normal, op, refusal, underlined
+from language.support import (
+    assert_close,
+    assert_same,
+    f32,
+    gradient,
+    i32,
+    normal,
+    op,
+    refusal,
+    underlined,
+)
 
 import gradloom as gl
 
@@ -142,3 +152,101 @@ def test_cycle_that_does_not_step(value):
     message = refusal(f"op f(x: T[N]) -> h:\n  h[t] = {value}", f32(1, 2, 3))
     assert "h[" in underlined(message)
     assert "step" in message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """
+        w: T[L, 2]
+        a[t, j] = tanh(x[t, j] + (w[t - 1, j // 2] ?? 0))
+        w[t, j // 2] += a[t, j]
+        """,
+        """
+        a[t, j] = x[t, j] + (w[t - 1, j // 2] ?? 0)
+        w: T[L, 2]
+        b = tanh(a)
+        w[t, i] += b[t, 2 * i]
+        if L > 1:
+            w[t, i] += b[t, 2 * i + 1]
+        """,
+        """
+        w: T[L, 2]
+        w[t, i] += tanh(x[t, 2 * i] + (w[t - 1, i] ?? 0))
+        w[t, i] += tanh(x[t, 2 * i + 1] + (w[t - 1, i] ?? 0))
+        """,
+    ],
+    ids=["above", "in parts", "within"],
+)
+def test_sum_that_is_read_early(body):
+    f = op(f"op f(x: T[L, 4]) -> w:{body}")
+    x = normal(3, 4)
+    expected, w = [], np.zeros(2)
+    for row in x:
+        expected.append(w := np.tanh(row + w.repeat(2)).reshape(2, 2).sum(1))
+    assert_close(f(x), expected)
+    gl.check_grads(f, (x,))
+
+
+def test_sum_whose_positions_come_from_its_last_step():
+    f = op("""
+        op f(x: T[L, N]) -> w: T[L, 2]:
+            w[t, 1 if (w[t - 1, 0] ?? 0) > x[t, n] else 0] += x[t, n]
+    """)
+    x = np.float64([[1, 2], [1, 5], [4, 2]])
+    assert_close(f(x), np.float64([[3, 0], [5, 1], [0, 6]]))
+    gl.check_grads(f, (x,), order=2)
+
+
+def test_gradient_that_a_rule_sums_backwards():
+    f = op("""
+        op f(x: T[N]) -> y:
+            y[t] = (y[t - 1] ?? 0) / 2 + x[t]
+
+        grad f:
+            x.grad[t] += (x.grad[t + 1] ?? 0) / 2
+            x.grad[t] += y.grad[t]
+    """)
+    assert_same(gradient(f, f32(1, 2, 3)), f32(1.75, 1.5, 1))
+
+
+def test_sum_that_is_read_below_holds_what_was_added_so_far():
+    f = op("""
+        op f(x: T[N]) -> w: T[N]:
+            w[t] += x[t]
+            w[t] += w[t - 1] ?? 0
+    """)
+    assert_same(f(f32(1, 2, 4)), f32(1, 3, 6))
+
+
+def test_sum_that_does_not_step():
+    source = "op f(x: T[N]) -> w: T[N]:\n  w[t // 2] += x[t] + (w[t - 1] ?? 0)"
+    assert "not as a recurrence" in refusal(source, f32(1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("lines", "line"),
+    [
+        (["u[t] = x[t] + (k[t - 1] ?? 0)", "k = tanh(u)"], 3),
+        (["u[t] = x[t] + (u[t - 1] ?? 0) + (k[t - 1] ?? 0)", "k = tanh(u)"], 3),
+        (["u = x + k", "k[t] = x[t]"], 3),
+        (["u = x", "k = k + 1"], 3),
+        (["u[t] = x[t] + (k[t - 1] ?? 0)", "k[t] += u[t]"], 3),
+        (["if N > 1:", "  u[t] = x[t] + (k[t - 1] ?? 0)", "k[t] = u[t]"], 4),
+        (["u[t] = x[t] + (k[t - 1] ?? 0)", "if N > 1:", "  k[t] = u[t]"], 4),
+    ],
+)
+def test_what_cannot_be_read_early(lines, line):
+    message = refusal("\n  ".join(["op f(x: T[N]) -> u:", *lines]), f32(1, 2, 3))
+    assert f"`k` is read before line {line} has assigned it" in message
+    assert "`k[t, i] = ...`" in message and underlined(message) == "k"
+
+
+def test_copy_of_a_whole_tensor_can_be_read_early():
+    f = op("""
+        op f(x: T[L, N]) -> u:
+            u[t, i] = x[t, i] + (slope[t - 1, i] ?? 0)
+            k = -2 * u
+            slope[t in L, i in N] = k[t, i]
+    """)
+    assert_same(f(np.ones((3, 1), np.float32)), np.float32([[1], [-1], [3]]))
