@@ -129,3 +129,11 @@ MISTAKES = [
 def test_mistake(mistake, advice):
     with pytest.raises(gl.Error, match=re.escape(advice)):
         mistake()
+
+
+@pytest.mark.parametrize("path", ["a\0.onnx", "a\0/b.json", "\ud800/a.onnx"])
+def test_a_path_that_no_file_can_have(path, tmp_path):
+    lowered = gl.ops.neg.lower(gl.Spec([1]))
+    for use in [gl.load, gl.load_model, gl.load_compiled, lowered.export, lowered.explore]:
+        with pytest.raises(gl.Error):
+            use(tmp_path / path)
