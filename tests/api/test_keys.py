@@ -154,6 +154,12 @@ def test_a_change_to_a_value_with_its_own_equality_is_seen():
         assert_array_equal(f(X, value), X * value.k)
 
 
+def test_a_value_that_hashes_by_identity_is_read_once():
+    f, value = gl.jit(lambda x, c: x * c.k, static_argnums=1), type("Plain", (), {})()
+    for value.k in [2, 3]:
+        assert_array_equal(f(X, value), X * 2)
+
+
 def test_attributes_of_an_op():
     op = gl.loads("op scale(x: T[...], by) -> y:\n    y = x * by[0]").scale
     x = np.float32([1])
