@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from gradloom._cli import build, check, emit, explore, profile, run
 from gradloom._cli.terminal import report, report_bug
+from gradloom._cli.values import file_hint
 from gradloom._version import __version__
 from gradloom.dsl.diagnostics import Error
 
@@ -25,6 +26,7 @@ _HELP = """\
 A target is a library op, file.loom:op, file.py:function, model.onnx or model.json.
 Its arguments are given in order, or as name=value:
   x=scores.npy      a tensor from a file
+  x=all.npz:y       one array of an archive; all.npz alone gives them all, by name
   x=f32:64x768      a type and shape (f32: is a scalar), filled at random if need be
   xs=a.npy,b.npy    several tensors
   dim=-1 pad=same   a value: a number, true, false, None, a string, or a list like [1,2]
@@ -61,7 +63,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     # argparse leaves over the arguments that follow an option, and numbers such as -1e-3.
     options, rest = parser.parse_known_args(argv)
     if unknown := [word for word in rest if re.match(r"-(?![\d.]|inf$)", word)]:
-        subparsers[options.command].error(f"unknown option {unknown[0]}")
+        lines = f"unknown option {unknown[0]}", file_hint(unknown[0])
+        subparsers[options.command].error("\n".join(filter(None, lines)))
     options.arguments = [*options.arguments, *rest]
     return options
 

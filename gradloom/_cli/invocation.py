@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gradloom._api.lowered import Lowered
 from gradloom._api.vjp import vjp
+from gradloom._cli.array_files import Member, how_to_choose, names_in
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
-from gradloom._cli.values import parse_arguments
+from gradloom._cli.values import file_hint, parse_arguments, split_name
 from gradloom._export.names import identifiers
 from gradloom._native.folding import fold_constants
 from gradloom._tracing.functions import trace_program
@@ -57,11 +58,26 @@ class Invocation:
         # A bare word can name a file too.
         words = flatten([target.file, positional, named])[0]
         self.files = [Path(word) for word in words if isinstance(word, Path | str)]
+        self.files += [word.archive for word in words if isinstance(word, Member)]
 
     @staticmethod
     def parse(target: Target | str, words: Sequence[str]) -> Invocation:
         target = find_target(target) if isinstance(target, str) else target
-        return Invocation(target, *parse_arguments(words, target.argument_names))
+        names = target.argument_names
+        archives: dict[Path, list[str]] = {}
+        try:
+            given, named = parse_arguments(words, names)
+            positional = []
+            for value in given:
+                if isinstance(value, Path) and len(held := names_in(value) or []) > 1:
+                    archives[value] = held
+                else:
+                    positional.append(value)
+            return Invocation(target, positional, _members(archives, named) | named)
+        except Error as error:
+            hints = [file_hint(word) for word in words if split_name(word, names)[0]]
+            hints += [how_to_choose(archive, held) for archive, held in archives.items()]
+            raise Error("\n".join([str(error), *filter(None, hints)])) from None
 
     def function(self) -> Callable[..., Named]:
         """The target as a function of its tensors alone, under the names that messages use."""
@@ -129,3 +145,13 @@ class Invocation:
         if taken := results.keys() & gradients:
             raise Error(f"{self.target.name} has an output `{min(taken)}`, which --grad would hide")
         return {**results, **gradients}
+
+
+def _members(archives: Mapping[Path, Sequence[str]], overridden: Container[str]) -> Named:
+    """Their arrays, as named arguments."""
+    members: dict[str, Member] = {}
+    for archive, names in archives.items():
+        for member in (Member(archive, name) for name in names if name not in overridden):
+            if (first := members.setdefault(member.name, member)) is not member:
+                raise Error(f"an argument is given twice, as {first} and as {member}")
+    return members

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradloom._cli.targets import declared_spec
 from gradloom._cli.terminal import report
 from gradloom._inspect.wording import counted
 from gradloom._models.loading import obstacles, read_network
+from gradloom._models.model import Model
 from gradloom._models.network import Network, Port
 from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error
@@ -15,18 +17,21 @@ from gradloom.runtime.sizes import size_text
 
 
 def list_model(file: Path) -> bool:
-    """Returns whether it would load."""
+    """Returns whether it would load, and trace if it needs no arguments for that."""
     try:
         network = read_network(file)
+        print(*map(printable, _contents(network)), sep="\n", flush=True)
+        if problems := obstacles(network):
+            raise Error("\n  ".join([f"{file}: Gradloom lacks", *problems]))
+        specs = list(map(declared_spec, network.inputs))
+        is_fixed = all(specs) and not any(p.name in network.static_inputs for p in network.inputs)
+        if is_fixed:
+            Model(str(file), network).lower(*specs)
     except Error as error:
         report(error)
         return False
-    print(*map(printable, _contents(network)), sep="\n", flush=True)
-    if problems := obstacles(network):
-        report(Error("\n  ".join([f"{file}: Gradloom lacks", *problems])))
-    else:
-        print(f"{file}: Gradloom has all of its ops")
-    return not problems
+    print(f"{file}: Gradloom has all of its ops" + ", and it traces at its shapes" * is_fixed)
+    return True
 
 
 def _contents(network: Network) -> Iterator[str]:

@@ -10,17 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gradloom import ops
 from gradloom._api.jit import Jitted
 from gradloom._api.modules import load
 from gradloom._api.op import Op
-from gradloom._cli.array_files import read_array
+from gradloom._cli.array_files import ArrayFile, read_array
 from gradloom._cli.python_files import blaming, import_file
 from gradloom._models.inputs import bind, in_declared_type
 from gradloom._models.loading import FORMATS, load_model
-from gradloom._models.network import Port
+from gradloom._models.network import HELD_AS, Port
 from gradloom._tracing.parameters import parameter_names
 from gradloom._values.arrays import as_argument
 from gradloom._values.spec import Spec
@@ -132,7 +130,7 @@ class ModelTarget(Target):
         left_out = {
             port.name: spec
             for port in self.inputs[len(positional) :]
-            if port.name not in (*named, *static) and (spec := _declared_spec(port))
+            if port.name not in (*named, *static) and (spec := declared_spec(port))
         }
         tensors: Named = {}
         values: Named = {}
@@ -151,11 +149,11 @@ class ModelTarget(Target):
         return self._model(**arguments)
 
 
-def _declared_spec(port: Port) -> Spec | None:
+def declared_spec(port: Port) -> Spec | None:
     sizes = [size for size in port.shape or () if isinstance(size, int)]
     if port.shape is None or port.dtype is None or len(sizes) < len(port.shape):
         return None
-    return Spec(sizes, np.asarray(as_argument(port.name, np.empty(0, port.dtype))).dtype)
+    return Spec(sizes, HELD_AS[port.dtype])
 
 
 def find_target(text: str) -> Target:
@@ -217,7 +215,7 @@ def _python_target(file: Path, name: str) -> Target:
 
 
 def _holds_tensors(value: Any) -> bool:
-    return any(isinstance(leaf, Path | Spec) for leaf in flatten(value)[0])
+    return any(isinstance(leaf, ArrayFile | Spec) for leaf in flatten(value)[0])
 
 
 def as_tensor(name: str, value: Any) -> Any:
@@ -232,10 +230,11 @@ def _with_file_read(name: str, value: Any) -> Any:
         )
     if isinstance(value, list) and _holds_tensors(value):
         raise Error(f"`{name}` takes one tensor, but is given a list of {len(value)}")
-    return read_array(Path(value)) if isinstance(value, Path | str) else value
+    value = Path(value) if isinstance(value, str) else value
+    return read_array(value) if isinstance(value, ArrayFile) else value
 
 
 def _as_attribute(name: str, value: Any) -> Any:
     if isinstance(value, Spec):
         raise Error(f"`{name}` is an attribute, so it takes a value, not a type and shape")
-    return read_array(value) if isinstance(value, Path) else value
+    return read_array(value) if isinstance(value, ArrayFile) else value

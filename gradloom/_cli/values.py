@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gradloom._cli.array_files import Member
 from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.builtin_names import ELEMENT_TYPES
 from gradloom.dsl.diagnostics import Error
 
 _NAMED = re.compile(r"([^\W\d][\w.]*)=(.*)", re.DOTALL)
+_MEMBER = re.compile(r"(.*?\.npz):(.*)", re.DOTALL | re.IGNORECASE)  # either may hold colons
 _SHAPE = re.compile(r"(\d+([xX]\d+)*)?")
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
@@ -50,6 +52,14 @@ def split_name(word: str, names: Sequence[str]) -> tuple[str | None, str]:
     return (match[1], match[2]) if (match := _NAMED.fullmatch(word)) else (None, word)
 
 
+def file_hint(word: str) -> str | None:
+    """For a word that was taken for `name=value` or an option, if it starts with a file's name."""
+    first = word.partition(",")[0]
+    files = (word, first, member[1] if (member := _MEMBER.fullmatch(first)) else "")
+    file = next(filter(os.path.isfile, files), None)
+    return file and f"To pass the file {file}, write .{os.sep}{file}."
+
+
 def parse_value(text: str) -> Any:
     text = text.strip()
     if not text:
@@ -57,12 +67,17 @@ def parse_value(text: str) -> Any:
     is_array_file = text.lower().endswith((".npy", ".npz"))
     if is_array_file and os.path.exists(text):  # its name may hold commas or brackets
         return Path(text)
+    member = None if os.path.exists(text) else _MEMBER.fullmatch(text)
+    if member and os.path.exists(member[1]) and "," not in member[2]:
+        return Member(Path(member[1]), member[2])
     if len(parts := list(_split_at_commas(text))) > 1:
         return _parse_list(parts)
     if text[0] + text[-1] in ("[]", "()"):
         return _parse_list(list(_split_at_commas(text[1:-1])))
     if len(text) > 1 and text[0] + text[-1] in ("''", '""'):
         return text[1:-1]
+    if member:
+        return Member(Path(os.path.expanduser(member[1])), member[2])
     if is_array_file:
         return Path(os.path.expanduser(text))  # not every shell expands the ~ of `x=~/a.npy`
     for number in (int, float):

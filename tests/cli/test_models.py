@@ -103,6 +103,20 @@ def test_check_lists_every_op_that_is_lacking(gradloom):
     assert all(word in err for word in ["Fold", "make_t", "Spindle", "make_y"])
 
 
+def test_check_traces_a_model_of_fixed_shapes(gradloom):
+    write_model(Path("good.onnx"), LAYER.replace("batch", "1"), {"w": W})
+    write_model(Path("bad.onnx"), LAYER.replace("batch", "1"), {"w": W.T})
+    assert gradloom("check good.onnx").out.endswith("and it traces at its shapes\n")
+    status, _, err = gradloom("check bad.onnx")
+    assert status == 1 and "bad.onnx" in err and "make_product" in err
+
+
+@pytest.mark.parametrize("type", ["bfloat16", "uint8", "uint64", "bool"])
+def test_check_traces_inputs_of_any_type(gradloom, type):
+    write_model(Path("cast.onnx"), f"cast ({type}[2] x) => (float[2] y) {{ y = Cast<to=1>(x) }}")
+    assert gradloom("check cast.onnx").out.endswith("and it traces at its shapes\n")
+
+
 def test_check_tests_the_gradient_if_given_arguments(gradloom):
     assert "agrees with finite differences" in gradloom("check layer.onnx x.npy").out
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gradloom import Error, Spec
+from gradloom._cli.array_files import Member
 from gradloom._cli.targets import split_target
 from gradloom._cli.values import parse_arguments, parse_value
 
@@ -28,6 +29,10 @@ from gradloom._cli.values import parse_arguments, parse_value
         ("f32:64x768", Spec((64, 768))),
         ("int64:", Spec((), "int64")),
         (r"C:\data\x.npy", Path(r"C:\data\x.npy")),
+        (r"C:\data\x.npz", Path(r"C:\data\x.npz")),
+        (r"C:\data\X.NPZ:in:0", Member(Path(r"C:\data\X.NPZ"), "in:0")),
+        ("C:x.npz:a,D:x.npz:b", [Member(Path("C:x.npz"), "a"), Member(Path("D:x.npz"), "b")]),
+        ("'x.npz:y'", "x.npz:y"),
         ("a.npy,f64:2", [Path("a.npy"), Spec((2,), "float64")]),
     ],
 )
