@@ -56,7 +56,7 @@ def statements(source):
     return {number: line.strip() for number, line in lines if re.match(r" +\S", line)}
 
 
-def training_step(source, size=16):
+def training_step(source):
     f = gl.loads(source).f
     step = gl.value_and_grad(lambda *inputs: gl.ops.sum(f(*inputs) ** 2), argnums=(0, 1, 2))
-    return gl.jit(step).lower(*[gl.Spec((size, size))] * 3)
+    return gl.jit(step).lower(*[gl.Spec((8, 8))] * 3)

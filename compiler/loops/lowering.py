@@ -14,8 +14,7 @@ from gradloom.compiler.schedule.schedule import Schedule
 
 
 def lower_schedule(schedule: Schedule) -> Program:
-    graph = schedule.graph
-    finals = set(graph.outputs).difference(*(group.reads for group in schedule.groups))
+    graph, finals = schedule.graph, unread_outputs(schedule)
     kernels: dict[Hashable, Kernel] = {}
     launches = []
     for group in schedule.groups:
@@ -28,6 +27,10 @@ def lower_schedule(schedule: Schedule) -> Program:
     arguments = (*graph.inputs, *schedule.constants, *graph.outputs)
     arena, arena_bytes = _plan_arena(schedule, launches, set(arguments))
     return Program(arguments, arena, arena_bytes, tuple(launches), graph.checks)
+
+
+def unread_outputs(schedule: Schedule) -> set[Tensor]:
+    return set(schedule.graph.outputs).difference(*(group.reads for group in schedule.groups))
 
 
 def _plan_arena(

@@ -13,6 +13,7 @@ from gradloom._native.machine_code import generated, machine_for, scheduled, sim
 from gradloom._values.quoting import quoted
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.ir.printing import Names, graph_text, node_lines, printable
+from gradloom.compiler.ir.provenance import in_reading_order, statements_of
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.printing import program_text
 from gradloom.compiler.mlir.module import module_text
@@ -105,10 +106,11 @@ def summary(outline: Outline, run: Run) -> str:
 def _heading(outline: Outline, run: Run, comment: str) -> str:
     def lines() -> Iterator[str]:
         yield f"kernel {run.number}, {run.name}: {summary(outline, run)}"
-        for block, position in outline.blocks(run.number):
+        for block, position in run.blocks:
             yield f"  {block.title}"
-            statements = outline.statements(outline.runs_of[run.number], position)
-            yield from (f"      {_quoted(span)}" for span in statements)
+            stages = (each.group.stages[position] for each in outline.runs_of[run.number])
+            statements = {span for stage in stages for span in statements_of(stage.span)}
+            yield from (f"      {_quoted(span)}" for span in in_reading_order(statements))
 
     return "".join(f"{comment} {printable(line)}\n" for line in lines())
 

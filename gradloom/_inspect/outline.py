@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.printing import printable
-from gradloom.compiler.ir.provenance import in_reading_order, statements_of
+from gradloom.compiler.ir.printing import Names, printable
 from gradloom.compiler.ir.traversal import reachable, readers
+from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import Block, Kernel, Launch
-from gradloom.compiler.loops.printing import walk
+from gradloom.compiler.loops.kernel import KernelLowering
+from gradloom.compiler.loops.lowering import unread_outputs
+from gradloom.compiler.loops.printing import entry_lines, walk
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.schedule.group import Group
-from gradloom.dsl.diagnostics import Error, Span, suggest
+from gradloom.dsl.diagnostics import Error, suggest
 from gradloom.dsl.lazy import lazy
 
 
@@ -23,6 +24,7 @@ from gradloom.dsl.lazy import lazy
 class Run:
     """One launch. Equal groups of stages share a kernel, which is named after the first."""
 
+    step: int  # its position among all launches
     number: int  # of its kernel
     launch: Launch
     group: Group
@@ -35,13 +37,26 @@ class Run:
     def name(self) -> str:
         return printable(self.kernel.name)
 
+    @property
+    def blocks(self) -> list[tuple[Block, int]]:
+        """The code of each stage, with its position. The kernel must have this launch's names."""
+        names = enumerate(stage.tensor.name for stage in self.group.stages)
+        return [
+            (block, next(k for k, name in names if name == block.title.rpartition(": ")[0]))
+            for block in walk(self.kernel.body)
+            if isinstance(block, Block)
+        ]
+
 
 class Outline:
     def __init__(self, compilation: Compilation) -> None:
         self.compilation, self.program = compilation, compilation.program
         numbers = {kernel: number for number, kernel in enumerate(self.program.kernels)}
         pairs = zip(self.program.launches, compilation.schedule.groups, strict=True)
-        self.runs = [Run(numbers[launch.kernel], launch, group) for launch, group in pairs]
+        self.runs = [
+            Run(step, numbers[launch.kernel], launch, group)
+            for step, (launch, group) in enumerate(pairs)
+        ]
         self.runs_of: list[list[Run]] = [[] for _ in numbers]  # by the number of a kernel
         for run in self.runs:
             self.runs_of[run.number].append(run)
@@ -59,24 +74,45 @@ class Outline:
         hint = suggest(str(kernel), names) or f"It has {known or 'none'}{more}."
         raise Error(f"the program has no kernel {quoted(kernel)}. {hint}")
 
-    def blocks(self, number: int) -> list[tuple[Block, int]]:
-        """The code of each stage of a kernel, with the stage's position in any of its groups."""
-        first = self.kernels[number]
-        names = enumerate(stage.tensor.name for stage in first.group.stages)
-        return [
-            (block, next(k for k, name in names if name == block.title.rpartition(": ")[0]))
-            for block in walk(first.kernel.body)
-            if isinstance(block, Block)
-        ]
+    def unshared(self, run: Run) -> Run:
+        """With the same code, but in the names of this launch's own tensors."""
+        if run is self.kernels[run.number]:
+            return run
+        frame = Frame(self.compilation.schedule, run.group)
+        kernel = KernelLowering(frame, self._unread_outputs).lower()
+        return replace(run, launch=replace(run.launch, kernel=kernel))
 
-    def statements(self, runs: Iterable[Run], position: int) -> list[Span]:
-        """Those that one stage of a kernel does work for, in these launches."""
-        spans = (run.group.stages[position].span for run in runs)
-        return in_reading_order(frozenset().union(*map(statements_of, spans)))
+    @lazy
+    def _unread_outputs(self) -> set[Tensor]:
+        return unread_outputs(self.compilation.schedule)
+
+    @lazy
+    def names(self) -> Names:
+        """As the listing of the loops has them."""
+        names = Names()
+        entry_lines(self.program, names)
+        return names
+
+    def name_of(self, tensor: Tensor) -> str:
+        """Buffers of the same name are told apart by a number."""
+        return self.names(tensor) if tensor in self._buffers else printable(tensor.name)
+
+    @lazy
+    def _buffers(self) -> set[Tensor]:
+        return {*self.program.arguments, *self.program.arena}
+
+    def results(self, run: Run) -> str:
+        """The names of what a launch leaves behind."""
+        stored = (stage for stage in run.group.stages if stage.tensor not in run.group.private)
+        return ", ".join(self.name_of(self.result(stage)) for stage in stored)
 
     def result(self, stage: Stage) -> Tensor:
         """What it writes: its tensor, or parts of that for the next kernel to combine."""
         return self.compilation.schedule.partials.get(stage, stage.tensor)
+
+    @lazy
+    def writers(self) -> dict[Tensor, Run]:
+        return {self.result(stage): run for run in self.runs for stage in run.group.stages}
 
     @lazy
     def backward(self) -> set[Tensor]:

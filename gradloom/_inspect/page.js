@@ -1,13 +1,11 @@
-// A place is a source line, as "source:line". A block is the code of one stage, and has places.
+// Ties the panes together: which call is chosen, and which lines are lit.
+// A place is a source line, as "source:line". Each stage of a call has places, and lines of code.
 
-const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const kernels = data.kernels.map((kernel) => {
-  const blocks = kernel.blocks.map((places) => places.map((place) => place.join(":")));
-  return { ...kernel, blocks, places: new Set(blocks.flat()) };
-});
-const ranking = data.table.slice(1).map(([number]) => Number(number)); // slowest first
-const state = { kernel: null, details: null, showsWhole: !data.isLarge, zoom: 1 };
+const calls = data.calls.map((call) => ({ ...call, places: new Set(call.stages.flat()) }));
+const kernels = data.kernels.map((kernel) => ({ ...kernel, calls: [] }));
+calls.forEach(({ kernel }, call) => kernels[kernel].calls.push(call));
+const state = { wanted: null, call: null, picture: null, place: null, showsWhole: !data.isLarge };
 
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
@@ -15,208 +13,173 @@ async function unpack(text) {
   return new Response(stream).json();
 }
 
-function add(parent, tag, properties = {}) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
-}
-
-function addShape(parent, tag, attributes = {}) {
-  const shape = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
-  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
-  return shape;
-}
-
-function onActivate(element, action) {
-  element.tabIndex = 0;
-  element.onclick = action;
-  element.onkeydown = (event) => event.key === "Enter" && action();
-}
-
-// Scrolls one pane, where scrollIntoView would move the notebook around the page too.
-function reveal(element) {
-  if (!element) return;
-  const pane = element.closest(".pane");
-  const inner = element.getBoundingClientRect(), outer = pane.getBoundingClientRect();
-  if (inner.top < outer.top + 24 || inner.bottom > outer.top + 0.8 * outer.height) {
-    pane.scrollTop += inner.top - outer.top - 48;
-  }
-  if (element instanceof SVGElement) {
-    pane.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
-  }
-}
-
-function mark(selector, name, test) {
-  for (const element of document.querySelectorAll(selector)) {
-    element.classList.toggle(name, test(element));
-  }
-}
-
-// Rows, nodes and steps name their kernel with a class such as "k3".
-function kernelOf(element) {
-  const name = [...element.classList].find((name) => /^k\d+$/.test(name));
-  return name ? Number(name.slice(1)) : null;
-}
-
-function markChosen() {
-  mark("tbody tr, .node, .cluster, .step", "chosen", (part) => kernelOf(part) === state.kernel);
-}
+const stagesOf = (line) => line.dataset.stages.split(",").map(Number);
+const isChosen = ({ dataset }) => Number(dataset.call) === state.call;
 
 function drawTable() {
   const [columns, ...rows] = data.table, table = byId("kernels");
-  const head = add(table.tHead, "tr");
-  for (const column of columns) add(head, "th", { textContent: column });
+  addRow(table.tHead, "th", columns);
   for (const cells of rows) {
-    const number = Number(cells[0]);
-    const row = add(table.tBodies[0], "tr", { className: `k${number}`, title: kernels[number].title });
-    for (const cell of cells) add(row, "td", { textContent: cell });
-    onActivate(row, () => choose(number));
-  }
-}
-
-// Takes fractions of the arena's picture. The label is left out where it would not fit.
-function addBox(className, title, label, [x, y, width, height]) {
-  const percent = (fraction) => `${100 * fraction}%`;
-  const box = addShape(byId("arena"), "svg", {
-    class: className, x: percent(x), y: percent(y), width: percent(width), height: percent(height),
-  });
-  addShape(box, "title").textContent = title;
-  addShape(box, "rect", { width: "100%", height: "100%" });
-  if (width > 0.04 && height > 0.1) addShape(box, "text", { x: 4, y: 12 }).textContent = label;
-  return box;
-}
-
-function drawArena() {
-  const { bytes: total, steps, buffers } = data.arena, step = 1 / steps.length, PLOT = 0.84;
-  if (!buffers.length) return;
-  steps.forEach((number, k) => {
-    const box = addBox(`step k${number}`, kernels[number].title, number, [k * step, 0, step, 1]);
-    box.onclick = () => choose(number);
-  });
-  for (const { title, first, last, offset, bytes, role } of buffers) {
-    const top = 1 - (PLOT * (offset + bytes)) / total, height = (PLOT * bytes) / total;
-    const box = addBox(`buffer ${role}`, title, title, [first * step, top, (last - first + 1) * step, height]);
-    box.onclick = () => choose(steps[first]);
+    addRow(table.tBodies[0], "td", cells, { title: kernels[cells[0]].title }, { kernel: cells[0] });
   }
 }
 
 function drawSources() {
-  const linked = new Set(kernels.flatMap((kernel) => [...kernel.places]));
-  const usersFirst = [...data.sources.entries()].sort(([, a], [, b]) => a.inLibrary - b.inLibrary);
-  for (const [number, source] of usersFirst) {
-    const file = add(byId("source"), "article");
-    add(file, "h3", { textContent: source.name });
-    source.lines.forEach((innerHTML, index) => {
-      const place = `${number}:${index + 1}`;
-      if (source.inLibrary && !linked.has(place)) return;
-      const line = add(file, "div", { innerHTML });
-      Object.assign(line.dataset, { place, line: index + 1 });
-      if (linked.has(place)) {
-        line.className = "linked";
-        onActivate(line, () => follow(place));
-      }
-    });
+  const linked = new Set(calls.flatMap((call) => [...call.places]));
+  for (const { name, lines } of data.sources) {
+    const file = add(byId("source"), "div", { role: "group", ariaLabel: name });
+    add(file, "h3", { textContent: name, ariaHidden: true });
+    for (const [place, innerHTML] of lines) {
+      const className = linked.has(place) ? "line linked" : "line";
+      add(file, "div", { role: "option", className, innerHTML }, { place, line: place.split(":")[1] });
+    }
   }
+  enterAt(byId("source").querySelector(ITEM));
 }
 
-function drawGraph() {
-  const pane = byId("graph");
-  pane.innerHTML = state.showsWhole ? wholePicture : state.details.picture;
-  pane.classList.toggle("overview", state.showsWhole && data.isLarge);
-  for (const title of pane.querySelectorAll("title")) title.remove(); // Graphviz's own names
+function drawCode(pane, lines) {
+  const markup = lines.map(([text, stages]) => stages.length
+    ? `<div role=option class="line linked" data-stages=${stages}>${text}</div>`
+    : `<div role=option class=line>${text}</div>`);
+  redraw(pane, () => {
+    pane.innerHTML = markup.join("");
+  });
+  pane.scrollTo(0, 0);
+}
+
+function drawChoice() {
+  const kernel = kernels[calls[state.call].kernel], menu = byId("call");
+  byId("chosen").textContent = kernel.title;
+  menu.hidden = kernel.calls.length === 1;
+  menu.replaceChildren(...kernel.calls.map((call, k) =>
+    new Option(`call ${k + 1} of ${kernel.calls.length}: ${calls[call].results}`, call)));
+  menu.value = state.call;
+  for (const note of document.querySelectorAll(".shared")) note.hidden = state.call === kernel.calls[0];
+}
+
+function showGraph() {
   byId("whole").ariaPressed = state.showsWhole;
   byId("part").ariaPressed = !state.showsWhole;
-  // As much as fits the pane while the text is legible.
-  const { width, height } = pane.firstElementChild.viewBox.baseVal;
-  const fit = Math.min((pane.clientWidth - 8) / width, (pane.clientHeight - 8) / height);
-  zoom(Math.min(Math.max(fit, 0.8), 1.3));
-  markChosen();
+  const chosenNode = () => byId("graph").querySelector(".node.chosen");
+  redraw(byId("graph"), () => {
+    drawGraph(state.showsWhole ? wholePicture : state.picture, state.showsWhole && data.isLarge);
+    select(".node, .cluster", "chosen", isChosen);
+    return chosenNode();
+  });
+  reveal(chosenNode());
 }
 
-function zoom(scale) {
-  const pane = byId("graph"), svg = pane.firstElementChild, { width, height } = svg.viewBox.baseVal;
-  state.zoom = scale;
-  Object.assign(svg.style, { width: `${width * scale}px`, height: `${height * scale}px` });
-}
-
-function revealInGraph() {
-  reveal(byId("graph").querySelector(".chosen"));
-}
-
-function drawCode() {
-  for (const [stage, lines] of Object.entries(state.details.code)) {
-    const markup = lines.map(([text, block]) =>
-      block === null ? `<div>${text}</div>` : `<div class=linked data-block=${block}>${text}</div>`);
-    byId(stage).innerHTML = markup.join("");
-    byId(stage).scrollTo(0, 0);
-  }
-}
-
-async function choose(number) {
-  const kernel = kernels[number];
-  state.kernel = number;
-  const details = await unpack(kernel.details);
-  if (state.kernel !== number) return; // a later click has overtaken this one
-  state.details = details;
-  byId("chosen").textContent = kernel.title;
-  drawCode();
-  if (!state.showsWhole) drawGraph();
-  markChosen();
+// Returns whether the call is shown, which it is not if a later choice has overtaken this one.
+async function choose(call) {
+  state.wanted = call;
+  if (call === state.call) return true;
+  const { kernel, details, places } = calls[call];
+  const [own, shared] = await Promise.all([details, kernels[kernel].details].map(unpack));
+  if (state.wanted !== call) return false;
+  const isFirst = state.call === null;
+  Object.assign(state, { call, picture: own.picture });
+  drawChoice();
+  for (const [form, lines] of Object.entries({ loops: own.loops, ...shared })) drawCode(byId(form), lines);
+  if (isFirst || !state.showsWhole) showGraph();
+  select(".node, .cluster, .step", "chosen", isChosen);
+  select("#kernels tbody tr", "chosen", ({ dataset }) => Number(dataset.kernel) === kernel);
+  mark("#source .linked", "here", ({ dataset }) => places.has(dataset.place));
+  markBuffer(null);
   light([], []);
-  mark("#source .linked", "here", (line) => kernel.places.has(line.dataset.place));
-  reveal(document.querySelector("tr.chosen"));
-  reveal(document.querySelector("#source .here"));
+  reveal(document.querySelector("#kernels .chosen"));
+  if (!byId("source").contains(document.activeElement)) reveal(document.querySelector("#source .here"));
   revealInGraph();
+  remember(call);
+  return true;
 }
 
-// Lights source lines and blocks, and shows the first of them in every pane but `origin`.
-function light(places, blocks, origin) {
-  mark("#source .linked", "lit", (line) => places.includes(line.dataset.place));
-  mark("[data-block]", "lit", (line) => blocks.includes(Number(line.dataset.block)));
-  mark("tbody tr", "lit", (row) => places.some((place) => kernels[kernelOf(row)].places.has(place)));
-  for (const pane of document.querySelectorAll(".code")) {
+// Lights source lines and stages, and shows the first of them in every pane but `origin`.
+function light(places, stages, origin) {
+  state.place = null;
+  const isLit = (stage) => stages.includes(stage);
+  const hasAny = (call) => places.some((place) => calls[call].places.has(place));
+  select("#source .linked", "lit", ({ dataset }) => places.includes(dataset.place));
+  select("[data-stages]", "lit", (line) => stagesOf(line).some(isLit));
+  mark(".node", "lit", (node) => isChosen(node) && isLit(Number(node.dataset.stage)));
+  mark("#kernels tbody tr", "lit", ({ dataset }) => kernels[dataset.kernel].calls.some(hasAny));
+  for (const pane of document.querySelectorAll(".code, #graph")) {
     if (pane !== origin) reveal(pane.querySelector(".lit"));
   }
 }
 
+function lightStages(stages, origin) {
+  light(stages.flatMap((stage) => calls[state.call].stages[stage]), stages, origin);
+}
+
+// Shows the code of a source line. If that is lit already, it goes on to the next call that has any.
 async function follow(place) {
-  const has = (number) => kernels[number].places.has(place);
-  if (!has(state.kernel)) await choose(ranking.find(has));
-  const { blocks } = kernels[state.kernel];
-  light([place], [...blocks.keys()].filter((block) => blocks[block].includes(place)));
+  const found = [...calls.keys()].filter((call) => calls[call].places.has(place));
+  const at = found.indexOf(state.call);
+  const next = at < 0 ? 0 : (at + (place === state.place)) % found.length;
+  if (!(await choose(found[next]))) return;
+  const { stages } = calls[state.call];
+  light([place], [...stages.keys()].filter((stage) => stages[stage].includes(place)), byId("source"));
+  state.place = place;
+}
+
+async function chooseInGraph({ dataset: { call, stage } }) {
+  if (call && (await choose(Number(call))) && stage) lightStages([Number(stage)], byId("graph"));
+}
+
+async function chooseBuffer({ dataset }) {
+  const buffer = Number(dataset.buffer);
+  if (await choose(data.arena.buffers[buffer].first)) markBuffer(buffer);
+}
+
+// The address names the choice, so that a reload keeps it. A notebook's frame has no address.
+function remember(call) {
+  const { kernel } = calls[call], fragment = `#kernel=${kernel}&call=${kernels[kernel].calls.indexOf(call) + 1}`;
+  if (location.protocol !== "about:") history.replaceState(null, "", fragment);
+}
+
+function remembered() {
+  const [, kernel, call = 1] = location.hash.match(/^#kernel=(\d+)(?:&call=(\d+))?$/) ?? [];
+  const slowest = kernels[data.table[1][0]];
+  return kernels[kernel]?.calls[call - 1] ?? slowest.calls[0];
 }
 
 function listen() {
-  byId("code").onclick = ({ target }) => {
-    const line = target.closest("[data-block]");
-    if (!line) return;
-    const block = Number(line.dataset.block);
-    light(kernels[state.kernel].blocks[block], [block], line.parentElement);
-  };
-  byId("graph").onclick = ({ target }) => {
-    const number = kernelOf(target.closest(".node, .cluster") ?? target);
-    if (number !== null) choose(number);
-  };
+  operate(byId("graph"), chooseInGraph);
+  operate(byId("kernels").parentNode, ({ dataset }) => choose(kernels[dataset.kernel].calls[0]));
+  operate(byId("buffers").parentNode, chooseBuffer);
+  operate(byId("source"), (line) => line.matches(".linked") && follow(line.dataset.place));
+  for (const pane of ["loops", "llvm", "asm"].map(byId)) {
+    operate(pane, (line) => line.matches(".linked") && lightStages(stagesOf(line), pane));
+  }
+  for (const [id, selector, action] of [
+    ["graph", ".cluster", chooseInGraph],
+    ["arena", ".buffer", chooseBuffer],
+    ["arena", ".step", ({ dataset }) => choose(Number(dataset.call))],
+  ]) {
+    byId(id).addEventListener("click", ({ target }) => target.closest(selector) && action(target.closest(selector)));
+  }
   for (const [id, showsWhole] of [["whole", true], ["part", false]]) {
-    byId(id).onclick = () => {
+    byId(id).addEventListener("click", () => {
       state.showsWhole = showsWhole;
-      drawGraph();
-      revealInGraph();
-    };
+      showGraph();
+    });
   }
   for (const [id, factor] of [["shrink", 0.7], ["grow", 1 / 0.7]]) {
-    byId(id).onclick = () => {
-      zoom(state.zoom * factor);
+    byId(id).addEventListener("click", () => {
+      zoom(factor);
       revealInGraph();
-    };
+    });
   }
+  byId("call").addEventListener("change", ({ target }) => choose(Number(target.value)));
+  addEventListener("hashchange", () => choose(remembered()));
 }
 
 const wholePicture = await unpack(data.picture);
-if (kernels.length) {
+if (calls.length) {
   drawTable();
-  drawArena();
+  drawArena(data.arena, calls);
   drawSources();
-  if (state.showsWhole) drawGraph();
-  await choose(ranking[0]);
+  await choose(remembered());
   listen();
 }
 document.body.dataset.ready = true;

@@ -11,6 +11,8 @@ import gzip
 import hashlib
 import html
 import json
+from bisect import bisect
+from collections.abc import Iterable
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -20,25 +22,31 @@ from gradloom._inspect.listings import FORMS, kernel_texts, summary
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.pictures import MOST_STAGES, stage_picture, whole_picture
 from gradloom._inspect.profile import COLUMNS, Profile, caption, cells
-from gradloom._inspect.wording import counted
+from gradloom._inspect.wording import counted, shortened
 from gradloom._process.progress import enter_phase
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable, type_text
-from gradloom.compiler.loops.printing import block_title
+from gradloom.compiler.ir.provenance import in_reading_order, statements_of
+from gradloom.compiler.loops.printing import block_title, kernel_lines
 from gradloom.dsl.diagnostics import Source, Span
 from gradloom.runtime.sizes import size_text
 
-_STAGES = ("loops", "llvm", "asm")
+_SCRIPTS = ("elements", "keyboard", "graph", "arena", "page")  # joined into one module
+_SHARED_FORMS = ("llvm", "asm")  # the loops are printed for each call
+_MOST_TICKS = 6
+_LONGEST_RESULTS = 80
 
-Place = tuple[int, int]  # the number of a source, and a line in it
 Json = dict[str, Any]
 
 
 def page(name: str, outline: Outline, profile: Profile | None) -> str:
     assets = files(__package__)
-    template, style, script = (
-        assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    template, style, *scripts = (
+        assets.joinpath(asset).read_text("utf-8")
+        for asset in ("page.html", "page.css", *(f"{script}.js" for script in _SCRIPTS))
     )
+    script = "\n".join(scripts)
     facts = [
         counted(len(outline.kernels), "kernel"),
         counted(len(outline.runs), "call"),
@@ -56,21 +64,18 @@ def page(name: str, outline: Outline, profile: Profile | None) -> str:
 
 
 def _data(outline: Outline, profile: Profile | None) -> Json:
-    texts = {stage: kernel_texts(outline.compilation, stage) for stage in _STAGES}
+    shared = {form: kernel_texts(outline.compilation, form) for form in _SHARED_FORMS}
     enter_phase("drawing")
-    sources = _Sources()
-    kernels = [
-        _kernel(outline, run, {stage: texts[stage][run.number] for stage in texts}, sources)
-        for run in outline.kernels
-    ]
+    sources = _Sources(span for stage in outline.stages for span in statements_of(stage.span))
     if profile:
         table = [COLUMNS, *(cells(profile, kernel) for kernel in profile)]
     else:
         table = [COLUMNS[:2], *((str(run.number), run.name) for run in outline.kernels)]
     return {
-        "kernels": kernels,
+        "kernels": [_kernel(outline, run, shared) for run in outline.kernels],
+        "calls": [_call(outline, outline.unshared(run), sources) for run in outline.runs],
         "table": table,
-        "sources": [_source(source) for source in sources.numbers],
+        "sources": sources.excerpts(),
         "picture": _packed(whole_picture(outline)),
         "isLarge": len(outline.stages) > MOST_STAGES,
         "arena": _arena(outline),
@@ -78,65 +83,98 @@ def _data(outline: Outline, profile: Profile | None) -> Json:
 
 
 class _Sources:
-    def __init__(self) -> None:
-        self.numbers: dict[Source, int] = {}
+    """The files that statements stand in. A line of one is a place, written "file:line"."""
 
-    def places(self, span: Span) -> list[Place]:
-        number = self.numbers.setdefault(span.source, len(self.numbers))
-        return [(number, span.line + k) for k in range(span.text.count("\n") + 1)]
+    def __init__(self, statements: Iterable[Span]) -> None:
+        linked: dict[Source, set[int]] = {}
+        for span in in_reading_order(set(statements)):
+            linked.setdefault(span.source, set()).update(_line_numbers(span))
+        # The user's files come first, and then those with the most to show.
+        order = sorted(linked, key=lambda source: (source.in_library, -len(linked[source])))
+        self._linked = {source: linked[source] for source in order}
+        self._numbers = {source: number for number, source in enumerate(self._linked)}
+
+    def places(self, stage: Stage) -> list[str]:
+        spans = in_reading_order(statements_of(stage.span))
+        return [self._place(span.source, line) for span in spans for line in _line_numbers(span)]
+
+    def excerpts(self) -> list[Json]:
+        return [{"name": source.name, "lines": self._excerpt(source)} for source in self._linked]
+
+    def _excerpt(self, source: Source) -> list[tuple[str, str]]:
+        """All of a user's file. Of the library's, the lines with code, each under its op's."""
+        lines = dict(enumerate(source.text.rstrip().split("\n"), 1))
+        shown = set(lines)
+        if source.in_library:
+            headers = [number for number, line in lines.items() if line[:1].isalpha()]
+            linked = self._linked[source]
+            shown = linked | {headers[bisect(headers, number) - 1] for number in linked}
+        return [(self._place(source, n), for_page(lines[n], "graph")) for n in sorted(shown)]
+
+    def _place(self, source: Source, line: int) -> str:
+        return f"{self._numbers[source]}:{line}"
 
 
-def _source(source: Source) -> Json:
-    lines = [for_page(line, "graph") for line in source.text.rstrip().split("\n")]
-    return {"name": source.name, "inLibrary": source.in_library, "lines": lines}
+def _line_numbers(span: Span) -> range:
+    return range(span.line, span.line + span.text.count("\n") + 1)
 
 
-def _kernel(outline: Outline, run: Run, texts: dict[str, str], sources: _Sources) -> Json:
-    """A kernel that is shared stands for the source lines of all its launches."""
-    blocks: dict[str, dict[Place, None]] = {}
-    for block, position in outline.blocks(run.number):
-        places = blocks.setdefault(printable(block_title(block)), {})
-        for span in outline.statements(outline.runs_of[run.number], position):
-            places.update(dict.fromkeys(sources.places(span)))
-    code = {stage: _lines(text, stage, list(blocks)) for stage, text in texts.items()}
+def _kernel(outline: Outline, run: Run, texts: dict[str, list[str]]) -> Json:
     return {
         "title": f"kernel {run.number}, {run.name}: {summary(outline, run)}",
-        "blocks": [list(places) for places in blocks.values()],
-        "details": _packed({"code": code, "picture": stage_picture(outline, [run])}),
+        "details": _packed({form: _lines(texts[form][run.number], form, run) for form in texts}),
     }
 
 
-def _lines(text: str, stage: str, titles: list[str]) -> list[tuple[str, int | None]]:
-    """Each line with its block, which a comment opens and an empty line closes."""
-    openings = {f"{FORMS[stage].comment} {title}".strip(): k for k, title in enumerate(titles)}
-    lines, block = [], None
+def _call(outline: Outline, run: Run, sources: _Sources) -> Json:
+    loops = _lines("\n".join(kernel_lines(run.kernel, outline.names)), "loops", run)
+    return {
+        "kernel": run.number,
+        "results": shortened(outline.results(run), _LONGEST_RESULTS),
+        "stages": [sources.places(stage) for stage in run.group.stages],
+        "details": _packed({"loops": loops, "picture": stage_picture(outline, [run])}),
+    }
+
+
+def _lines(text: str, form: str, run: Run) -> list[tuple[str, list[int]]]:
+    """Each line with its stages. A comment opens their code, and an empty line closes it."""
+    openings: dict[str, list[int]] = {}  # stages with the same comment cannot be told apart
+    for block, position in run.blocks:
+        comment = f"{FORMS[form].comment} {printable(block_title(block))}".strip()
+        openings.setdefault(comment, []).append(position)
+    lines, stages = [], list[int]()
     for line in text.rstrip().split("\n"):
-        block = openings.get(line.strip(), block) if line else None
+        stages = openings.get(line.strip(), stages) if line else []
         indent = len(line) - len(line.lstrip(" "))  # half of it is enough, in a narrow pane
-        lines.append((for_page(line[indent // 2 :], stage), block))
+        lines.append((for_page(line[indent // 2 :], form), stages))
     return lines
 
 
 def _arena(outline: Outline) -> Json:
     program = outline.program
     uses: dict[Tensor, list[int]] = {tensor: [] for tensor in program.arena}
-    for step, run in enumerate(outline.runs):
+    for run in outline.runs:
         for tensor in uses.keys() & run.launch.arguments:
-            uses[tensor].append(step)
+            uses[tensor].append(run.step)
     buffers = [
         {
-            "title": f"{tensor.name}: {type_text(tensor)}, {size_text(tensor.bytes)}",
+            "name": outline.name_of(tensor),
+            "type": type_text(tensor),
+            "size": size_text(tensor.bytes),
+            "bytes": tensor.bytes,
+            "offset": program.arena[tensor],
             "first": steps[0],
             "last": steps[-1],
-            "offset": program.arena[tensor],
-            "bytes": tensor.bytes,
             "role": _role(outline, tensor),
         }
-        for tensor, steps in uses.items()
+        for tensor, steps in sorted(uses.items(), key=lambda use: -use[0].bytes)
         if steps
     ]
-    kernels = [run.number for run in outline.runs]
-    return {"bytes": program.arena_bytes, "steps": kernels, "buffers": buffers}
+    spacing = 1 << (program.arena_bytes // _MOST_TICKS).bit_length()
+    ticks = [
+        (at, size_text(at) if at else "0") for at in range(0, program.arena_bytes + 1, spacing)
+    ]
+    return {"bytes": program.arena_bytes, "ticks": ticks, "buffers": buffers}
 
 
 def _role(outline: Outline, tensor: Tensor) -> str:

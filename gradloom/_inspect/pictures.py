@@ -1,4 +1,4 @@
-"""Draws the graph with Graphviz. Each node carries its kernel's number as a class, such as `k3`."""
+"""Draws the graph with Graphviz. A node's classes tell its launch and stage: `call3 stage0`."""
 
 from __future__ import annotations
 
@@ -54,18 +54,20 @@ def stage_picture(outline: Outline, runs: Sequence[Run]) -> str:
     def node(tensor: Tensor, *classes: str) -> str:
         roles = {"backward": outline.backward, "saved": outline.saved, "output": outputs}
         classes += tuple(role for role, tensors in roles.items() if tensor in tensors)
-        return picture.node(tensor, [tensor.name, type_text(tensor)], " ".join(classes))
+        return picture.node(tensor, [outline.name_of(tensor), type_text(tensor)], " ".join(classes))
 
-    for position, run in enumerate(runs):
-        members = [node(outline.result(stage), f"k{run.number}") for stage in run.group.stages]
-        style = {"class": f"k{run.number}", "labeljust": "l", "style": "rounded"}
+    for run in runs:
+        call, stages = f"call{run.step}", enumerate(run.group.stages)
+        members = [node(outline.result(stage), call, f"stage{k}") for k, stage in stages]
+        style = {"class": call, "labeljust": "l", "style": "rounded"}
         picture.graph.add_subgraph(
-            members, f"cluster{position}", label=f"kernel {run.number}", **style
+            members, f"cluster{run.step}", label=f"kernel {run.number}", **style
         )
     for stage in (stage for run in runs for stage in run.group.stages):
         for tensor in stage.reads:
             if tensor not in picture.nodes:
-                node(tensor, "input")
+                writer = outline.writers.get(tensor)
+                node(tensor, "input", *([f"call{writer.step}"] if writer else []))
             is_saved = tensor in outline.saved and stage.tensor in outline.backward
             picture.edge(tensor, outline.result(stage), is_saved)
     return picture.svg()
@@ -76,18 +78,20 @@ def _kernel_picture(outline: Outline) -> str:
     picture = _Picture(
         ranksep=0.2, splines="line", nslimit=1, mclimit=0.1, outputorder="edgesfirst"
     )
-    writers: dict[Tensor, Run] = {}
     for run in outline.runs:
         is_backward = not outline.backward.isdisjoint(run.group.writes)
         saved = sum(tensor.bytes for tensor in outline.saved & run.group.writes - run.group.private)
-        lines = [f"{run.number} {run.name}", *[f"saves {size_text(saved)}"] * bool(saved)]
+        lines = [
+            f"{run.number} {outline.results(run)}",
+            *[f"saves {size_text(saved)}"] * bool(saved),
+        ]
         picture.node(
-            run, lines, f"k{run.number}{' backward' * is_backward}{' saved' * bool(saved)}"
+            run, lines, f"call{run.step}{' backward' * is_backward}{' saved' * bool(saved)}"
         )
         for tensor in run.launch.arguments:
-            if tensor in writers and not (is_backward and tensor in outline.saved):
-                picture.edge(writers[tensor], run)
-        writers |= dict.fromkeys(map(outline.result, run.group.stages), run)
+            writer = outline.writers.get(tensor, run)
+            if writer is not run and not (is_backward and tensor in outline.saved):
+                picture.edge(writer, run)
     return picture.svg()
 
 
