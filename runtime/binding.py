@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from gradloom.dsl.diagnostics import OutOfMemory
+from gradloom.runtime.llvmlite_internals import global_lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _STACK_BYTES = 8 << 20
 _HEADROOM_BYTES = 32 << 20  # the stack, and what LLVM needs for a module of usual size
 _ROOM_BESIDE_BYTES = 256 << 20  # another thread also reserves a heap of its own
 
-_lock: Any = threading.RLock()
+_lock = threading.RLock()
 _llvm: Any = None
 _jobs: _Jobs | None = None
 _beside: set[threading.Lock] = set()  # each is held until some work beside the LLVM thread ends
@@ -42,9 +43,17 @@ def sheltered(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         work = functools.partial(function, *args, **kwargs)
-        return work() if _lock._is_owned() or sys.is_finalizing() else _on_llvm_thread(work)
+        return work() if _holds_lock() or sys.is_finalizing() else _on_llvm_thread(work)
 
     return call
+
+
+def _holds_lock() -> bool:
+    try:
+        threading.Condition(_lock).notify()  # the one public way to ask a lock for its owner
+    except RuntimeError:
+        return False
+    return True
 
 
 def _on_llvm_thread(work: Callable[[], T]) -> T:
@@ -210,13 +219,13 @@ class _LockAtExit:
 def _before_fork() -> None:
     _take_llvm()
     if _llvm is not None:
-        _llvm.ffi.lib._lock.__enter__()
+        global_lock(_llvm).__enter__()
 
 
 def _after_fork() -> None:
     try:
         if _llvm is not None:
-            _llvm.ffi.lib._lock.__exit__()
+            global_lock(_llvm).__exit__()
     finally:
         _lock.release()
 

@@ -6,7 +6,6 @@ registers and tidies up. Nothing here may change how a floating-point value is r
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import Any
 
 from gradloom.runtime.binding import beside, locked_llvm, once, sheltered
 from gradloom.runtime.host import host
+from gradloom.runtime.llvmlite_internals import emit_object_unlocked, free_pass_manager
 
 # The loader reserves memory by an object's sections, then needs a writable page for the addresses
 # of external functions, and aborts if there is none.
@@ -78,7 +78,7 @@ def start_object_code(ir: str, machine: Machine | None = None) -> Callable[[], b
     with locked_llvm() as llvm:
         target_machine = _new_target_machine(llvm, machine)
         module = _optimised_module(llvm, _loadable(ir, machine), machine, target_machine)
-    return beside(functools.partial(_emit_unlocked, llvm.ffi, module, target_machine))
+    return beside(functools.partial(emit_object_unlocked, llvm, module, target_machine))
 
 
 def object_codes(modules: Iterable[str], threads: int) -> list[bytes]:
@@ -93,21 +93,6 @@ def object_codes(modules: Iterable[str], threads: int) -> list[bytes]:
         latest = following
     last = object_code(latest)
     return [*(result() for result in started), last]
-
-
-def _emit_unlocked(ffi: Any, module: Any, target_machine: Any) -> bytes:
-    """`emit_object`, but past llvmlite's global lock, by the C function that it wraps.
-
-    LLVM needs no lock for a context and a target machine that one thread has to itself.
-    """
-    with module, target_machine, ffi.OutputString() as error:
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(target_machine, module, 1, error)
-        if not buffer:
-            raise RuntimeError(str(error))
-        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
-        code = ctypes.string_at(start, size)
-        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-        return code
 
 
 def _loadable(ir: str, machine: Machine | None) -> str:
@@ -167,6 +152,4 @@ def _run_passes(llvm: Any, module: Any, target_machine: Any) -> None:
             passes.add_dead_code_elimination_pass()
             passes.run(module, builder)
         finally:
-            # llvmlite's `close` finds an empty `_dispose` first, and would leak the manager.
-            llvm.NewPassManager._dispose(passes)
-            passes.detach()
+            free_pass_manager(llvm, passes)

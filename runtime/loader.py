@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Any
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.binding import locked_llvm, sheltered
 from gradloom.runtime.host import host
-from gradloom.runtime.llvm import host_machine, start_object_code
+from gradloom.runtime.llvm import host_machine, object_code, start_object_code
 from gradloom.runtime.symbols import undefined_symbols
 
 # The next load frees the engines of dead code. A finaliser would do it on any thread, where it
@@ -62,7 +63,7 @@ class LoadedCode:
 
     def keep_forever(self) -> None:
         """Leaves the code mapped even while the interpreter shuts down."""
-        self._engine._owned = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
 
 def runtime_text(*files: str | Path, **constants: object) -> str:
@@ -75,7 +76,16 @@ def start_runtime(*files: str | Path, **constants: object) -> Callable[[], bytes
     """Compiles `.ll` files in the background. The result waits for their object file."""
     # Every process pays for this at start-up, and the code is mostly calls and atomics.
     machine = replace(host_machine(), codegen_level=0)
-    return start_object_code(runtime_text(*files, **constants), machine)
+    ir = runtime_text(*files, **constants)
+    started = start_object_code(ir, machine)
+
+    def result() -> bytes:
+        try:
+            return started()
+        except Exception:  # it keeps its error for good, and the cause may have passed
+            return object_code(ir, machine)
+
+    return result
 
 
 def load_runtime(started: Callable[[], bytes], imports: Mapping[str, int]) -> LoadedCode:

@@ -15,6 +15,7 @@ _PACKAGES = ("gradloom", "lark")
 
 
 def _is_importing_elsewhere() -> bool:
+    # Private to CPython: check it before `pyproject.toml` admits another release.
     locks = getattr(sys.modules["_frozen_importlib"], "_module_locks", {})
     return any(
         getattr(reference(), "owner", None) not in (None, get_ident())

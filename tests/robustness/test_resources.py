@@ -148,3 +148,22 @@ def test_memory_over_thousands_of_shapes(function):
     )
     print(f"{growth} KiB for each shape")
     assert float(growth) < 4
+
+
+def test_a_failed_background_compile_is_tried_again():
+    script = """
+        import gradloom as gl
+        from unittest.mock import patch
+
+        x = np.ones(1 << 20, np.float32)
+        with (
+            patch("gradloom.runtime.llvm.emit_object_unlocked", side_effect=MemoryError),
+            patch("gradloom.runtime.loader.object_code", side_effect=MemoryError),
+        ):
+            try:
+                gl.ops.sum(x)
+            except MemoryError:
+                print("failed")
+        print(gl.ops.sum(x) == x.size)
+    """
+    assert run_script(script).split() == ["failed", "True"]
