@@ -5,6 +5,7 @@ import typing as _typing
 
 from gradloom._process import forks as _forks
 from gradloom._version import __version__ as __version__
+from gradloom.dsl import float_mode as _float_mode
 
 __all__ = [
     "Error",
@@ -75,6 +76,7 @@ if _typing.TYPE_CHECKING:
     from gradloom.dsl.diagnostics import Error
 else:  # hidden from type checkers, which would accept any misspelt name
 
+    @_float_mode.in_default_float_mode  # modules compute constants as they are imported
     def __getattr__(name: str) -> object:
         if name == "ops":
             return _importlib.import_module("gradloom.ops")

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from gradloom.dsl.diagnostics import OutOfMemory
+from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.runtime.llvmlite_internals import global_lock
 
 P = ParamSpec("P")
@@ -39,6 +40,7 @@ def sheltered(function: Callable[P, T]) -> Callable[P, T]:
     Ctrl-C then ends the wait at once, and the work goes on to its end unheard. Raised inside
     llvmlite, it would come seconds late, and could leave a lock held or an object freed twice.
     """
+    function = in_default_float_mode(function)  # LLVM folds some constants with the C library
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

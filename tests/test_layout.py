@@ -14,7 +14,7 @@ FOLDERS = {package: ROOT / folder for package, folder in SETUPTOOLS["package-dir
 MAY_IMPORT = {
     "gradloom.dsl": [],
     "gradloom.compiler": ["gradloom.dsl"],
-    "gradloom.runtime": ["gradloom.dsl.diagnostics"],
+    "gradloom.runtime": ["gradloom.dsl.diagnostics", "gradloom.dsl.float_mode"],
     "gradloom": ["gradloom"],
 }
 # A part may import those of earlier layers, but none beside it or after it.

@@ -14,6 +14,7 @@ from gradloom._files.paths import path_text
 from gradloom._values.arrays import as_argument
 from gradloom._values.trees import leaves_like, unflatten
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.runtime.artifact import Buffer, Function, Manifest, Platform, read_artifact
 from gradloom.runtime.call import Builtin
 from gradloom.runtime.executable import Entry, Executable, Slot
@@ -118,6 +119,7 @@ def _native_call(function: Function, code: LoadedCode) -> Builtin:
     ).call
 
 
+@in_default_float_mode
 def _as_lowered(argument: Any, buffer: Buffer) -> Any:
     """Numbers and scalar arrays stand for each other, and an integer for a float."""
     array = np.asarray(argument)

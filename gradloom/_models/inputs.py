@@ -12,6 +12,7 @@ from gradloom._tracing.trace import Tracer
 from gradloom._values.foreign_arrays import read_array
 from gradloom._values.spec import Spec
 from gradloom.dsl.diagnostics import Error, suggest
+from gradloom.dsl.float_mode import in_default_float_mode
 
 
 def bind(ports: Sequence[Port], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -40,6 +41,7 @@ def _usage(ports: Sequence[Port]) -> str:
     return f"It takes {', '.join(f'{port.name!r}: {port}' for port in ports) or 'nothing'}."
 
 
+@in_default_float_mode
 def in_declared_type(port: Port, value: Any) -> Any:
     """Python's numbers and lists take that type, and so do integers of another width that fit."""
     if isinstance(value, Tracer | Spec):

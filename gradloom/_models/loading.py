@@ -12,6 +12,7 @@ from gradloom._models.model import Model
 from gradloom._models.network import Network
 from gradloom._models.shapes import MOST_KNOWN
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.float_mode import in_default_float_mode
 
 FORMATS = {".onnx": "onnx", ".json": "tfjs"}  # by suffix, the package whose `read` takes it
 _WIDE_TYPES = (None, "bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
@@ -26,6 +27,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(file.stem, network)
 
 
+@in_default_float_mode
 def read_network(file: Path) -> Network:
     """Also one that we cannot run."""
     try:

@@ -13,6 +13,7 @@ from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.float_mode import in_default_float_mode
 
 Number = bool | int | float
 LOSSLESS = {
@@ -42,6 +43,7 @@ def as_argument(name: str, value: Any) -> Argument:
     return _as_array(name, value)
 
 
+@in_default_float_mode
 def _as_array(name: str, value: Any) -> NDArray[Any]:
     array = read_array(name, value)
     is_list = isinstance(value, list | tuple)

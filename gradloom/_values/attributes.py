@@ -10,6 +10,7 @@ from gradloom._values.quoting import quoted
 from gradloom._values.spec import dtype_name
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.dsl.diagnostics import Error
+from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.dsl.limits import LONGEST_LIST
 
 
@@ -24,7 +25,7 @@ def as_attribute(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuU":
         return as_attribute(name, value.tolist())
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
-        return value.astype(np.float64).tolist()
+        return _as_floats(value)
     if isinstance(value, int) and I64.lowest <= value <= I64.highest:
         return int(value)
     if isinstance(value, float):
@@ -36,3 +37,8 @@ def as_attribute(name: str, value: Any) -> Any:
     raise Error(
         f"`{name}` must be a 64-bit number, a bool, a string, None or a list; got {quoted(value)}"
     )
+
+
+@in_default_float_mode
+def _as_floats(array: Any) -> Any:
+    return array.astype(np.float64).tolist()

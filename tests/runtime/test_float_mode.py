@@ -38,6 +38,15 @@ def test_a_number_as_an_argument(mode):
 
 
 @each_mode
+def test_converted_arguments(mode):
+    numbers, slope, ones = [1e-40, 0.1, -0.1], A[1], np.ones(1, np.float32)
+    with float_mode(mode):
+        negated, sloped = gl.ops.neg(numbers), gl.ops.leaky_relu(-ones, slope)
+    assert_same_bits(negated, -np.float32(numbers))
+    assert_same_bits(sloped, -slope * ones)
+
+
+@each_mode
 def test_literals_and_folded_constants(mode):
     source = """
 op constants(x: f32[1], z: f64[1]) -> (tiny, tenth, fine, third):
@@ -99,6 +108,32 @@ def test_workers_that_start_in_another_mode():
         print(all(gl.ops.mul(x, x).all() for _ in range(5)))
     """
     assert run_script(script) == "True"
+
+
+def test_a_first_use_in_another_mode():
+    """It imports the compiler, with the constants of its formulas, and starts LLVM's thread."""
+    tools.require_x86_linux()
+    root = """
+        define double @root(double %x) alwaysinline {
+          %y = call double @llvm.sqrt.f64(double %x)
+          ret double %y
+        }
+        define double @root_of_two() {
+          %y = call double @root(double 2.0)
+          ret double %y
+        }"""
+    script = f"""
+        import gradloom as gl
+        from float_modes import float_mode
+        from gradloom.runtime import llvm
+
+        with float_mode("down"):
+            print(llvm.optimised_text({root!r}))
+            print(gl.jit(lambda x: gl.ops.log(gl.ops.erf(x))).lower(np.ones(1)).text())
+    """
+    printed = run_script(script)
+    assert f"ret double 0x{np.sqrt(2.0).view('u8'):X}" in printed
+    assert gl.jit(lambda x: gl.ops.log(gl.ops.erf(x))).lower(np.ones(1)).text().strip() in printed
 
 
 C_CALLER = """
