@@ -7,6 +7,6 @@ REDUCERS = ("sum", "prod", "max", "min", "any", "all", "argmax", "argmin")
 CONSTANTS = frozenset({"math", *ELEMENT_TYPES})
 
 FUNCTIONS = frozenset(
-    {"abs", "all", "any", "enumerate", "float", "int", "is_int", "is_list", "is_number"}
-    | {"len", "max", "min", "prod", "range", "sum", "zip"}
+    {"abs", "all", "any", "enumerate", "float", "int", "is_fixed", "is_int", "is_list"}
+    | {"is_number", "len", "max", "min", "prod", "range", "sum", "zip"}
 )

@@ -8,6 +8,7 @@ from gradloom._version import __version__ as __version__
 from gradloom.dsl import float_mode as _float_mode
 
 __all__ = [
+    "Dim",
     "Error",
     "Spec",
     "check_grads",
@@ -35,6 +36,7 @@ _forks.guard_imports()
 
 # A name is imported at its first use, so a program that runs exported code loads no compiler.
 _HOMES = {
+    "Dim": "_values.sizes",
     "Error": "dsl.diagnostics",
     "Spec": "_values.spec",
     "check_grads": "_api.checking",
@@ -71,6 +73,7 @@ if _typing.TYPE_CHECKING:
     from gradloom._api.vjp import vjp
     from gradloom._api.vmap import vmap
     from gradloom._models.loading import load_model
+    from gradloom._values.sizes import Dim
     from gradloom._values.spec import Spec
     from gradloom._values.trees import tree_map
     from gradloom.dsl.diagnostics import Error

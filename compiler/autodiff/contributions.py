@@ -28,7 +28,7 @@ def contribution(
     first, gradient, variables = _summed_along_axes_first(result, stage, read, gradient)
     used = [var for var in variables if var in read.variables]
     unused = [var for var in variables if var not in used]
-    if not unused or 2 * prod(var.extent for var in used) > result.size:
+    if not unused or 2 * prod(var.typical for var in used) > result.size:
         return first + _factored(scatter(result, read.subscripts, gradient, variables, span))
     # As for `x[i, i]` or `x[0, i]`: most elements get nothing, and need not run the sum.
     summed = replace(result, shape=tuple(var.extent for var in used))
@@ -46,10 +46,10 @@ def _summed_along_axes_first(
 
     Returns that stage, if it is small, and the gradient and the loops that are left.
     """
-    axes = [var for var in stage.axes if var not in read.variables and var.extent > 1]
+    axes = [var for var in stage.axes if var not in read.variables and var.typical > 1]
     others = [var for var in stage.over if var not in read.variables]
     left = [var for var in stage.variables if var not in axes]
-    if axes and others and prod(var.extent for var in left) <= _MOST_GROWTH * result.size:
+    if axes and others and prod(var.typical for var in left) <= _MOST_GROWTH * result.size:
         inner, outer = _factors(gradient, axes)
         if inner and any(not factor.variables.isdisjoint(others) for factor in outer):
             summed = replace(result, shape=tuple(var.extent for var in left))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
-from math import prod
 
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import (
@@ -25,8 +24,8 @@ from gradloom.compiler.ir.expr import (
     total,
 )
 from gradloom.compiler.ir.graph import Stage, compute, fresh_var
-from gradloom.compiler.ir.index import flatten, unflatten
 from gradloom.compiler.ir.reductions import first_extreme, position_in
+from gradloom.compiler.ir.shapes import flatten, unflatten, volume
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.dsl.diagnostics import Error, SourceError
 
@@ -154,7 +153,7 @@ def reducer_slope(builder: GraphBuilder, stage: Stage) -> tuple[Term, Term]:
 def _product_beside(builder: GraphBuilder, stage: Stage, side: int) -> Term:
     """The product of the factors before (-1) or after (1) this one. Zeros need no care."""
     shape = [var.extent for var in stage.over]
-    step = fresh_var("p", prod(shape), stage.axes)
+    step = fresh_var("p", volume(shape), stage.axes)
     name = f"{stage.tensor.name}.{'before' if side < 0 else 'after'}"
     running = Tensor(name, (*stage.tensor.shape, step.extent), stage.tensor.dtype)
     neighbour = substitute(stage.body, dict(zip(stage.over, unflatten(step + side, shape))))

@@ -159,6 +159,13 @@ class Builder(Writer):
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
 
+    def return_unless(self, condition: Value, result: Value) -> None:
+        refuse, proceed = self.fresh("refuse"), self.fresh("proceed")
+        self.do(f"br {condition}, label %{proceed}, label %{refuse}")
+        self.label(refuse)
+        self.do(f"ret {result}")
+        self.label(proceed)
+
     def binary(self, opcode: str, a: Value, b: Value, hint: str = "") -> Value:
         return self.let(a.type, f"{opcode} {a}, {b.name}", hint)
 

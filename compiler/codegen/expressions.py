@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 from gradloom.compiler.codegen.backend import Address, Backend
 from gradloom.compiler.codegen.builder import ELEMENTS, Type, Value
@@ -17,18 +17,43 @@ from gradloom.compiler.ir.expr import (
     Tensor,
     all_of,
     conjuncts,
+    in_range,
     number_of,
 )
-from gradloom.compiler.ir.index import Atom, Division, Index, Opaque, Quotient, linear, literal
+from gradloom.compiler.ir.index import (
+    Atom,
+    Dim,
+    Division,
+    Index,
+    Opaque,
+    Product,
+    Quotient,
+    index_of,
+    linear,
+    literal,
+)
+from gradloom.compiler.ir.sizes import DivisionBySize, Minimum, QuotientBySize, at_most, maximum
 from gradloom.compiler.ir.terms import Term, postorder, substitute
-from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Read, Register, Store, lane_of
+from gradloom.compiler.loops.ir import (
+    AcrossLanes,
+    Column,
+    Lane,
+    Read,
+    Register,
+    Sizes,
+    Store,
+    lane_of,
+)
 
 
 class Expressions:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, sizes: Sizes | None) -> None:
         self.backend, self.writer, self.memory = backend, backend.writer, backend.memory
         self.placement, self.primitives = Placement(backend.writer), Primitives(backend)
         self._index_elements = {I32: "i32", I64: backend.index}
+        if sizes:
+            for position, dim in enumerate(sizes.dims):
+                self.placement.bind(dim, self.value(sizes.element(position)).value)
 
     def value(self, root: Term) -> Placed:
         known = self.placement.known
@@ -169,6 +194,22 @@ class Expressions:
             )
             if bias and isinstance(atom, Quotient):
                 placed = self._binary("add", placed, self._index(literal(bias), own))
+        elif isinstance(atom, Product):
+            factors = sorted((self._atom(f, dtype) for f in atom.children), key=lambda f: f.depth)
+            placed = reduce(partial(self._binary, "mul"), factors)
+        elif isinstance(atom, Minimum):
+            placed = self.value(Apply.of("min", atom.children, I64))
+        elif isinstance(atom, DivisionBySize):
+            divisor, is_quotient = (
+                index_of(maximum(atom.right, 1)),
+                isinstance(atom, QuotientBySize),
+            )
+            if at_most(0, atom.left):
+                operands = self._index(atom.left, I64), self._index(divisor, I64)
+                placed = self._binary("udiv" if is_quotient else "urem", *operands)
+            else:
+                op = "floordiv" if is_quotient else "mod"
+                placed = self.value(Apply.of(op, [atom.left, divisor], I64))
         elif isinstance(atom, Opaque):
             inner = atom.value
             if isinstance(inner, Apply) and inner.op == "cast" and inner.children[0].dtype is I32:
@@ -224,7 +265,7 @@ class Expressions:
         else:
             # The lanes that count stay inside the buffer, which bounds their distance from the row.
             rest = uniform + offset.offset
-            is_near = max(-rest.low, rest.high) <= buffer.size < 1 << 29
+            is_near = max(-rest.low, rest.high) <= buffer.capacity < 1 << 29
             varying = self._index(moving + offset.offset, I32 if is_near else I64)
             start, pattern = 0, (0,) * lane.width
         depth = max(depth, *(part.depth if part else 0 for part in (tested, varying)))
@@ -253,8 +294,9 @@ def _mask_parts(mask: Term, lane: Lane) -> tuple[tuple[bool, ...], Term]:
     """The lanes that a mask may let through, and what is left of it to test at run time."""
     static = [test for test in conjuncts(mask) if test.variables == {lane} and _is_static(test)]
     holds = _in_lanes(all_of(static), lane)
-    active = tuple([k < lane.extent and bool(holds[k]) for k in range(lane.width)])
-    return active, all_of(test for test in conjuncts(mask) if test not in static)
+    active = tuple([k <= lane.high and bool(holds[k]) for k in range(lane.width)])
+    live = [in_range(Lane(lane.width, lane.width), lane.extent)] if lane.varies else []
+    return active, all_of([*(test for test in conjuncts(mask) if test not in static), *live])
 
 
 def _range_width(lower: Term, upper: Term) -> int | None:
@@ -275,11 +317,12 @@ def _is_static(term: Term) -> bool:
     """Whether its value in each lane is known at compile time."""
     if not all(isinstance(var, Lane) for var in term.variables):
         return False
-    return all(not isinstance(p, Read | Column) and not p.dtype.is_float for p in postorder([term]))
+    parts = postorder([term])
+    return not any(isinstance(p, Read | Column | Dim) or p.dtype.is_float for p in parts)
 
 
 @lru_cache(maxsize=1024)
 def _in_lanes(term: Term, lane: Lane) -> tuple[int, ...]:
     """Lanes past the last active one repeat it."""
-    numbers = [number_of(substitute(term, {lane: literal(k)})) for k in range(lane.extent)]
-    return tuple(int(n or 0) for n in numbers + numbers[-1:] * (lane.width - lane.extent))
+    numbers = [number_of(substitute(term, {lane: literal(k)})) for k in range(lane.high + 1)]
+    return tuple(int(n or 0) for n in numbers + numbers[-1:] * (lane.width - len(numbers)))

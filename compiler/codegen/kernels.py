@@ -37,7 +37,7 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
             PTR, f"getelementptr i8, ptr %{scratch}, i64 {offset}", tensor.name
         )
 
-    backend = _LlvmBackend(builder, target, buffers)
+    backend = LlvmBackend(builder, target, buffers)
     emit_body(kernel, Value(I64, f"%{task}"), backend)
     if backend.memory.has_streamed:  # other threads must see those stores once the task is done
         builder.intrinsic("x86.sse.sfence", VOID)
@@ -45,7 +45,7 @@ def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -
     return "\n".join([header, *backend.allocations, *builder.lines, "  ret void", "}"])
 
 
-class _LlvmBackend(Backend):
+class LlvmBackend(Backend):
     writer: Builder
     memory: LlvmMemory
     index = "i64"

@@ -19,9 +19,11 @@ from gradloom.compiler.codegen.builder import (
     constant,
     identifier,
 )
-from gradloom.compiler.codegen.kernels import emit_kernel
+from gradloom.compiler.codegen.expressions import Expressions
+from gradloom.compiler.codegen.kernels import LlvmBackend, emit_kernel
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.index import index_of
 from gradloom.compiler.loops.ir import Kernel, Launch, Program
 from gradloom.compiler.target import Target
 
@@ -87,11 +89,13 @@ def _parts(
     dispatches = any(map(_is_dispatched, program.kernels))
     if dispatches and linkage.parallel == _DISPATCHER:
         elsewhere[_DISPATCHER] = f"declare void @{_DISPATCHER}(ptr, ptr, ptr, i64, ptr, i64)"
-    if has_modes := float_mode.has_float_modes(target):
+    if float_mode.has_float_modes(target):
         declarations[float_mode.ENTER] = float_mode.define_switches(target)
         if dispatches:
             declarations[float_mode.PARALLEL] = float_mode.define_parallel(linkage.parallel)
-    entry = _entry(program, symbols, linkage, has_modes)
+    builder = Builder()
+    entry = _entry(builder, program, symbols, linkage, target)
+    declarations |= builder.declarations
     yield [*functions.values(), entry], declarations | elsewhere
 
 
@@ -105,19 +109,21 @@ def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> s
 
 
 def program_is_parallel(program: Program) -> bool:
-    return any(kernel.task.extent > 1 for kernel in program.kernels)
+    return any(kernel.task.extent != 1 for kernel in program.kernels)
 
 
 def _is_dispatched(kernel: Kernel) -> bool:
-    is_long = sum(tensor.size for tensor in kernel.parameters) >= _LONG_TASK_ELEMENTS
-    return kernel.task.extent > 1 or is_long
+    is_long = sum(tensor.capacity for tensor in kernel.parameters) >= _LONG_TASK_ELEMENTS
+    return kernel.task.extent != 1 or is_long
 
 
 def _entry(
-    program: Program, symbols: Mapping[Kernel, str], linkage: Linkage, has_modes: bool
+    b: Builder, program: Program, symbols: Mapping[Kernel, str], linkage: Linkage, target: Target
 ) -> str:
-    """Returns 0, or the number of the first check that failed, with its value in the workspace."""
-    b = Builder()
+    """Returns 0, or the number of the first check that failed, with its value in the workspace.
+
+    The preconditions are numbered after the checks. If one fails, nothing runs.
+    """
     arguments, workspace, pool = (
         Value(PTR, f"%{b.fresh(n)}") for n in ("arguments", "workspace", "pool")
     )
@@ -134,6 +140,11 @@ def _entry(
     most = max((len(launch.arguments) for launch in program.launches), default=1)
     buffers = b.let(PTR, f"alloca [{most} x ptr]", "buffers")
     scratch = b.offset(workspace, "i8", program.arena_bytes, "scratch")
+    given = {program.sizes.buffer: pointer(program.sizes.buffer)} if program.sizes else {}
+    sizes = Expressions(LlvmBackend(b, target, given), program.sizes)
+    for number, condition in enumerate(program.preconditions, start=len(program.checks) + 1):
+        b.return_unless(sizes.value(condition).value, constant(I32, number))
+    has_modes = float_mode.has_float_modes(target)
     parallel = float_mode.PARALLEL if has_modes else linkage.parallel
 
     def emit(launch: Launch) -> None:
@@ -143,7 +154,7 @@ def _entry(
         if not _is_dispatched(launch.kernel):
             b.call(symbol, VOID, buffers, scratch, constant(I64, 0))
         else:
-            work = Value(PTR, f"@{symbol}"), buffers, constant(I64, tasks)
+            work = Value(PTR, f"@{symbol}"), buffers, sizes.subscript(index_of(tasks))
             b.call(parallel, VOID, pool, *work, scratch, constant(I64, launch.kernel.scratch_bytes))
 
     runs = itertools.groupby(program.launches, lambda launch: _is_dispatched(launch.kernel))

@@ -13,7 +13,7 @@ from gradloom.compiler.loops.printing import block_title
 
 
 def emit_body(kernel: Kernel, task: Value, backend: Backend) -> None:
-    expressions = Expressions(backend)
+    expressions = Expressions(backend, kernel.sizes)
     expressions.placement.bind(kernel.task, task)
     _emit(kernel.body, expressions)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from gradloom.compiler.frontend.budget import check_length
+from gradloom.compiler.frontend.requirements import current_sizes, require, require_equal
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
@@ -17,16 +19,35 @@ from gradloom.compiler.frontend.values import (
     Value,
     arrays_in,
     as_array,
+    broadcast_axes,
     describe,
+    has_sizes,
     is_int,
     is_number,
+    is_numeric,
+    is_size_test,
+    varying_hint,
 )
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, Number, widest
-from gradloom.compiler.ir.expr import all_of, any_of, apply, const, convert, negation, select
-from gradloom.compiler.ir.index import Index
-from gradloom.compiler.ir.terms import Term
+from gradloom.compiler.ir.expr import (
+    FALSE,
+    all_of,
+    any_of,
+    apply,
+    const,
+    convert,
+    negation,
+    non_negative,
+    number_of,
+    select,
+)
+from gradloom.compiler.ir.index import Index, Shape, Size, index_of, size_of
+from gradloom.compiler.ir.sizes import at_most, divided, long_division
+from gradloom.compiler.ir.terms import Term, substitute
 
 _PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod"}
+_ON_SIZES = ("+", "-", "*", "//", "%")
+_HIGHEST_POWER = 4  # of a size, that is still a size
 _ON_FLOATS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -48,18 +69,27 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
+def broadcast(*shapes: Sequence[Size]) -> Shape:
+    """A size that varies is never stretched, even in a call where it is 1."""
     if len(distinct := {tuple(shape) for shape in shapes if shape}) <= 1:
         return max(distinct, default=())
+
+    def problem() -> str:
+        listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+        return f"the shapes {listed} do not broadcast"
+
     rank = max(map(len, shapes))
     result = []
-    for extents in zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes)):
-        sizes = set(extents) - {1}
-        if len(sizes) > 1:
-            listed = " and ".join(str(list(shape)) for shape in shapes if shape)
-            raise Misuse(f"the shapes {listed} do not broadcast")
-        result.append(sizes.pop() if sizes else 1)
+    for extents in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)):
+        first, *others = sorted(dict.fromkeys(n for n in extents if n != 1), key=_varies) or [1]
+        if not require_equal([first] * len(others), others, problem):
+            raise Misuse(problem())
+        result.append(first)
     return tuple(result)
+
+
+def _varies(size: Size) -> bool:
+    return not isinstance(size, int)
 
 
 def common_dtype(arrays: Sequence[Array], at_least: DType = BOOL) -> DType:
@@ -83,6 +113,9 @@ def primitive(op: str, *values: Value, at_least: DType = I32) -> Array:
 
 def _combined(term: Term, arrays: Sequence[Array]) -> Array:
     shape = broadcast(*(array.shape for array in arrays))
+    for array in arrays if current_sizes().dims else ():  # its sizes may be spelt otherwise
+        axes = zip(broadcast_axes(array.shape)[::-1], broadcast_axes(shape)[::-1])
+        term = substitute(term, {own: axis for own, axis in axes if own.extent != 1})
     result = Array(term, shape, all(array.is_weak for array in arrays))
     models = [array for array in arrays if array.shape == shape]
     return result.with_axes_of(max(models, key=lambda a: len(a.index_names), default=result))
@@ -92,6 +125,11 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
     """Any arithmetic operator, but for those on tensors that the library defines."""
     if isinstance(left, Pack) or isinstance(right, Pack):
         return Pack(binary(symbol, a, b) for a, b in _paired(left, right))
+    if isinstance(left, Index) or isinstance(right, Index):
+        if (size := _on_sizes(symbol, left, right)) is not None:
+            return size
+        if is_numeric(left) and is_numeric(right):
+            left, right = (as_array(v) if isinstance(v, Index) else v for v in (left, right))
     if isinstance(left, Array) or isinstance(right, Array):
         if symbol == "**" and is_number(right) and is_small_power(left, right):
             return _integer_power(left, right)
@@ -108,7 +146,27 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
         if isinstance(items, list) and isinstance(count, int):
             check_length(len(items) * count)
             return items * count
-    raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}")
+    problem = f"`{symbol}` does not apply to {describe(left)} and {describe(right)}"
+    raise Misuse(problem, varying_hint(left, right))
+
+
+def _on_sizes(symbol: str, left: Value, right: Value) -> Size | None:
+    """None if the result is a number at run time, and no longer a size."""
+    if not isinstance(left, int | Index) or not isinstance(right, int | Index):
+        return None
+    a, b = (index_of(int(v) if isinstance(v, int) else v) for v in (left, right))
+    if symbol == "**":
+        return (
+            size_of(prod([a] * right)) if is_int(right) and 0 <= right <= _HIGHEST_POWER else None
+        )
+    if symbol in ("//", "%") and b.varies and not at_most(1, b):
+        # By 0 both give 0, which no size can say. So the divisor must not be.
+        if not require(non_negative(b - 1), f"cannot divide {a} by the size {b}"):
+            return None
+        whole, rest = long_division(a, b)
+        return size_of(((whole, rest) if size_of(rest) == 0 else divided(a, b))[symbol == "%"])
+    result = apply(_PRIMITIVES[symbol], a, b) if symbol in _ON_SIZES else None
+    return size_of(result) if isinstance(result, Index) else None
 
 
 def _paired(left: Value, right: Value) -> list[tuple[Value, Value]]:
@@ -132,6 +190,7 @@ def _on_numbers(symbol: str, left: Number, right: Number) -> Number:
 
 def is_small_power(base: Value, exponent: Value) -> bool:
     """Whether `**` can be a few multiplications, which keep their gradient at zero."""
+    base = as_array(base) if isinstance(base, Index) else base
     if not isinstance(base, Array) or not (is_int(exponent) or isinstance(exponent, float)):
         return False
     return exponent in range(-2, 5) if base.dtype.is_float else is_int(exponent) and exponent >= 0
@@ -150,14 +209,22 @@ def _integer_power(base: Value, exponent: float) -> Array:
 
 def unary(symbol: str, value: Value) -> Value:
     if symbol == "not":
+        value = truth(value)
         return negated(value) if isinstance(value, Array) else not value
     if isinstance(value, Pack):
         return Pack(unary(symbol, item) for item in value)
     if isinstance(value, Array):
         return primitive("neg", value) if symbol == "-" else value
+    if isinstance(value, Index):
+        return -value if symbol == "-" else value
     if not is_number(value):
         raise Misuse(f"`{symbol}` does not apply to {describe(value)}")
     return _on_numbers("*", value, -1 if symbol == "-" else 1)
+
+
+def truth(value: Value) -> Value:
+    """A size counts as true unless it is 0."""
+    return compare("!=", value, 0) if isinstance(value, Index) else value
 
 
 def compare(symbol: str, left: Value, right: Value) -> Array | bool:
@@ -169,6 +236,8 @@ def compare(symbol: str, left: Value, right: Value) -> Array | bool:
         hint = "Compare the entries, as in `all([a == b for a, b in zip(i, j)])`."
         raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}", hint)
     if not isinstance(left, Array) and not isinstance(right, Array):
+        if has_sizes(left) or has_sizes(right):
+            return _compare_sizes(symbol, left, right)
         try:
             return _COMPARISONS[symbol](left, right)
         except TypeError:
@@ -186,6 +255,43 @@ def compare(symbol: str, left: Value, right: Value) -> Array | bool:
     return _combined(negation(term) if symbol == "!=" else term, arrays)
 
 
+def _compare_sizes(symbol: str, left: Value, right: Value) -> Array | bool:
+    """A bool if the bounds decide it."""
+    if symbol in ("==", "!="):
+        holds = _equality(left, right)
+    elif symbol in ("in", "not in") and isinstance(right, list):
+        holds = any_of(_equality(left, item) for item in right)
+    elif symbol not in ("in", "not in") and is_numeric(left) and is_numeric(right):
+        holds = _order(symbol, left, right)
+    else:
+        raise Misuse(f"`{symbol}` does not apply to {describe(left)} and {describe(right)}")
+    return decided(Array(negation(holds) if symbol in ("!=", "not in") else holds, is_weak=True))
+
+
+def _equality(left: Value, right: Value) -> Term:
+    if isinstance(left, list) and isinstance(right, list):
+        return all_of(map(_equality, left, right)) if len(left) == len(right) else FALSE
+    if is_numeric(left) and is_numeric(right):
+        return all_of(_order(symbol, left, right) for symbol in ("<=", ">="))
+    return const(left == right, BOOL)
+
+
+def _order(symbol: str, left: Value, right: Value) -> Term:
+    """A size is an integer, which settles how it compares with a fraction or an infinity."""
+    if symbol in (">", ">="):
+        symbol, left, right = symbol.replace(">", "<"), right, left
+    if isinstance(left, float) and isinstance(right, Index) and left == left:
+        left = I64.convert(np.floor(left) if symbol == "<" else np.ceil(left))
+    if isinstance(right, float) and isinstance(left, Index) and right == right:
+        right = I64.convert(np.ceil(right) if symbol == "<" else np.floor(right))
+    return as_array(compare(symbol, as_array(left), right)).term
+
+
+def decided(condition: Array) -> Array | bool:
+    number = number_of(condition.term)
+    return condition if number is None else bool(number)
+
+
 def _exceeds_i32(term: Term) -> bool:
     if isinstance(term, Index):
         return term.low < I32.lowest or term.high > I32.highest
@@ -193,7 +299,7 @@ def _exceeds_i32(term: Term) -> bool:
 
 
 def as_condition(value: Value) -> Array:
-    array = as_array(value)
+    array = as_array(truth(value))
     if array.dtype is not BOOL:
         hint = "Compare it with something, as in `x != 0`."
         raise Misuse(f"a condition must be of type bool, got {describe(value)}", hint)
@@ -218,5 +324,17 @@ def either(*conditions: Value) -> Array:
 
 def choose(condition: Value, then: Value, otherwise: Value) -> Array:
     test = as_condition(condition)
+    if is_size_test(test) and not _are_alike(then, otherwise):
+        problem = f"the sizes choose between {describe(then)} and {describe(otherwise)}"
+        raise Misuse(problem, varying_hint(test))
     chosen = elementwise(lambda a, b: select(test.term, a, b), then, otherwise)
     return replace(_combined(chosen.term, [chosen, test]), is_weak=chosen.is_weak)
+
+
+def _are_alike(*values: Value) -> bool:
+    """Whether the shape and type of a choice among them are those of the one that is chosen."""
+    if not all(map(is_numeric, values)):
+        return False
+    arrays = [as_array(value) for value in values]
+    shapes, dtypes = {a.shape for a in arrays}, {a.dtype for a in arrays if not a.is_weak}
+    return len(shapes) == 1 and len(dtypes) <= 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
@@ -20,10 +20,15 @@ from gradloom.compiler.frontend.values import (
     as_array,
     as_shape,
     describe,
+    has_sizes,
     is_number,
+    is_size_test,
+    is_whole,
 )
 from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType, Number
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS
+from gradloom.compiler.ir.index import Index
+from gradloom.compiler.ir.sizes import maximum, minimum
 
 
 def as_dtype(value: Value) -> DType:
@@ -34,8 +39,32 @@ def as_dtype(value: Value) -> DType:
     return dtype
 
 
-def _int(value: Any) -> Number:
+def _int(value: Any) -> Number | Index:
+    if isinstance(value, Index):
+        return value
     return I64.convert(value if isinstance(value, float) else int(value))
+
+
+def _float(value: Any) -> float | Array:
+    return arithmetic.binary("*", value, 1.0) if isinstance(value, Index) else float(value)  # type: ignore[return-value]
+
+
+def _abs(value: Any) -> Any:
+    return maximum(value, -value) if isinstance(value, Index) else abs(value)
+
+
+def _is_number(value: Value) -> bool:
+    return is_number(value) or isinstance(value, Index)
+
+
+def _logical(combine: Callable[..., Array], python: Callable[..., bool], items: Any) -> Value:
+    """On conditions about sizes alone, it gives a bool if it can."""
+    if has_sizes(items):
+        items = list(map(arithmetic.truth, items))
+    if not (arrays := arrays_in(items)):
+        return python(items)
+    result = combine(*items)
+    return arithmetic.decided(result) if all(map(is_size_test, arrays)) else result
 
 
 def _range(*bounds: int) -> list[Value]:
@@ -50,7 +79,9 @@ def _lists(rows: Iterable[Iterable[Value]]) -> list[Value]:
 def _extreme(op: str, *values: Any) -> Any:
     """On compile-time values it is Python's, whose TypeError the caller reports."""
     items = values[0] if len(values) == 1 else values
-    if arrays_in(list(items)):
+    if has_sizes(list(items)) and all(map(is_whole, items)):
+        return reduce(minimum if op == "min" else maximum, items)
+    if arrays_in(list(items)) or has_sizes(list(items)):
         return reduce(partial(arithmetic.primitive, op, at_least=BOOL), items)
     return math.nan if any(item != item for item in items) else {"min": min, "max": max}[op](items)
 
@@ -86,15 +117,16 @@ def _transpose(x: Value, perm: Value) -> Array:
 
 # As in Python, on compile-time values. Those that share a name with an op yield to it on a tensor.
 COMPILE_TIME: dict[str, Builtin] = {
-    "abs": abs,
-    "all": lambda items: arithmetic.both(*items) if arrays_in(items) else all(items),
-    "any": lambda items: arithmetic.either(*items) if arrays_in(items) else any(items),
+    "abs": _abs,
+    "all": partial(_logical, arithmetic.both, all),
+    "any": partial(_logical, arithmetic.either, any),
     "enumerate": lambda items: _lists(enumerate(items)),
-    "float": float,
+    "float": _float,
     "int": _int,
-    "is_int": lambda value: type(value) is int,
+    "is_fixed": lambda value: not has_sizes(value),
+    "is_int": is_whole,
     "is_list": lambda value: isinstance(value, list),
-    "is_number": is_number,
+    "is_number": _is_number,
     "len": len,
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),

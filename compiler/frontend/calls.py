@@ -21,6 +21,8 @@ from gradloom.compiler.frontend.values import (
     Value,
     arrays_in,
     describe,
+    has_sizes,
+    varying_hint,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.index import Var
@@ -140,7 +142,8 @@ def _operator_op(symbol: str, left: Value, right: Value) -> Definition | None:
     """The library op that an operator stands for on these operands, if it is not primitive."""
     on_pack = isinstance(left, Pack) or isinstance(right, Pack)
     is_primitive = on_pack or (symbol == "**" and arithmetic.is_small_power(left, right))
-    if symbol not in syntax.OPERATOR_OPS or is_primitive or not arrays_in([left, right]):
+    is_known = not arrays_in([left, right]) and not has_sizes([left, right])
+    if symbol not in syntax.OPERATOR_OPS or is_primitive or is_known:
         return None
     return library_lookup(syntax.OPERATOR_OPS[symbol])
 
@@ -177,4 +180,5 @@ def _call_builtin(
         hint = (
             'To convert a tensor, write `cast(x, "int32")`.' if name in ("int", "float") else None
         )
+        hint = varying_hint(*positional) or hint
         raise Misuse(f"`{name}` does not apply to ({given})", hint) from None

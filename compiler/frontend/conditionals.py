@@ -31,7 +31,7 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.graph import ALL_IS_WELL, Call, Check, Operation, Stage, reshaped
-from gradloom.compiler.ir.index import literal
+from gradloom.compiler.ir.index import Shape, literal, most
 from gradloom.compiler.ir.traversal import producers
 
 
@@ -73,7 +73,7 @@ def confine(builder: GraphBuilder, mark: Mark, condition: Array, value: Value = 
 
 
 def _aligned(
-    nodes: Sequence[Operation], checks: Sequence[Check], shape: tuple[int, ...], value: Value
+    nodes: Sequence[Operation], checks: Sequence[Check], shape: Shape, value: Value
 ) -> set[Operation]:
     """Those that matter only at the positions where a condition of this shape holds."""
     if not shape:
@@ -96,10 +96,11 @@ def _aligned(
 
 def _checks_each_position(stage: Stage) -> bool:
     sizes = zip_longest(*(tensor.shape[::-1] for tensor in stage.reads), fillvalue=1)
-    return stays_in_place(stage.body, broadcast_axes(tuple(map(max, sizes))[::-1]))
+    shape = tuple(max(extents, key=most) for extents in sizes)
+    return stays_in_place(stage.body, broadcast_axes(shape[::-1]))
 
 
-def _spans(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+def _spans(shape: Shape, other: Shape) -> bool:
     """Whether the other shape broadcasts to this one."""
     return len(other) <= len(shape) and all(m in (1, n) for m, n in zip(other[::-1], shape[::-1]))
 

@@ -6,7 +6,6 @@ The op is called once, on tensors of all the elements, which is how it keeps its
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from math import prod
 
 from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.expressions import Evaluator
@@ -16,7 +15,8 @@ from gradloom.compiler.frontend.signatures import tensor_types
 from gradloom.compiler.frontend.values import Array, Misuse, Value, arrays_in, map_arrays
 from gradloom.compiler.ir.elementwise import are_elementwise, formulas
 from gradloom.compiler.ir.expr import Tensor, load, loads_in, masked
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Shape, Var, most
+from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import Span
@@ -63,7 +63,7 @@ def call_on_elements(
 
     if any(a.shape != seen_shape for a in arrays_in(result)) or not are_elementwise(instance.nodes):
         raise _refusal(op, "is not elementwise")
-    needs_proof = prod(shape) > 1 and evaluator.sizes_read > sizes_read
+    needs_proof = most(volume(shape)) > 1 and evaluator.sizes_read > sizes_read
     if needs_proof and not _ignores_size(instance, arguments, _fit_rank((), declared.values())):
         raise _refusal(op, "depends on the shape of its arguments")
     return map_arrays(result, element)
@@ -76,9 +76,7 @@ def _refusal(op: Definition, reason: str) -> Misuse:
     )
 
 
-def _ignores_size(
-    whole: Instance, arguments: Mapping[str, Value], unit_shape: tuple[int, ...]
-) -> bool:
+def _ignores_size(whole: Instance, arguments: Mapping[str, Value], unit_shape: Shape) -> bool:
     """Whether the op has done to each element what it does to one alone."""
 
     def shrunk(array: Array) -> Array:
@@ -102,7 +100,7 @@ def _formulas(run: Instance, inputs: list[Term]) -> list[Term]:
     return [values[array.stored] for array in arrays_in(run.outputs)]
 
 
-def _fit_rank(shape: tuple[int, ...], declared: Iterable[syntax.TensorType]) -> tuple[int, ...]:
+def _fit_rank(shape: Shape, declared: Iterable[syntax.TensorType]) -> Shape:
     """The same number of elements, in a rank that the op's parameters take."""
     rank = len(shape)
     for dimensions in filter(None, (type.dimensions for type in declared)):
@@ -110,4 +108,4 @@ def _fit_rank(shape: tuple[int, ...], declared: Iterable[syntax.TensorType]) -> 
         rank = fixed if fixed == len(dimensions) else max(rank, fixed)
     padded = (1,) * (rank - len(shape)) + shape
     merged = len(padded) - rank + 1
-    return (prod(padded[:merged]), *padded[merged:])
+    return (volume(padded[:merged]), *padded[merged:])

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradloom.compiler.frontend.arithmetic import as_condition, elementwise
+from gradloom.compiler.frontend.requirements import current_sizes
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import Array, Misuse, Value, as_array, describe
 from gradloom.compiler.ir.dtypes import BOOL, I32, I64
 from gradloom.compiler.ir.expr import (
+    TRUE,
     all_of,
     apply,
     as_index,
@@ -21,9 +23,10 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.graph import identity
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Index, Size, Var
 from gradloom.compiler.ir.proofs import is_within
 from gradloom.compiler.ir.reductions import first_extreme
+from gradloom.compiler.ir.sizes import at_most, dims_in, ends, is_size
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
@@ -60,21 +63,26 @@ def as_subscript(value: Value) -> Term:
 def demand_inside(
     node: syntax.Subscript,
     subscripts: Sequence[Term],
-    shape: Sequence[int],
+    shape: Sequence[Size],
     scope: Scope,
     hint: str,
 ) -> None:
     """Proves each subscript in range, or if it comes from data, has it checked at run time."""
     if any(var.extent == 0 for var in scope.indices):
         return
-    guard, name = scope.guard.term, node.value.span.text
+    guard, name, required = scope.guard.term, node.value.span.text, current_sizes().requirements
     for axis, (subscript, extent) in enumerate(zip(subscripts, shape)):
         index = as_index(subscript)
         if is_within(index, extent, guard):
             continue
+        varies = bool(current_sizes().dims and dims_in([index, extent, guard]))
+        if varies and is_within(index, extent, all_of([guard, *required])):
+            continue
         place = f"axis {axis} of `{name}`, whose size is {extent}"
-        if not loads_in(subscript):
-            reach = f"from {index.low} to {index.high}" if index.variables else f"{index.low}"
+        # If sizes vary, it may be right for some and wrong for others.
+        if not loads_in(subscript) and (not varies or _is_always_outside(index, extent, guard)):
+            low, high = ends(index)
+            reach = f"from {low} to {high}" if index.variables else f"{index}"
             raise SourceError(node.span, f"the subscript, {reach}, may be outside {place}", hint)
         fails = all_of([guard, negation(in_range(index, extent))])
         source = f"\n{node.span}\n{node.span.excerpt()}"
@@ -83,6 +91,14 @@ def demand_inside(
         message = f"{scope.owner}: index ", f" is out of range for {place}{source}"
         over = scope.ordered(fails.variables | subscript.variables)
         scope.builder.check(fails, subscript, over, message, is_subscript=True)
+
+
+def _is_always_outside(index: Index, extent: Size, guard: Term) -> bool:
+    """Whether a subscript reaches outside at every size. False if unsure."""
+    if guard is not TRUE or any(not (isinstance(a, Var) or is_size(a)) for a, _ in index.terms):
+        return False
+    low, high = ends(index)
+    return at_most(low, -1) or at_most(extent, high)
 
 
 def _origin(subscript: Term, node: syntax.Subscript, scope: Scope) -> str:

@@ -11,6 +11,7 @@ from gradloom.compiler.frontend.builtins import attribute
 from gradloom.compiler.frontend.conditionals import confine
 from gradloom.compiler.frontend.previews import Previews
 from gradloom.compiler.frontend.ranges import bind_indices, rank_mismatch, turns
+from gradloom.compiler.frontend.requirements import supposing
 from gradloom.compiler.frontend.scope import Scope, Undefined, located
 from gradloom.compiler.frontend.values import (
     Array,
@@ -21,9 +22,12 @@ from gradloom.compiler.frontend.values import (
     check_size,
     describe,
     is_int,
+    is_size_test,
+    varying_hint,
 )
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import as_index, conjuncts, inside, load
+from gradloom.compiler.ir.index import Size
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span, suggest
@@ -97,13 +101,16 @@ class Evaluator(ABC):
         return values
 
     def compile_time_test(self, node: syntax.Expression, scope: Scope) -> bool:
-        value = self.evaluate(node, scope)
+        return self.known_truth(node, arithmetic.truth(self.evaluate(node, scope)))
+
+    def known_truth(self, node: syntax.Expression, value: Value) -> bool:
         if isinstance(value, Array):
             message = f"this condition must be known at compile time, but is {describe(value)}"
-            raise SourceError(node.span, message, "To choose by value, write `a if c else b`.")
+            hint = varying_hint(value) or "To choose by value, write `a if c else b`."
+            raise SourceError(node.span, message, hint)
         return bool(value)
 
-    def subscripts(self, node: syntax.Subscript, shape: Sequence[int], scope: Scope) -> list[Term]:
+    def subscripts(self, node: syntax.Subscript, shape: Sequence[Size], scope: Scope) -> list[Term]:
         terms: list[Term] = []
         for item in node.items:
             if isinstance(item, syntax.Slice):
@@ -147,12 +154,14 @@ class Evaluator(ABC):
 
     def _logical(self, node: syntax.Binary, left: Value, scope: Scope) -> Value:
         is_and = node.operator == "and"
-        if not isinstance(left, Array):
-            return self.evaluate(node.right, scope) if bool(left) == is_and else left
-        undecided = left if is_and else arithmetic.negated(left)
+        if not isinstance(holds := arithmetic.truth(left), Array):
+            return self.evaluate(node.right, scope) if bool(holds) == is_and else left
+        undecided = holds if is_and else arithmetic.negated(holds)
         self.budget.spend(len(conjuncts(undecided.term)) * STEPS_PER_ITEM, node.span)
         right = self._side(node.right, undecided, scope)
-        return (arithmetic.both if is_and else arithmetic.either)(left, right)
+        result = (arithmetic.both if is_and else arithmetic.either)(left, right)
+        is_of_sizes = is_size_test(left) and (isinstance(right, bool) or is_size_test(right))
+        return arithmetic.decided(result) if is_of_sizes else result
 
     def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
         left = self.evaluate(node.operands[0], scope)
@@ -170,7 +179,7 @@ class Evaluator(ABC):
         return arithmetic.both(*undecided) if undecided else True
 
     def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
-        condition = self.evaluate(node.condition, scope)
+        condition = arithmetic.truth(self.evaluate(node.condition, scope))
         if not isinstance(condition, Array):
             return self.evaluate(node.then if condition else node.otherwise, scope)
         with located(node.condition.span):
@@ -180,7 +189,8 @@ class Evaluator(ABC):
 
     def _side(self, node: syntax.Expression, condition: Array, scope: Scope) -> Value:
         if not condition.shape:
-            return self.evaluate(node, scope.where(condition))
+            with supposing(condition.term):
+                return self.evaluate(node, scope.where(condition))
         start, value = scope.builder.mark(), self.evaluate(node, scope)
         confine(scope.builder, start, arithmetic.as_condition(condition), value)
         return value
@@ -217,13 +227,14 @@ class Evaluator(ABC):
             bounds = [self.evaluate(part, scope) if part else None for part in parts]
             integers = [bound if is_int(bound) else None for bound in bounds]
             if integers != bounds or integers[2] == 0:
-                raise Misuse(f"cannot slice a list by {describe(bounds)}")
+                raise Misuse(f"cannot slice a list by {describe(bounds)}", varying_hint(bounds))
             kept = items[slice(*integers)]
             return self.budget.weigh(Pack(kept) if isinstance(items, Pack) else kept, node.span)
         position = self.evaluate(key, scope)
         if not is_int(position) or not -len(items) <= position < len(items):
             hint = "A list takes a compile-time integer." if isinstance(position, Array) else None
-            raise Misuse(f"{describe(position)} is not a position in {describe(items)}", hint)
+            problem = f"{describe(position)} is not a position in {describe(items)}"
+            raise Misuse(problem, varying_hint(position) or hint)
         return items[position]
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:

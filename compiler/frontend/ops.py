@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from gradloom.compiler.frontend.expressions import Evaluator
+from gradloom.compiler.frontend.requirements import current_sizes
 from gradloom.compiler.frontend.rules import call_with_rule
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body, Refusal
@@ -19,10 +20,12 @@ from gradloom.compiler.frontend.values import (
     Value,
     arrays_in,
     as_array,
+    check_own,
     check_size,
     describe,
-    is_number,
+    is_numeric,
     map_tensors,
+    varying_hint,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.graph import Operation
@@ -74,7 +77,14 @@ def blaming(
 @contextmanager
 def attempt(builder: GraphBuilder) -> Iterator[Callable[[], object]]:
     """Undoes a block that fails, or asks for it. A real mistake comes up again in the next try."""
-    undo = partial(builder.cut, builder.mark())
+    mark, requirements = builder.mark(), current_sizes().requirements
+    count = len(requirements)
+
+    def undo() -> None:
+        builder.cut(mark)
+        while len(requirements) > count:
+            requirements.popitem()
+
     try:
         yield undo
     except Runaway:
@@ -183,7 +193,7 @@ class Instance:
 
         value = self.scope.names[name]
         items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, Array) or is_number(item) for item in items):
+        if not all(map(is_numeric, items)):
             raise SourceError(
                 output.span, f"the output `{name}` is {describe(value)}, not a tensor"
             )
@@ -217,14 +227,15 @@ def _as_attribute(name: str, value: Value) -> Value:
     if arrays_in(value):
         raise Misuse(
             f"`{name}` is an attribute, so it must be known at compile time; got {describe(value)}",
-            "Pass a plain value. Under `jit`, list the argument in `static_argnums`.",
+            varying_hint(value)
+            or "Pass a plain value. Under `jit`, list the argument in `static_argnums`.",
         )
-    return value
+    return check_own(value)
 
 
 def _as_tensors(name: str, value: Value, declared: syntax.TensorType) -> Tensors:
     items = value if declared.is_list else [value]
-    if not isinstance(items, list) or not all(isinstance(v, Array) or is_number(v) for v in items):
+    if not isinstance(items, list) or not all(map(is_numeric, items)):
         raise Misuse(f"`{name}` must be {declared.span.text}, got {describe(value)}")
     return _arrays(value)
 

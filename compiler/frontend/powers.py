@@ -7,11 +7,11 @@ from dataclasses import replace
 from gradloom.compiler.frontend.arithmetic import both, compare
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.values import (
-    Array,
     Value,
     as_array,
     broadcast_axes,
     is_number,
+    is_numeric,
 )
 from gradloom.compiler.ir.dtypes import F64
 from gradloom.compiler.ir.expr import loads_in
@@ -25,7 +25,7 @@ def exponent(base: Value, power: Value, scope: Scope) -> Value:
     One whose range shows that it can be negative becomes a float. Any other weak one is checked at
     run time. An integer tensor has a type of its own, and follows the library's `pow`.
     """
-    if not all(isinstance(side, Array) or is_number(side) for side in (base, power)):
+    if not is_numeric(base) or not is_numeric(power):
         return power
     array = as_array(power)
     if as_array(base).dtype.is_float or not array.dtype.is_integer or not array.is_weak:

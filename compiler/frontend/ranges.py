@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
+from gradloom.compiler.frontend.arithmetic import truth
 from gradloom.compiler.frontend.budget import STEPS_PER_ITEM, Budget
 from gradloom.compiler.frontend.previews import Previews
+from gradloom.compiler.frontend.requirements import current_sizes, require_equal
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.values import (
     Array,
@@ -22,12 +24,12 @@ from gradloom.compiler.frontend.values import (
     unpack,
 )
 from gradloom.compiler.ir.graph import fresh_var
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Shape, Size, Var
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.targets import names_read, variable_name
 
-Extents = tuple[int, ...]  # one for an index, any number for a pack
+Extents: TypeAlias = Shape  # one for an index, any number for a pack
 
 
 class Evaluator(Protocol):
@@ -88,7 +90,7 @@ def bind_indices(
         sizes = extents[binder.name]
         for position, size in enumerate(sizes):
             name = f"{binder.name}{position}" if len(sizes) > 1 else binder.name
-            taken.append(fresh_var(name, size, taken))
+            taken.append(fresh_var(name, size, [*taken, *current_sizes().dims]))
         variables.append(taken[len(taken) - len(sizes) :])
         arrays = [Array(var, is_weak=True) for var in variables[-1]]
         names[binder.name] = Pack(arrays) if binder.is_pack else arrays[0]
@@ -133,7 +135,7 @@ class _Search:
                         hidden |= own
                 case syntax.Conditional(_, then, condition, otherwise):
                     is_taken = self._known(condition, hidden, scope)
-                    if is_taken is not ... and not isinstance(is_taken, Array):
+                    if is_taken is not ... and not isinstance(is_taken := truth(is_taken), Array):
                         children = [then if is_taken else otherwise]
             pending += [(child, hidden, s) for s in scopes for child in children][::-1]
 
@@ -223,17 +225,20 @@ class _Inference:
             hint = f"Write `*{name}` everywhere, or `{name}` everywhere."
             raise SourceError(index.span, f"`{name}` is both a pack and a single index", hint)
         earlier, first = self.found.setdefault(name, (extents, use))
-        if earlier != extents:
+
+        def problem() -> str:
             a, b = (list(sizes) if is_starred else sizes[0] for sizes in (earlier, extents))
-            raise SourceError(
-                index.span,
+            return (
                 f"the index `{name}` has the range {a} in `{first.node.span.text}`, "
-                f"but {b} in `{use.node.span.text}`",
-                f"Make the sizes agree, or choose a range with `{name} in ...`.",
+                f"but {b} in `{use.node.span.text}`"
             )
 
+        if not require_equal(earlier, extents, lambda: f"{self.scope.owner}: {problem()}"):
+            hint = f"Make the sizes agree, or choose a range with `{name} in ...`."
+            raise SourceError(index.span, problem(), hint)
 
-def rank_mismatch(node: syntax.Subscript, count: int, shape: Sequence[int]) -> SourceError:
+
+def rank_mismatch(node: syntax.Subscript, count: int, shape: Sequence[Size]) -> SourceError:
     subscripts = "1 subscript" if count == 1 else f"{count} subscripts"
     message = f"`{node.value.span.text}` has the shape {list(shape)}, but here it has {subscripts}"
     return SourceError(

@@ -7,20 +7,25 @@ from dataclasses import replace
 from typing import TypeVar
 
 from gradloom.compiler.frontend import views
-from gradloom.compiler.frontend.arithmetic import common_dtype
+from gradloom.compiler.frontend.arithmetic import common_dtype, compare
 from gradloom.compiler.frontend.builtins import as_dtype
+from gradloom.compiler.frontend.requirements import require
 from gradloom.compiler.frontend.scope import Scope, located
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
     Value,
+    arrays_in,
+    as_array,
     as_shape,
     as_size,
     broadcast_axes,
     describe,
+    has_sizes,
 )
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType
 from gradloom.compiler.ir.expr import TRUE, apply, const, convert, negation, number_of, select
+from gradloom.compiler.ir.index import Shape, Size
 from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import suggest
 from gradloom.dsl.targets import names_read
@@ -134,7 +139,7 @@ class Bindings:
         self._bind_sizes(name, result.shape, declared, groups)
         return result
 
-    def shape_of(self, declared: syntax.TensorType) -> tuple[tuple[int, ...], ...] | None:
+    def shape_of(self, declared: syntax.TensorType) -> tuple[Shape, ...] | None:
         """The sizes of each entry of a declared shape, if all are known by now."""
         groups = []
         for dimension in declared.dimensions:
@@ -149,7 +154,7 @@ class Bindings:
         return tuple(groups)
 
     def _axis_groups(
-        self, name: str, shape: Sequence[int], declared: syntax.TensorType
+        self, name: str, shape: Sequence[Size], declared: syntax.TensorType
     ) -> list[list[int]]:
         """The axes of the caller's tensor that each entry of the declared shape stands for."""
         rank, dimensions = len(shape), declared.dimensions
@@ -197,7 +202,7 @@ class Bindings:
         return len(known) if isinstance(known, list) else None
 
     def _bind_sizes(
-        self, name: str, shape: Sequence[int], declared: syntax.TensorType, groups: list[list[int]]
+        self, name: str, shape: Sequence[Size], declared: syntax.TensorType, groups: list[list[int]]
     ) -> None:
         origin = f"`{name}: {declared.span.text}` of shape {list(shape)}"
         for dimension, group in zip(declared.dimensions, groups):
@@ -212,11 +217,15 @@ class Bindings:
     def check_sizes(self) -> None:
         """Runs once all names are bound, so that `T[2 * N]` may come before `T[N]`."""
         for expression, actual, origin in self._computed:
-            expected, text = self.evaluate(expression, self.scope), expression.span.text
-            if expected != actual:
-                source = f" in {self._origins[text]}" if text in self._origins else ""
-                wanted = f"the size `{text}` is {describe(expected)}{source}"
-                raise Misuse(f"{wanted}, but {actual} in {origin}")
+            if (expected := self.evaluate(expression, self.scope)) == actual:
+                continue
+            text = expression.span.text
+            source = f" in {self._origins[text]}" if text in self._origins else ""
+            problem = f"the size `{text}` is {describe(expected)}{source}, but {actual} in {origin}"
+            may_agree = has_sizes([expected, actual]) and not arrays_in(expected)
+            agrees = as_array(may_agree and compare("==", expected, actual)).term
+            if not require(agrees, f"{self.scope.owner}: {problem}"):
+                raise Misuse(problem)
         self._computed.clear()
 
 

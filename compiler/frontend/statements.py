@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gradloom.compiler.frontend import arithmetic, elements
@@ -10,9 +11,18 @@ from gradloom.compiler.frontend.credits import Credits
 from gradloom.compiler.frontend.cycles import Cycle, cycle_at, read_too_early
 from gradloom.compiler.frontend.expressions import Evaluator
 from gradloom.compiler.frontend.ranges import NoRange, Use, bind_indices
+from gradloom.compiler.frontend.requirements import require, require_equal
 from gradloom.compiler.frontend.scope import Label, Scope, Undefined, located
 from gradloom.compiler.frontend.signatures import Bindings
-from gradloom.compiler.frontend.values import Array, Misuse, Value, check_size, describe, unpack
+from gradloom.compiler.frontend.values import (
+    Array,
+    Misuse,
+    Value,
+    check_size,
+    describe,
+    is_size_test,
+    unpack,
+)
 from gradloom.compiler.ir.dtypes import BOOL
 from gradloom.compiler.ir.expr import Tensor, as_index, masked
 from gradloom.compiler.ir.index import Var
@@ -78,9 +88,8 @@ class Body:
                     self._accumulate(statement)
                 case syntax.Declare(_, name, declared):
                     self.declared[name] = declared
-                case syntax.Require(_, condition, message):
-                    if not self.evaluator.compile_time_test(condition, scope):
-                        raise self._refusal(statement, message)
+                case syntax.Require():
+                    self._require(statement)
                 case syntax.If(_, condition, then, otherwise):
                     is_taken = self.evaluator.compile_time_test(condition, scope)
                     return self.run(then if is_taken else otherwise)
@@ -94,11 +103,25 @@ class Body:
     def _labelled(self, name: str, value: syntax.Expression) -> Scope:
         return replace(self.scope, label=Label(self.printed_name(name), value.span))
 
-    def _refusal(self, statement: syntax.Require, parts: Sequence[syntax.Expression]) -> Refusal:
-        weigh = self.evaluator.budget.weigh
-        values = [weigh(self.evaluate(part, self.scope), part.span) for part in parts]
-        text = "".join(value if isinstance(value, str) else describe(value) for value in values)
-        return Refusal(statement.span, text or f"`{statement.condition.span.text}` does not hold")
+    def _require(self, statement: syntax.Require) -> None:
+        def message() -> str:
+            weigh = self.evaluator.budget.weigh
+            values = [weigh(self.evaluate(p, self.scope), p.span) for p in statement.message]
+            text = "".join(value if isinstance(value, str) else describe(value) for value in values)
+            return text or plain
+
+        def message_for_later() -> str:
+            """Its parts may take for granted that the condition has failed."""
+            with suppress(SourceError):
+                return f"{self.scope.owner}: {message()}"
+            return f"{self.scope.owner}: {plain}"
+
+        plain = f"`{statement.condition.span.text}` does not hold"
+        holds = arithmetic.truth(self.evaluate(statement.condition, self.scope))
+        if is_size_test(holds):
+            require(holds.term, message_for_later)
+        elif not self.evaluator.known_truth(statement.condition, holds):
+            raise Refusal(statement.span, message())
 
     def _assign(self, target: syntax.Expression, value: Value) -> None:
         if isinstance(target, syntax.List):
@@ -106,7 +129,7 @@ class Body:
                 self._assign(item, part)
             return
         name = str(variable_name(target))
-        if isinstance(value, Array) and not value.indices:
+        if isinstance(value, Array) and not value.indices and not is_size_test(value):
             value = self.scope.store(value, self.printed_name(name), target.span)
         self._define(name, target, value)
 
@@ -120,7 +143,9 @@ class Body:
             value = value.store(self.scope.builder, self.printed_name(name), node.span)
             if (groups := self.bindings.shape_of(declared)) and sum(groups, ()) != value.shape:
                 shapes = f"{list(sum(groups, ()))}, but this gives it {list(value.shape)}"
-                raise SourceError(node.span, f"`{name}` is declared with the shape {shapes}")
+                problem = f"`{name}` is declared with the shape {shapes}"
+                if not require_equal(sum(groups, ()), value.shape, problem):
+                    raise SourceError(node.span, problem)
         self.credits.note_name(name, value)
         self.scope.names[name] = value
 

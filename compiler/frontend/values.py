@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard, TypeVar, cast
 
+from gradloom.compiler.frontend.requirements import (
+    current_sizes,
+    is_about_sizes,
+    require_natural,
+)
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, DType, Number
 from gradloom.compiler.ir.expr import Tensor, const, convert, load
 from gradloom.compiler.ir.graph import axes_for
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Index, Shape, Size, Var, most, size_of
+from gradloom.compiler.ir.printing import term_text
+from gradloom.compiler.ir.sizes import dims_in, undecided
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Error, SourceError, Span
 from gradloom.dsl.limits import HIGHEST_RANK, MOST_ELEMENTS
@@ -22,7 +29,12 @@ Tensors: TypeAlias = "Array | list[Array]"  # one input or output of an op
 Items: TypeAlias = "list[Value] | list[Array]"  # to mypy, the second is no case of the first
 Builtin: TypeAlias = "Callable[..., Value]"
 Namespace: TypeAlias = "dict[str, Value]"  # `math`
-Value: TypeAlias = "Array | Number | str | DType | Items | Definition | Builtin | Namespace | None"
+# An index by itself is a size that varies.
+Value: TypeAlias = (
+    "Array | Number | Index | str | DType | Items | Definition | Builtin | Namespace | None"
+)
+
+V = TypeVar("V", bound=Value)
 
 _MOST_ITEMS_SHOWN = 12
 _MOST_LEVELS_SHOWN = 3
@@ -56,7 +68,7 @@ class Array:
     """
 
     term: Term
-    shape: tuple[int, ...] = ()
+    shape: Shape = ()
     is_weak: bool = False  # it has met no tensor: it is 64 bits wide, but widens nothing
     tensor: Tensor | None = None  # where it is stored, if it is
     groups: tuple[int, ...] = ()  # how its axes were written: (2, 1) for `[*B, N]` of rank 3
@@ -120,14 +132,15 @@ def check_rank(rank: int) -> None:
         raise Misuse(f"a tensor or a loop may have {HIGHEST_RANK} axes, not {rank}")
 
 
-def check_size(shape: Sequence[int]) -> None:
+def check_size(shape: Sequence[Size]) -> None:
     check_rank(len(shape))
-    if prod(filter(None, shape)) > MOST_ELEMENTS:
-        raise Misuse(f"the sizes {list(shape)} are too large: their product may be 2 ** 47 at most")
+    if prod(filter(None, map(most, shape))) > MOST_ELEMENTS:
+        problem = f"the sizes {list(shape)} are too large: their product may be 2 ** 47 at most"
+        raise Misuse(problem, undecided(shape) and f"Here {undecided(shape)}.")
 
 
 @lru_cache(maxsize=256)
-def broadcast_axes(shape: tuple[int, ...]) -> tuple[Var, ...]:
+def broadcast_axes(shape: Shape) -> tuple[Var, ...]:
     return tuple(Var(f".{len(shape) - axis}", extent) for axis, extent in enumerate(shape))
 
 
@@ -139,6 +152,22 @@ def is_int(value: Value) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
+def is_whole(value: Value) -> TypeGuard[Size]:
+    """An int, or a size that varies."""
+    return is_int(value) or isinstance(value, Index)
+
+
+def is_numeric(value: Value) -> bool:
+    """Whether `as_array` takes it."""
+    return isinstance(value, Array | Index) or is_number(value)
+
+
+def is_size_test(value: Value) -> TypeGuard[Array]:
+    """Whether it would be a compile-time bool, if no size varied."""
+    is_condition = isinstance(value, Array) and value.dtype is BOOL and not value.shape
+    return is_condition and is_about_sizes(cast(Array, value).term)
+
+
 def number_dtype(number: Number) -> DType:
     return BOOL if isinstance(number, bool) else I64 if isinstance(number, int) else F64
 
@@ -146,6 +175,8 @@ def number_dtype(number: Number) -> DType:
 def as_array(value: Value) -> Array:
     if isinstance(value, Array):
         return value
+    if isinstance(value, Index):
+        return Array(value, is_weak=True)
     if not is_number(value):
         raise Misuse(f"expected a number or a tensor, got {describe(value)}")
     return Array(const(value, number_dtype(value)), is_weak=True)
@@ -161,27 +192,57 @@ def map_arrays(value: Value, function: Callable[[Array], Array]) -> Value:
     """Applies a function to each tensor or number of a value, through lists."""
     if isinstance(value, list):
         return [map_arrays(item, function) for item in value]
-    return function(as_array(value)) if isinstance(value, Array) or is_number(value) else value
+    return function(as_array(value)) if is_numeric(value) else value
 
 
 def map_tensors(tensors: Tensors, function: Callable[[Array], Array]) -> Tensors:
     return list(map(function, tensors)) if isinstance(tensors, list) else function(tensors)
 
 
-def as_size(value: Value) -> int:
+def as_size(value: Value) -> Size:
+    if isinstance(value, Index) and require_natural(value):
+        return size_of(value)
     if not is_int(value) or value < 0:
-        hint = (
-            "To stop at an index, filter: `for j in N if j < i`."
-            if isinstance(value, Array)
-            else None
-        )
+        hint = "To stop at an index, filter: `for j in N if j < i`."
         raise Misuse(
-            f"a size must be a compile-time integer, 0 or more; got {describe(value)}", hint
+            f"a size must be a compile-time integer, 0 or more; got {describe(value)}",
+            varying_hint(value) or (hint if isinstance(value, Array) else None),
         )
     return value
 
 
-def as_shape(value: Value) -> tuple[int, ...]:
+def varying_hint(*values: Value) -> str | None:
+    """For a mistake that fixed sizes may have avoided."""
+    terms = (v if isinstance(v, Index) else v.term for v in _leaves(values) if _is_of_sizes(v))
+    reason = undecided(terms)
+    return f"This needs a fixed size, but {reason}." if reason else None
+
+
+def _is_of_sizes(value: Value) -> TypeGuard[Index | Array]:
+    return isinstance(value, Index) or (isinstance(value, Array) and is_about_sizes(value.term))
+
+
+def _leaves(values: Iterable[Value]) -> Iterator[Value]:
+    for value in values:
+        yield from _leaves(value) if isinstance(value, list) else [value]
+
+
+def check_own(value: V) -> V:
+    """Refuses a Dim that the program's arguments lack, since no call would give it a value."""
+    for leaf in _leaves([value]) if isinstance(value, list | Index) else ():
+        for dim in dims_in([leaf]) if isinstance(leaf, Index) else ():
+            if dim not in current_sizes().dims:
+                hint = "Use it in the shape of a Spec, and pass that to `lower`."
+                raise Misuse(f"`{dim.name}` is not the size of any argument", hint)
+    return value
+
+
+def has_sizes(value: Value) -> bool:
+    """Whether a size that varies is in it."""
+    return bool(current_sizes().dims) and any(isinstance(v, Index) for v in _leaves([value]))
+
+
+def as_shape(value: Value) -> Shape:
     if not isinstance(value, list):
         raise Misuse(f"expected a list of sizes, got {describe(value)}")
     check_rank(len(value))
@@ -197,6 +258,8 @@ def unpack(value: Value, count: int) -> Items:
 def describe(value: Value, levels: int = _MOST_LEVELS_SHOWN) -> str:
     """A value, as an error message shows it."""
     if isinstance(value, Array):
+        if not value.shape and is_about_sizes(value.term):
+            return term_text(value.term)
         if value.indices:
             return (
                 "an index" if isinstance(value.term, Var) else f"an element of type {value.dtype}"
@@ -207,6 +270,6 @@ def describe(value: Value, levels: int = _MOST_LEVELS_SHOWN) -> str:
     if isinstance(value, list):
         shown = [describe(item, levels - 1) for item in value[: _MOST_ITEMS_SHOWN if levels else 0]]
         return f"[{', '.join(shown if len(shown) == len(value) else [*shown, '...'])}]"
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str | Index):
         return repr(value)
     return str(value) if isinstance(value, DType) else "a function"

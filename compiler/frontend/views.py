@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from math import prod
 from types import EllipsisType
+from typing import NamedTuple
 
+from gradloom.compiler.frontend.requirements import require, require_equal
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
@@ -14,10 +16,13 @@ from gradloom.compiler.frontend.values import (
     check_size,
     describe,
     is_int,
+    varying_hint,
 )
 from gradloom.compiler.ir.dtypes import DType
-from gradloom.compiler.ir.expr import apply, convert
-from gradloom.compiler.ir.index import Index, flatten, literal, unflatten
+from gradloom.compiler.ir.expr import apply, convert, in_range
+from gradloom.compiler.ir.index import Index, Shape, Size, index_of
+from gradloom.compiler.ir.shapes import flatten, unflatten, volume
+from gradloom.compiler.ir.sizes import at_most, maximum, minimum, rounded_up
 
 
 def transposed(array: Array, order: Sequence[int]) -> Array:
@@ -37,7 +42,7 @@ def moved(array: Array, source: int, destination: int) -> Array:
     return transposed(array, order)
 
 
-def identity(size: int, dtype: DType) -> Array:
+def identity(size: Size, dtype: DType) -> Array:
     """The unit matrix."""
     return Array(convert(apply("eq", *broadcast_axes((size, size))), dtype), (size, size))
 
@@ -46,18 +51,21 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+def reshaped(array: Array, shape: Shape) -> Array:
+    def problem() -> str:
+        counts = f"{volume(array.shape)} elements of {list(array.shape)}"
+        return f"the {counts} do not fill the shape {list(shape)}"
+
     check_size(shape)
-    if prod(shape) != prod(array.shape):
-        counts = f"{prod(array.shape)} elements of {list(array.shape)}"
-        raise Misuse(f"the {counts} do not fill the shape {list(shape)}")
+    if not require_equal([volume(shape)], [volume(array.shape)], problem):
+        raise Misuse(problem())
     if shape == array.shape:
         return array
     position = flatten(broadcast_axes(shape), shape)
     return Array(array.at(unflatten(position, array.shape)), shape, array.is_weak)
 
 
-def sliced(array: Array, key: Sequence[int | slice | EllipsisType | None]) -> Array:
+def sliced(array: Array, key: Sequence[Size | slice | EllipsisType | None]) -> Array:
     """NumPy's basic indexing: integers, slices, `None` and one `...`."""
     items = [item for item in key if item is not ...]
     named = sum(item is not None for item in items)
@@ -69,12 +77,12 @@ def sliced(array: Array, key: Sequence[int | slice | EllipsisType | None]) -> Ar
 
     extents = iter(array.shape)
     picks = [None if item is None else _pick(item, next(extents)) for item in items]
-    shape = tuple(1 if pick is None else len(pick) for pick in picks if not isinstance(pick, int))
+    shape = tuple(1 if p is None else p.length for p in picks if not isinstance(p, Index))
     axes = iter(broadcast_axes(shape))
     subscripts: list[Index] = []
     for pick in picks:
-        if isinstance(pick, int):
-            subscripts.append(literal(pick))
+        if isinstance(pick, Index):
+            subscripts.append(pick)
         elif pick is None:
             next(axes)
         else:
@@ -82,13 +90,48 @@ def sliced(array: Array, key: Sequence[int | slice | EllipsisType | None]) -> Ar
     return Array(array.at(subscripts), shape, array.is_weak)
 
 
-def _pick(item: int | slice, extent: int) -> int | range:
+class _Run(NamedTuple):
+    start: Size
+    step: int
+    length: Size
+
+
+def _pick(item: Size | slice, extent: Size) -> Index | _Run:
+    if isinstance(item, slice):
+        return _run(item, extent)
+    position = index_of(_from_front(item, extent))
+    problem = f"index {item} is out of range for an axis of size {extent}"
+    if not require(in_range(position, extent), problem):
+        raise Misuse(problem)
+    return position
+
+
+def _from_front(position: Size, extent: Size) -> Size:
+    position = position if isinstance(position, Index) else operator.index(position)
+    if not at_most(0, position) and not at_most(position, -1):
+        problem = f"the position {position} may count from either end of its axis"
+        raise Misuse(problem, varying_hint(position))
+    return position if at_most(0, position) else position + extent
+
+
+def _run(item: slice, extent: Size) -> _Run:
+    """As Python slices a list."""
     try:
-        return range(extent)[item]
-    except IndexError:
-        raise Misuse(f"index {item} is out of range for an axis of size {extent}") from None
-    except (TypeError, ValueError) as error:
-        raise Misuse(f"cannot slice by {item!r}: {error}") from None
+        step = 1 if item.step is None else operator.index(item.step)
+        first, last = (0, extent) if step > 0 else (-1, extent - 1)
+        start, stop = (
+            end if given is None else _clamped(_from_front(given, extent), first, last)
+            for given, end in zip((item.start, item.stop), (first, last)[:: step // abs(step)])
+        )
+    except (TypeError, ZeroDivisionError):
+        hint = varying_hint(item.step) or "It takes integers, and a step other than 0."
+        raise Misuse(f"cannot slice by {item!r}", hint) from None
+    reach = maximum(stop - start if step > 0 else start - stop, 0)
+    return _Run(start, step, rounded_up(reach, abs(step)))
+
+
+def _clamped(value: Size, low: Size, high: Size) -> Size:
+    return minimum(maximum(value, low), high)
 
 
 def axis_number(name: str, axis: Value, rank: int) -> int:

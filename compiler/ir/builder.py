@@ -21,7 +21,7 @@ from gradloom.compiler.ir.graph import (
     reshaped,
     zeros,
 )
-from gradloom.compiler.ir.index import Var, literal
+from gradloom.compiler.ir.index import Shape, Var, literal
 from gradloom.compiler.ir.provenance import credited
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
@@ -42,7 +42,7 @@ class GraphBuilder:
         self.checks: list[Check] = []
         self.statements: frozenset[Span] = frozenset()  # those that a new stage does work for
 
-    def input(self, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    def input(self, name: str, shape: Shape, dtype: DType) -> Tensor:
         self.inputs.append(Tensor(name, shape, dtype))
         return self.inputs[-1]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gradloom.compiler.ir.expr import Load, Tensor, loads_in
 from gradloom.compiler.ir.graph import Node, stages_of
-from gradloom.compiler.ir.index import Var, literal
+from gradloom.compiler.ir.index import Var, literal, typical
 from gradloom.compiler.ir.terms import Term, postorder, rewrite
 
 
@@ -41,5 +41,6 @@ def _is_aligned(read: Load, axes: Sequence[Var]) -> bool:
     """As broadcasting aligns axes: from the right."""
     entries = zip(read.subscripts[::-1], read.tensor.shape[::-1], axes[::-1])
     return len(read.subscripts) <= len(axes) and all(
-        subscript is (axis if extent > 1 else literal(0)) for subscript, extent, axis in entries
+        subscript is (axis if typical(extent) > 1 else literal(0))
+        for subscript, extent, axis in entries
     )

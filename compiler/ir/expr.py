@@ -16,7 +16,21 @@ from typing import Any, cast
 import numpy as np
 
 from gradloom.compiler.ir.dtypes import BOOL, I64, DType, Number
-from gradloom.compiler.ir.index import MOST_DIVISIONS, Index, Opaque, Quotient, linear, literal
+from gradloom.compiler.ir.index import (
+    MOST_DIVISIONS,
+    Index,
+    Opaque,
+    Quotient,
+    Shape,
+    Size,
+    index_of,
+    least,
+    linear,
+    literal,
+    most,
+    typical,
+)
+from gradloom.compiler.ir.sizes import at_most, divided, is_size, maximum, minimum
 from gradloom.compiler.ir.terms import Term, postorder
 from gradloom.dsl.lazy import lazy
 
@@ -39,16 +53,26 @@ class Tensor:
     """A symbol. The graph says how it gets its value."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: DType
 
     @lazy
     def size(self) -> int:
-        return prod(self.shape)
+        """To plan for: at typical sizes, as are its `bytes`."""
+        return prod(map(typical, self.shape))
 
     @lazy
     def bytes(self) -> int:
         return self.size * self.dtype.bytes
+
+    @lazy
+    def capacity(self) -> int:
+        """The most elements that it can have."""
+        return prod(max(most(size), 0) for size in self.shape)
+
+    @property
+    def most_bytes(self) -> int:
+        return self.capacity * self.dtype.bytes
 
 
 class Const(Term):
@@ -125,7 +149,8 @@ def number_of(term: Term) -> Number | None:
 
 def load(tensor: Tensor, subscripts: Iterable[Index]) -> Term:
     kept = tuple([literal(s.low) if s.low == s.high else s for s in subscripts])
-    if any(s.high < 0 or max(s.low, 0) >= n for s, n in zip(kept, tensor.shape, strict=True)):
+    sides = zip(kept, tensor.shape, strict=True)
+    if any(s.high < 0 or max(s.low, 0) >= most(n) for s, n in sides):
         return const(0, tensor.dtype)
     return Load._intern(tensor, kept)
 
@@ -137,6 +162,8 @@ def loads_in(*roots: Term) -> list[Load]:
 def non_negative(index: Index) -> Term:
     if index.low >= 0 or index.high < 0:
         return const(index.low >= 0, BOOL)
+    if index.varies and ((holds := at_most(0, index)) or at_most(index, -1)):
+        return const(holds, BOOL)
     unit = gcd(*(factor for _, factor in index.terms))
     index = linear([(atom, factor // unit) for atom, factor in index.terms], index.offset // unit)
     for atom, factor in index.terms:
@@ -147,13 +174,13 @@ def non_negative(index: Index) -> Term:
     return NonNegative._intern(index)
 
 
-def in_range(index: Index, extent: int) -> Term:
-    if index.low >= 0 and index.high < extent:
+def in_range(index: Index, extent: Size) -> Term:
+    if index.low >= 0 and index.high < least(extent):
         return TRUE
     return all_of([non_negative(index), non_negative(extent - 1 - index)])
 
 
-def inside(subscripts: Sequence[Index], shape: Sequence[int]) -> Term:
+def inside(subscripts: Sequence[Index], shape: Sequence[Size]) -> Term:
     return all_of(map(in_range, subscripts, shape))
 
 
@@ -287,12 +314,18 @@ def _apply_to_indices(op: str, a: Index, b: Index) -> Term | None:
             return -a
         case "mul" if a_is_known or b_is_known:
             return b * a.low if a_is_known else a * b.low
+        case "mul" if is_size(a) or is_size(b):
+            return a * b
         case "floordiv" if b_is_known and b.low:
             return a // b.low
         case "mod" if b_is_known and b.low:
             return a % b.low
+        case "floordiv" | "mod" if b.varies and is_size(b) and at_most(1, b):
+            return divided(a, b)[op == "mod"]
         case "min" | "max" if (a - b).high <= 0 or (a - b).low >= 0:
             return a if ((a - b).high <= 0) == (op == "min") else b
+        case "min" | "max" if _is_varying_size(a) or _is_varying_size(b):
+            return index_of(minimum(a, b) if op == "min" else maximum(a, b))
         case "lt":
             return non_negative(b - a - 1)
         case "le":
@@ -300,6 +333,10 @@ def _apply_to_indices(op: str, a: Index, b: Index) -> Term | None:
         case "eq":
             return all_of([non_negative(a - b), non_negative(b - a)])
     return None
+
+
+def _is_varying_size(term: Term) -> bool:
+    return isinstance(term, Index) and term.varies and is_size(term)
 
 
 def _suits_the_algebra(term: Term) -> bool:
@@ -320,6 +357,8 @@ def as_index(value: Term) -> Index:
             return as_index(inner)
         case Apply("add" | "sub" as op, (a, b)) if _is_shift(a) or _is_shift(b):
             return as_index(a) + as_index(b) * (1 if op == "add" else -1)
+        case Apply("min", sides) if any(map(_is_varying_size, map(_uncast, sides))):
+            return index_of(minimum(*map(as_index, sides)))
     low, high = _bounds(value)
     if low < -_SUBSCRIPT_LIMIT or high > _SUBSCRIPT_LIMIT:
         low, high = -_SUBSCRIPT_LIMIT, _SUBSCRIPT_LIMIT
@@ -327,9 +366,12 @@ def as_index(value: Term) -> Index:
     return literal(low) if low == high else Lookup._intern(convert(value, I64), low, high)
 
 
+def _uncast(value: Term) -> Term:
+    return value.children[0] if isinstance(value, Apply) and value.op == "cast" else value
+
+
 def _is_shift(value: Term) -> bool:
-    if isinstance(value, Apply) and value.op == "cast":
-        value = value.children[0]
+    value = _uncast(value)
     return isinstance(value, Index | Const) and max(map(abs, _bounds(value))) <= _LARGEST_SHIFT
 
 

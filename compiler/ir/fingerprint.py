@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable
 
 from gradloom.compiler.ir.expr import Apply, Const, Load, Tensor
 from gradloom.compiler.ir.graph import Graph, Stage
-from gradloom.compiler.ir.index import Division, Sum, Var
+from gradloom.compiler.ir.index import Dim, Division, Size, Sum, Var
+from gradloom.compiler.ir.printing import term_text
 from gradloom.compiler.ir.terms import Term, postorder
 
 
@@ -15,7 +16,8 @@ class Fingerprint:
         self.tensors: dict[Tensor, int] = {}  # numbered as they are first met
 
     def tensor(self, tensor: Tensor) -> Hashable:
-        return self.tensors.setdefault(tensor, len(self.tensors)), tensor.shape, tensor.dtype.value
+        number, shape = self.tensors.setdefault(tensor, len(self.tensors)), tensor.shape
+        return number, tuple(map(_size_key, shape)), tensor.dtype.value
 
     def stage(self, stage: Stage) -> Hashable:
         numbers: dict[Term, int] = {}
@@ -33,7 +35,9 @@ class Fingerprint:
     def _own(self, term: Term) -> Hashable:
         match term:
             case Var():
-                return term.extent
+                return _size_key(term.extent)
+            case Dim():
+                return term.order
             case Sum(terms, offset):
                 return offset, *[factor for _, factor in terms]
             case Division():
@@ -47,9 +51,14 @@ class Fingerprint:
         return None
 
 
+def _size_key(size: Size) -> Hashable:
+    return size if isinstance(size, int) else size.order
+
+
 def graph_fingerprint(graph: Graph) -> Hashable:
     """The values of constants are not part of it."""
     of = Fingerprint()
     inputs, constants = (tuple(map(of.tensor, given)) for given in (graph.inputs, graph.constants))
     stages, roots = of.stages(graph.stages), tuple(map(of.tensor, graph.roots))
-    return inputs, constants, stages, roots, tuple(check.message for check in graph.checks)
+    required = tuple((term_text(term), message) for term, message in graph.requirements.items())
+    return inputs, constants, stages, roots, tuple(c.message for c in graph.checks), required

@@ -11,6 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from math import prod
 from typing import Any, cast
 
@@ -18,8 +19,10 @@ from numpy.typing import NDArray
 
 from gradloom.compiler.ir.dtypes import DType
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, loads_in
-from gradloom.compiler.ir.index import Index, Var, flatten, literal, unflatten
+from gradloom.compiler.ir.index import Dim, Index, Size, Var, literal
 from gradloom.compiler.ir.provenance import credited, statements_of
+from gradloom.compiler.ir.shapes import flatten, readings, unflatten
+from gradloom.compiler.ir.sizes import dims_in, maximum
 from gradloom.compiler.ir.terms import Term, rewrite, substitute
 from gradloom.dsl.diagnostics import Span
 from gradloom.dsl.lazy import lazy
@@ -60,7 +63,13 @@ class Stage:
 
     @property
     def iterations(self) -> int:
-        return prod(var.extent for var in self.variables)
+        return prod(var.typical for var in self.variables)
+
+    @property
+    def dims(self) -> list[Dim]:
+        """The varying sizes that its loops and its values depend on."""
+        shapes = (size for tensor in (self.tensor, *self.reads) for size in tensor.shape)
+        return dims_in([*self.subscripts, *self.over, self.body, *shapes])
 
     @lazy
     def loads(self) -> list[Load]:
@@ -208,8 +217,8 @@ class Scan:
         return tuple(dict.fromkeys(tensor for tensor in read if tensor not in self.clocks))
 
     @property
-    def length(self) -> int:
-        return max(clock.var.extent + clock.delay for clock in self.clocks.values())
+    def length(self) -> Size:
+        return reduce(maximum, (clock.var.extent + clock.delay for clock in self.clocks.values()))
 
     def with_loads(self, rule: Callable[[Load], Term]) -> Scan:
         return replace(self, steps=tuple(step.with_loads(rule) for step in self.steps))
@@ -239,6 +248,13 @@ class Graph:
     outputs: tuple[Tensor, ...]
     constants: Mapping[Tensor, NDArray[Any]] = field(default_factory=dict)
     checks: tuple[Check, ...] = ()
+    # Of a whole program: what its varying sizes must satisfy, and what to say if they do not.
+    requirements: Mapping[Term, str] = field(default_factory=dict)
+
+    @property
+    def dims(self) -> list[Dim]:
+        """All that vary in a whole program, in the order in which a call finds them."""
+        return [reading.dim for reading in readings([tensor.shape for tensor in self.inputs])]
 
     @property
     def roots(self) -> tuple[Tensor, ...]:
@@ -296,7 +312,7 @@ def identity(reducer: str, dtype: DType) -> Term:
     return const({"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}[reducer], dtype)
 
 
-def axes_for(shape: Sequence[int], taken: Iterable[Var] = ()) -> tuple[Var, ...]:
+def axes_for(shape: Sequence[Size], taken: Iterable[Var] = ()) -> tuple[Var, ...]:
     """Variables `i, j, k, ...` for the axes of a shape."""
     axes: list[Var] = []
     for axis, extent in enumerate(shape):
@@ -304,7 +320,7 @@ def axes_for(shape: Sequence[int], taken: Iterable[Var] = ()) -> tuple[Var, ...]
     return tuple(axes)
 
 
-def fresh_var(name: str, extent: int, taken: Iterable[Var]) -> Var:
+def fresh_var(name: str, extent: Size, taken: Iterable[Var | Dim]) -> Var:
     names = {var.name for var in taken}
     while name in names:
         name += "'"
@@ -323,7 +339,7 @@ def compute(
     if tensor.size == 0 or any(var.extent == 0 for var in over):
         return Stage(tensor, tuple(axes), identity(reducer or "add", tensor.dtype), span=span)
     body = substitute(body, {var: literal(0) for var in (*axes, *over) if var.extent == 1})
-    over = [var for var in over if var.extent > 1]
+    over = [var for var in over if var.extent != 1]
     if not over or body is identity(reducer or "add", tensor.dtype):
         return Stage(tensor, tuple(axes), body, span=span)
     return Stage(tensor, tuple(axes), body, reducer, tuple(over), span)

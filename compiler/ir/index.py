@@ -4,6 +4,8 @@ Every operation returns a normal form, simplified with the ranges of the variabl
 
     (16 * t + lane) // 16  ->  t        where 0 <= lane < 16
     6 * (k // 6) + k % 6   ->  k
+
+A size that varies between calls is an index too: one with a `Dim` in it, and no variable.
 """
 
 from __future__ import annotations
@@ -11,14 +13,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from math import gcd, prod
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from gradloom.compiler.ir.dtypes import I64
-from gradloom.compiler.ir.terms import Term
+from gradloom.compiler.ir.terms import Term, rewrite
 from gradloom.dsl.lazy import lazy
 
 # Each nested `//` or `%` can double the work of simplifying, so no index is let grow past this.
 MOST_DIVISIONS = 24
+
+Size: TypeAlias = "int | Index"  # an index only if it varies
+Shape: TypeAlias = "tuple[Size, ...]"
 
 
 class Index(Term):
@@ -30,6 +35,7 @@ class Index(Term):
     low: int
     high: int
     order: tuple[Any, ...]  # sorts the terms of a sum, the same way in every run
+    varies = False  # whether its value or its range depends on a Dim
 
     @lazy
     def is_opaque(self) -> bool:
@@ -59,8 +65,15 @@ class Index(Term):
             return Sum._intern(self.terms, self.offset + other)
         return linear(self.terms, self.offset + other)
 
-    def __mul__(self, scale: int) -> Index:
-        return linear([(atom, factor * scale) for atom, factor in self.terms], self.offset * scale)
+    __radd__ = __add__
+
+    def __mul__(self, scale: Size) -> Index:
+        if isinstance(scale, int):
+            return linear([(a, factor * scale) for a, factor in self.terms], self.offset * scale)
+        pairs = [(Product.of(a, b), f * g) for a, f in self.terms for b, g in scale.terms]
+        return linear(pairs) + self * scale.offset + linear(scale.terms) * self.offset
+
+    __rmul__ = __mul__
 
     def __neg__(self) -> Index:
         return self * -1
@@ -76,6 +89,11 @@ class Index(Term):
 
     def __mod__(self, divisor: int) -> Index:
         return _remainder(self, divisor) if divisor > 0 else -_remainder(-self, -divisor)
+
+    def __repr__(self) -> str:
+        from gradloom.compiler.ir.printing import term_text  # which imports this module
+
+        return term_text(self)
 
 
 class Atom(Index):
@@ -93,15 +111,65 @@ class Var(Atom):
 
     __match_args__ = ("name", "extent")
     name: str
-    extent: int
+    extent: Size
+    typical: int  # the extent to plan for
 
-    def __new__(cls, name: str, extent: int) -> Var:
+    def __new__(cls, name: str, extent: Size) -> Var:
         return cls._intern(name, extent)
 
     def _derive(self) -> None:
-        self.low, self.high = 0, max(self.extent - 1, 0)
-        self.order = (0, self.name, self.extent)
+        extent = self.extent
+        self.low, self.high, self.typical = 0, max(most(extent) - 1, 0), typical(extent)
+        self.order = (0, self.name, most(extent))
+        if not isinstance(extent, int):  # it never folds to 0, as its loop may not run at all
+            self.varies, self.high, self.order = (
+                True,
+                max(self.high, 1),
+                (*self.order, extent.order),
+            )
         self.variables = frozenset([self])
+
+
+class Dim(Atom):
+    """A size that each call gives, in `low..high`."""
+
+    __match_args__ = ("name", "low", "high", "typical")
+    name: str
+    typical: int
+    varies = True
+
+    def __new__(cls, name: str, low: int, high: int, typical: int) -> Dim:
+        return cls._intern(name, low, high, typical)
+
+    def _derive(self) -> None:
+        self.order = (5, self.name, self.low, self.high, self.typical)
+
+
+class Product(Atom):
+    """Of sizes, and of at most one atom that is not a size."""
+
+    __match_args__ = ("children",)
+    children: tuple[Atom, ...]
+    varies = True
+
+    @classmethod
+    def of(cls, *atoms: Atom) -> Atom:
+        factors = sorted((f for atom in atoms for f in factors_of(atom)), key=lambda f: f.order)
+        return cls._intern(tuple(factors)) if len(factors) > 1 else factors[0]
+
+    def _derive(self) -> None:
+        ends = [1]
+        for atom in self.children:
+            ends = [end * own for end in (min(ends), max(ends)) for own in (atom.low, atom.high)]
+        self.low, self.high = min(ends), max(ends)
+        self.order = (6, tuple([atom.order for atom in self.children]))
+
+    def rebuild(self, children: Sequence[Term]) -> Term:
+        return prod(cast(Sequence[Index], children), start=literal(1))
+
+
+def factors_of(atom: Atom) -> tuple[Atom, ...]:
+    return atom.children if isinstance(atom, Product) else (atom,)
 
 
 class Division(Atom):
@@ -112,7 +180,7 @@ class Division(Atom):
 
 class Quotient(Division):
     def _derive(self) -> None:
-        self.children = (self.dividend,)
+        self.children, self.varies = (self.dividend,), self.dividend.varies
         self.low, self.high = self.dividend.low // self.divisor, self.dividend.high // self.divisor
         self.order = (1, self.dividend.order, self.divisor)
 
@@ -122,7 +190,7 @@ class Quotient(Division):
 
 class Remainder(Division):
     def _derive(self) -> None:
-        self.children = (self.dividend,)
+        self.children, self.varies = (self.dividend,), self.dividend.varies
         self.low, self.high = 0, self.divisor - 1
         self.order = (2, self.dividend.order, self.divisor)
 
@@ -151,6 +219,8 @@ class Sum(Index):
         for atom, factor in self.terms:
             low += factor * (atom.low if factor > 0 else atom.high)
             high += factor * (atom.high if factor > 0 else atom.low)
+            if atom.varies:
+                self.varies = True
         self.low, self.high = low, high
 
     @property
@@ -164,6 +234,35 @@ class Sum(Index):
 
 def literal(number: int) -> Index:
     return Sum._intern((), number)
+
+
+def index_of(size: Size) -> Index:
+    return literal(size) if isinstance(size, int) else size
+
+
+def size_of(value: Size) -> Size:
+    """An int if it can be one."""
+    return value if isinstance(value, int) or value.low < value.high else value.low
+
+
+def least(size: Size) -> int:
+    return size if isinstance(size, int) else size.low
+
+
+def most(size: Size) -> int:
+    return size if isinstance(size, int) else size.high
+
+
+def typical(size: Size) -> int:
+    """What to plan for. One that varies counts as 2 or more, so that no loop is lost."""
+    return size if isinstance(size, int) else max(at_typical_sizes(size).low, 2)
+
+
+def at_typical_sizes(index: Index) -> Index:
+    def fixed(term: Term) -> Term:
+        return literal(term.typical) if isinstance(term, Dim) else term
+
+    return cast(Index, rewrite(index, fixed)) if index.varies else index
 
 
 def linear(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Index:
@@ -183,29 +282,14 @@ def linear(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Index:
     return Sum._intern(tuple(kept), offset)
 
 
-def weighted(indices: Sequence[Index], weights: Sequence[int], offset: int = 0) -> Index:
-    terms = []
+def weighted(indices: Sequence[Index], weights: Sequence[Size], offset: int = 0) -> Index:
+    terms: list[tuple[Atom, int]] = []
     for index, weight in zip(indices, weights, strict=True):
+        if not isinstance(weight, int):
+            index, weight = index * weight, 1
         terms += [(atom, factor * weight) for atom, factor in index.terms]
         offset += index.offset * weight
     return linear(terms, offset)
-
-
-def row_major_strides(shape: Sequence[int]) -> list[int]:
-    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def flatten(subscripts: Sequence[Index], shape: Sequence[int]) -> Index:
-    return weighted(subscripts, row_major_strides(shape))
-
-
-def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
-    """The inverse of `flatten`, for a position inside the shape."""
-    digits = []
-    for extent in reversed(shape[1:]):
-        digits.append(position % max(extent, 1))
-        position //= max(extent, 1)
-    return (position, *reversed(digits)) if shape else ()
 
 
 def _join_digits(terms: list[tuple[Atom, int]], offset: int) -> Index | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import TRUE, Apply, Const, Load, NonNegative, Tensor, inside
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, stages_of
-from gradloom.compiler.ir.index import Index, Opaque, Quotient, Remainder, Var, linear
+from gradloom.compiler.ir.index import Dim, Index, Opaque, Product, Quotient, Remainder, Var, linear
+from gradloom.compiler.ir.sizes import DivisionBySize, Minimum, QuotientBySize
 from gradloom.compiler.ir.terms import Term, postorder
 
 _CHOICE, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
@@ -78,14 +79,21 @@ class TermPrinter:
 
     def describe(self, term: Term) -> Text:
         match term:
-            case Var(name):
+            case Var(name) | Dim(name):
                 return name, _ATOM
+            case Product(factors):
+                return " * ".join(self(factor, _SIGN) for factor in factors), _PRODUCT
+            case Minimum(left, right):
+                return f"min({self(left)}, {self(right)})", _ATOM
+            case DivisionBySize(left, right):
+                symbol = "//" if isinstance(term, QuotientBySize) else "%"
+                return f"{self(left, _PRODUCT)} {symbol} {self(right, _SIGN)}", _PRODUCT
             case Quotient(dividend, divisor):
                 return f"{self(dividend, _PRODUCT)} // {divisor}", _PRODUCT
             case Remainder(dividend, divisor):
                 return f"{self(dividend, _PRODUCT)} % {divisor}", _PRODUCT
             case Opaque(Apply("cast", (value,))) | Opaque(value):
-                return self._texts[value]
+                return self._texts.get(value) or self.describe(value)
             case Index():
                 return self._sum(term)
             case Const(value, dtype):
@@ -109,10 +117,7 @@ class TermPrinter:
 
     def _sum(self, index: Index) -> Text:
         terms = sorted(index.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
-        parts = [
-            (f < 0, self(atom, _PRODUCT) if abs(f) == 1 else f"{abs(f)} * {self(atom, _SIGN)}")
-            for atom, f in terms
-        ]
+        parts = [self._scaled(atom, factor) for atom, factor in terms]
         if index.offset or not parts:
             leads = index.offset > 0 and parts and parts[0][0]
             parts.insert(0 if leads else len(parts), (index.offset < 0, str(abs(index.offset))))
@@ -120,6 +125,13 @@ class TermPrinter:
         text = f"-({first})" if is_negative and " " in first else "-" * is_negative + first
         text += "".join(f" {'-' if negative else '+'} {part}" for negative, part in others)
         return text, _SUM if others else _PRODUCT if terms else _SIGN
+
+    def _scaled(self, atom: Index, factor: int) -> tuple[bool, str]:
+        """Whether it is subtracted, and its text."""
+        text = self(atom, _PRODUCT if abs(factor) == 1 or isinstance(atom, Product) else _SIGN)
+        if isinstance(atom, Minimum) and factor < 0:
+            text, factor = f"max({self(-atom.left)}, {self(-atom.right)})", -factor
+        return factor < 0, text if abs(factor) == 1 else f"{abs(factor)} * {text}"
 
     def _inequality(self, index: Index) -> str:
         if index.high == 0:
@@ -151,6 +163,11 @@ class TermPrinter:
         return f"{name}({', '.join(map(self, term.children))})", _ATOM
 
 
+def term_text(term: Term) -> str:
+    """On one line, however long."""
+    return TermPrinter([], Names())(term)
+
+
 def type_text(tensor: Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}"
 
@@ -163,10 +180,16 @@ def graph_text(graph: Graph) -> str:
     names = Names()
     inputs = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in graph.inputs)
     outputs = ", ".join(map(names, graph.outputs))
-    lines = [f"constant {names(tensor)}: {type_text(tensor)}" for tensor in graph.constants]
+    lines = [*size_lines(graph.dims, graph.requirements)]
+    lines += [f"constant {names(tensor)}: {type_text(tensor)}" for tensor in graph.constants]
     lines += node_lines(graph.nodes, names)
     lines += [f"check {names(check.tensor)}" for check in graph.checks]
     return "\n".join([f"graph({inputs}) -> {outputs}:", *indented(lines), ""])
+
+
+def size_lines(dims: Iterable[Dim], requirements: Iterable[Term]) -> Iterator[str]:
+    yield from (f"size {d.name} from {d.low} to {d.high}, typically {d.typical}" for d in dims)
+    yield from (f"require {term_text(condition)}" for condition in requirements)
 
 
 def node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from gradloom.compiler.ir.expr import (
     FALSE,
+    TRUE,
     Apply,
     Lookup,
     NonNegative,
     all_of,
     as_index,
     conjuncts,
+    in_range,
     negation,
     non_negative,
 )
-from gradloom.compiler.ir.index import Atom, Index, Quotient, Remainder
+from gradloom.compiler.ir.index import Atom, Index, Quotient, Remainder, Size, index_of
+from gradloom.compiler.ir.sizes import Minimum
 from gradloom.compiler.ir.terms import Term, postorder
 
 # Elimination can square the number of facts at each step; past this the proof gives up.
 _MOST_FACTS = 400
 
 
-def is_within(index: Index, extent: int, guard: Term) -> bool:
-    if index.low >= 0 and index.high < extent:
+def is_within(index: Index, extent: Size, guard: Term) -> bool:
+    if in_range(index, extent) is TRUE:
         return True
     if all(
         is_impossible(all_of([guard, non_negative(out)])) for out in (-1 - index, index - extent)
@@ -55,6 +58,8 @@ def is_impossible(condition: Term) -> bool:
 
 def _contradict(facts: list[Index]) -> bool:
     """Fourier-Motzkin elimination over facts of the form `index >= 0`."""
+    varying = (var for fact in facts for var in fact.variables if var.varies)
+    facts += [index_of(var.extent) - 1 - var for var in sorted(varying, key=lambda v: v.order)]
     visible = postorder(facts, lambda term: isinstance(term, Index))
     atoms = [term for term in visible if isinstance(term, Atom)]
     for atom in atoms:
@@ -64,6 +69,8 @@ def _contradict(facts: list[Index]) -> bool:
                 facts += [rest, atom.divisor - 1 - rest]
             else:
                 facts += [rest - atom, atom - rest]
+        elif isinstance(atom, Minimum):
+            facts += [atom.left - atom, atom.right - atom]
     while facts and len(facts) <= _MOST_FACTS:
         if any(fact.high < 0 for fact in facts):
             return True

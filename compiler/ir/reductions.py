@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import I32, I64
 from gradloom.compiler.ir.expr import all_of, any_of, apply, convert, load, negation, select
 from gradloom.compiler.ir.graph import identity
-from gradloom.compiler.ir.index import Var, flatten
+from gradloom.compiler.ir.index import Var, most
+from gradloom.compiler.ir.shapes import flatten, volume
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
 
@@ -17,7 +17,7 @@ from gradloom.dsl.diagnostics import Span
 def position_in(over: Sequence[Var]) -> Term:
     """Counts the steps of a reduction in row-major order, in 32 bits if they fit."""
     shape = [var.extent for var in over]
-    return convert(flatten(over, shape), I32 if prod(shape) < I32.highest else I64)
+    return convert(flatten(over, shape), I32 if most(volume(shape)) < I32.highest else I64)
 
 
 def first_extreme(

@@ -27,7 +27,26 @@ from gradloom.compiler.ir.expr import (
     masked,
 )
 from gradloom.compiler.ir.graph import Stage, axes_for, compute, fresh_var
-from gradloom.compiler.ir.index import Division, Index, Var, flatten, literal
+from gradloom.compiler.ir.index import (
+    Division,
+    Index,
+    Size,
+    Var,
+    factors_of,
+    linear,
+    literal,
+    size_of,
+    typical,
+)
+from gradloom.compiler.ir.shapes import flatten
+from gradloom.compiler.ir.sizes import (
+    DivisionBySize,
+    at_most,
+    divided,
+    ends,
+    is_size,
+    isolated,
+)
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Span
 
@@ -68,22 +87,41 @@ def scatter(
 
 
 def _difficulty(subscript: Index, over: Sequence[Var]) -> tuple[int, bool]:
-    moving = subscript - subscript.offset
+    moving = _moving(subscript)
     return len(moving.variables), moving not in over
 
 
+def _moving(subscript: Index) -> Index:
+    """Less what is the same throughout a call."""
+    return linear([(atom, factor) for atom, factor in subscript.terms if not is_size(atom)])
+
+
 def _is_shifted(subscript: Index) -> bool:
-    """Whether it is one variable, plus any constant."""
-    return isinstance(subscript - subscript.offset, Var)
+    """Whether it is one variable, plus any size."""
+    return isinstance(_moving(subscript), Var)
 
 
-def _covers(subscript: Index, extent: int) -> bool:
-    reach = subscript.high - subscript.low + 1
-    return _is_shifted(subscript) and extent <= _MOST_WASTE_IN_SCATTER * reach
+def _covers(subscript: Index, extent: Size) -> bool:
+    var = _moving(subscript)
+    return isinstance(var, Var) and typical(extent) <= _MOST_WASTE_IN_SCATTER * var.typical
+
+
+def _step(index: Index, var: Var) -> Size:
+    """How far the variable moves the index, or 0 unless that is a size which keeps its sign."""
+    if not index.varies:
+        return index.slope(var) or 0
+    step, rest = isolated(index, var)
+    is_linear = var not in rest.variables and is_size(step)
+    return size_of(step) if is_linear and (at_most(1, step) or at_most(step, -1)) else 0
+
+
+def _signed(step: Size) -> tuple[int, Size]:
+    """Its sign and its magnitude."""
+    return (1, step) if at_most(0, step) else (-1, -step)
 
 
 def _is_wasteful(stage: Stage, over: Sequence[Var]) -> bool:
-    steps = prod(var.extent for var in over)
+    steps = prod(var.typical for var in over)
     if stage.is_scatter:
         return stage.iterations > _MOST_WASTE_IN_SCATTER * steps
     return stage.iterations > _MOST_WASTE_IN_GATHER * (steps + stage.tensor.size)
@@ -99,7 +137,7 @@ def _solve(
 ) -> Stage:
     """Tries the axes in `order`. Any others stay scattered."""
     # The unknowns take private names, which leaves the user's names to the axes.
-    unknowns = {var: Var(f"?{var.name}", var.extent) for var in over if var.extent > 1}
+    unknowns = {var: Var(f"?{var.name}", var.extent) for var in over if var.extent != 1}
     renaming = {var: unknowns.get(var, literal(0)) for var in over}
     axes = _name_axes(subscripts, tensor.shape)
     subscripts = [substitute(subscript, renaming) for subscript in subscripts]
@@ -127,10 +165,10 @@ def _solve(
     return Stage(tensor, tuple(targets), body, "add", tuple(summed.values()), span)
 
 
-def _name_axes(subscripts: Sequence[Index], shape: Sequence[int]) -> list[Var]:
+def _name_axes(subscripts: Sequence[Index], shape: Sequence[Size]) -> list[Var]:
     axes: list[Var] = []
     for subscript, default in zip(subscripts, axes_for(shape)):
-        longest = max(subscript.variables or [default], key=lambda var: (var.extent, var.name))
+        longest = max(subscript.variables or [default], key=lambda var: (var.typical, var.name))
         axes.append(fresh_var(longest.name, default.extent, axes))
     return axes
 
@@ -152,9 +190,10 @@ def _solve_axes(
     return unsolved + [axis for axis in range(len(axes)) if axis not in order]
 
 
-def _undoes_reshape(subscripts: Sequence[Index], shape: Sequence[int]) -> bool:
+def _undoes_reshape(subscripts: Sequence[Index], shape: Sequence[Size]) -> bool:
     def is_affine(index: Index) -> bool:
-        return all(isinstance(atom, Var) for atom, _ in index.terms)
+        parts = (part for atom, _ in index.terms for part in factors_of(atom))
+        return all(isinstance(part, Var) or is_size(part) for part in parts)
 
     is_position = is_affine(flatten(subscripts, shape)) and inside(subscripts, shape) is TRUE
     return is_position and not all(map(is_affine, subscripts))
@@ -180,43 +219,49 @@ class _System:
             return True
         if any(atom.is_opaque for atom, _ in open_terms):
             return False  # a gather would have to search all of that data for each element
-        solvable = [var for var in self.unknowns if index.slope(var)]
+        solvable = [var for var in self.unknowns if _step(index, var) != 0]
         if solvable:
             self._isolate(known, index, solvable)
             return True
-        for atom, _ in open_terms:
-            if isinstance(atom, Division) and self._expand(atom):
-                return self.solve(known, index)
+        for atom in (part for term, _ in open_terms for part in factors_of(term)):
+            match atom:
+                case Division(dividend, divisor) | DivisionBySize(dividend, divisor):
+                    if self._expand(dividend, divisor):
+                        return self.solve(known, index)
         return False
 
     def _isolate(self, known: Index, index: Index, solvable: list[Var]) -> None:
         # A leading digit, such as the c of `4 * c + m`, is fixed by the equation alone.
         for var in solvable:
-            step = index.factor(var)
+            sign, stride = _signed(step := _step(index, var))
             rest = index - var * step
-            if 0 < rest.high - rest.low < abs(step) and rest.variables <= {*self.unknowns}:
-                digits = known - rest.low
-                self._assign(var, digits // abs(step) * (1 if step > 0 else -1))
-                if not self.solve(digits % abs(step), rest - rest.low):
-                    self.conditions.append(apply("eq", digits % abs(step), rest - rest.low))
+            low, high = ends(rest)
+            if (
+                low != high
+                and at_most(high - low + 1, stride)
+                and rest.variables <= {*self.unknowns}
+            ):
+                digit, lower = divided(known - low, stride)
+                self._assign(var, digit * sign)
+                if not self.solve(lower, rest - low):
+                    self.conditions.append(apply("eq", lower, rest - low))
                 return
         # Otherwise remove the longest loop, so that the shortest are left to sum over.
-        var = max(solvable, key=lambda var: var.extent)
-        step = index.factor(var)
-        multiple = (known - (index - var * step)) * (1 if step > 0 else -1)
-        self.conditions.append(apply("eq", multiple % abs(step), literal(0)))
-        self._assign(var, multiple // abs(step))
+        var = max(solvable, key=lambda var: var.typical)
+        sign, stride = _signed(step := _step(index, var))
+        value, excess = divided((known - (index - var * step)) * sign, stride)
+        self.conditions.append(apply("eq", excess, literal(0)))
+        self._assign(var, value)
 
-    def _expand(self, atom: Division) -> bool:
-        """Writes the dividend as `divisor * q + r`, which leaves `q` or `r` of the atom."""
-        dividend, divisor = atom.dividend, atom.divisor
+    def _expand(self, dividend: Index, divisor: Size) -> bool:
+        """Writes the dividend as `divisor * q + r`, which leaves `q` or `r` of its division."""
         simple = [var for var in self.unknowns if dividend.slope(var) in (1, -1)]
-        if not simple or len(self.solution) > _MOST_SUBSTITUTIONS:
+        if not simple or len(self.solution) > _MOST_SUBSTITUTIONS or not at_most(1, divisor):
             return False
-        var = max(simple, key=lambda var: var.extent)
-        first = dividend.low // divisor
+        var = max(simple, key=lambda var: var.typical)
+        first, last = (divided(end, divisor)[0] for end in ends(dividend))
         taken = [*self.unknowns, *self.solution]
-        q = fresh_var(f"{var.name}q", dividend.high // divisor - first + 1, taken)
+        q = fresh_var(f"{var.name}q", size_of(last - first + 1), taken)
         r = fresh_var(f"{var.name}r", divisor, taken)
         sign = dividend.factor(var)
         self.unknowns += [q, r]

@@ -40,7 +40,7 @@ def _verify_stage(stage: Stage) -> None:
     assert stage.body.dtype is stage.tensor.dtype, f"{name} has a body of another type"
     assert (stage.reducer is None) == (not stage.over), f"{name} has a reducer without loops"
     for subscript, extent in zip(stage.subscripts, stage.tensor.shape, strict=True):
-        assert subscript not in stage.axes or subscript.high == max(extent - 1, 0), name
+        assert not any(subscript is var and var.extent != extent for var in stage.axes), name
     for term in postorder([stage.body, *stage.subscripts]):
         assert term.variables.issubset(variables), f"{name} has a free variable"
         if isinstance(term, Apply):

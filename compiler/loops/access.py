@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, all_of, as_index, conjuncts, in_range, masked
-from gradloom.compiler.ir.index import Index, Var, weighted
+from gradloom.compiler.ir.index import Index, Size, Var, least, most, weighted
+from gradloom.compiler.ir.shapes import strided
 from gradloom.compiler.ir.terms import Term, rewrite
 from gradloom.compiler.loops.ir import read
 
@@ -17,7 +18,7 @@ class Window:
     """The tile of a variable that is being computed."""
 
     start: Index
-    size: int
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,18 @@ class View:
     """Where a kernel finds a tensor: in a buffer that may hold just the tile at hand."""
 
     buffer: Tensor
-    strides: Sequence[int]
+    strides: Sequence[Size]
     shift: Index
     panel_axis: int | None = None  # with one, the strides are those within a panel
 
     @property
     def panel_size(self) -> int:
-        return prod(self.buffer.shape[1:])
+        return prod(map(most, self.buffer.shape[1:]))
 
     def offset(self, subscripts: Sequence[Index]) -> Index:
         if self.panel_axis is None:
-            return weighted(subscripts, self.strides) + self.shift
-        within, width = list(subscripts), self.buffer.shape[-1]
+            return strided(subscripts, self.strides) + self.shift
+        within, width = list(subscripts), most(self.buffer.shape[-1])
         within[self.panel_axis] %= width
         return (
             weighted(within, self.strides) + subscripts[self.panel_axis] // width * self.panel_size
@@ -64,7 +65,12 @@ def lower_loads(
         for subscript, extent in zip(load.subscripts, load.tensor.shape):
             tests = [t for t in conjuncts(in_range(subscript, extent)) if t not in known]
             drops_vector = lane in load.variables and any(test not in filters for test in tests)
-            if lane in subscript.variables or subscript.is_opaque or drops_vector:
+            if (
+                lane in subscript.variables
+                or subscript.is_opaque
+                or drops_vector
+                or least(extent) < 1
+            ):
                 masks += tests
             elif tests:
                 guards += [test for test in tests if test not in filters]

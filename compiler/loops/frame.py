@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import ceil
 
 from gradloom.compiler.ir.expr import Tensor, apply
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Var, flatten, literal, unflatten, weighted
+from gradloom.compiler.ir.index import Var, index_of, literal, most, weighted
+from gradloom.compiler.ir.shapes import flatten, unflatten, volume
 from gradloom.compiler.loops.access import View, Window
-from gradloom.compiler.loops.ir import For, Statement
+from gradloom.compiler.loops.ir import For, Sizes, Statement
 from gradloom.compiler.schedule.axes import extent_of
 from gradloom.compiler.schedule.group import Group
 from gradloom.compiler.schedule.panels import Packing
@@ -19,15 +19,16 @@ from gradloom.compiler.schedule.schedule import Schedule
 class Frame:
     """A task is one chunk along each shared axis, and a chunk is a run of tiles."""
 
-    def __init__(self, schedule: Schedule, group: Group) -> None:
-        self.schedule, self.group, tiling = schedule, group, group.tiling
-        self.task = Var("task", tiling.tasks)
-        self.chunks = unflatten(self.task + 0, tiling.chunks)
-        self.tiles = [Var(f"tile.{k}", run) for k, run in enumerate(tiling.runs)]
+    def __init__(self, schedule: Schedule, group: Group, sizes: Sizes | None = None) -> None:
+        self.schedule, self.group, self.sizes, self.shares = schedule, group, sizes, group.shares
+        counts = [share.chunks for share in self.shares]
+        self.task = Var("task", volume(counts))
+        self.chunks = unflatten(self.task + 0, counts)
+        self.tiles = [Var(f"tile.{k}", share.run) for k, share in enumerate(self.shares)]
         self.windows = {
-            k: Window((self.chunks[k] * tiling.runs[k] + self.tiles[k]) * size, size)
-            for k, size in enumerate(tiling.tiles)
-            if size < extent_of(group.axes[k])
+            k: Window((self.chunks[k] * self.shares[k].run + self.tiles[k]) * size, size)
+            for k, size in enumerate(group.tiling.tiles)
+            if size < most(extent_of(group.axes[k]))
         }
         self.views = {stage.tensor: self._result_view(stage) for stage in group.stages}
         for stage in group.stages:
@@ -35,7 +36,8 @@ class Frame:
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:
-        return tuple(view.buffer for t, view in self.views.items() if t not in self.group.private)
+        buffers = [view.buffer for t, view in self.views.items() if t not in self.group.private]
+        return (*buffers, self.sizes.buffer) if self.sizes else tuple(buffers)
 
     def windows_of(self, stage: Stage) -> dict[Var, Window]:
         return {self.group.axes[k][stage]: window for k, window in self.windows.items()}
@@ -43,13 +45,13 @@ class Frame:
     def summed_tiles(self, stage: Stage) -> list[Var]:
         """The tile loops over which a stage adds up its result."""
         reduced = (k for k in self.windows if self.group.axes[k][stage] in stage.over)
-        return [self.tiles[k] for k in reduced if self.tiles[k].extent > 1]
+        return [self.tiles[k] for k in reduced if self.tiles[k].extent != 1]
 
     def around(self, body: list[Statement]) -> list[Statement]:
         for k, var in reversed(list(enumerate(self.tiles))):
-            if var.extent > 1:
-                count = ceil(extent_of(self.group.axes[k]) / self.group.tiling.tiles[k])
-                stop = apply("min", literal(var.extent), count - self.chunks[k] * var.extent)
+            if var.extent != 1:
+                left = self.shares[k].tiles - self.chunks[k] * var.extent
+                stop = apply("min", index_of(var.extent), left)
                 body = [For(var, literal(0), stop, body)]
         return body
 
@@ -61,9 +63,9 @@ class Frame:
         tensor, axes, layouts = stage.tensor, self.group.axes, self.schedule.layouts
         if partial := self.schedule.partials.get(stage):
             reduced = [k for k, axis in enumerate(axes) if axis[stage] in stage.over]
-            counts = [self.group.tiling.chunks[k] for k in reduced]
+            counts = [self.shares[k].chunks for k in reduced]
             chunk = flatten([self.chunks[k] for k in reduced], counts)
-            return View(partial, layouts.strides(tensor), chunk * tensor.size)
+            return View(partial, layouts.strides(tensor), chunk * volume(tensor.shape))
         if tensor not in self.group.private:
             return self._whole_view(tensor)
         shape, starts = list(tensor.shape), [literal(0)] * len(tensor.shape)

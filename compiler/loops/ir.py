@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from gradloom.compiler.ir.dtypes import DType
-from gradloom.compiler.ir.expr import FALSE, TRUE, Tensor, const
+from gradloom.compiler.ir.expr import FALSE, TRUE, Tensor, all_of, apply, const
 from gradloom.compiler.ir.graph import Check
-from gradloom.compiler.ir.index import Index, Var
+from gradloom.compiler.ir.index import Dim, Index, Size, Var, literal
 from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
 
@@ -26,7 +26,7 @@ class Lane(Var):
     __match_args__ = ("name", "extent", "width")
     width: int
 
-    def __new__(cls, active: int, width: int) -> Lane:
+    def __new__(cls, active: Size, width: int) -> Lane:
         return cls._intern("lane", active, width)
 
 
@@ -150,6 +150,17 @@ class Block:
 Statement = Assign | Store | Prefetch | For | If | Block
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """The buffer in which a call gives the value of each Dim."""
+
+    buffer: Tensor
+    dims: tuple[Dim, ...]
+
+    def element(self, position: int) -> Term:
+        return read(self.buffer, literal(position))
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """Runs its body once for each value of `task`, in any order, on any thread."""
@@ -160,6 +171,7 @@ class Kernel:
     scratch_bytes: int
     task: Var
     body: Sequence[Statement]
+    sizes: Sizes | None = None
 
 
 @dataclass(frozen=True)
@@ -170,11 +182,25 @@ class Launch:
 
 @dataclass(frozen=True)
 class Program:
-    arguments: tuple[Tensor, ...]  # inputs, constants and outputs
+    arguments: tuple[Tensor, ...]  # inputs, any sizes, constants and outputs
     arena: dict[Tensor, int]  # byte offsets in the workspace
     arena_bytes: int
     launches: tuple[Launch, ...]
     checks: tuple[Check, ...]
+    sizes: Sizes | None = None
+    requirements: tuple[Term, ...] = ()  # nothing runs unless the sizes meet them
+
+    @property
+    def preconditions(self) -> list[Term]:
+        """That each size is within its bounds, and then the requirements."""
+        if not self.sizes:
+            return []
+        # The algebra takes a Dim's bounds for granted, so these go by the buffer.
+        values = map(self.sizes.element, range(len(self.sizes.dims)))
+        return [
+            all_of([apply("le", literal(dim.low), value), apply("le", value, literal(dim.high))])
+            for dim, value in zip(self.sizes.dims, values)
+        ] + list(self.requirements)
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -8,7 +8,7 @@ from math import gcd
 
 from gradloom.compiler.ir.expr import Tensor, all_of, in_range, non_negative
 from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
-from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.index import Var, index_of, literal, most
 from gradloom.compiler.loops.carry import CarryLowering
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import Block, For, Kernel, Statement, guarded
@@ -38,7 +38,9 @@ class KernelLowering:
         )
         results = (stage.tensor.name for stage in group.stages if stage.tensor not in group.private)
         name = "_".join(list(dict.fromkeys(results))[:3])
-        return Kernel(name, frame.arguments, scratch, size, frame.task, frame.around(body))
+        return Kernel(
+            name, frame.arguments, scratch, size, frame.task, frame.around(body), frame.sizes
+        )
 
     def _node(
         self, node: Stage | Scan, clocks: dict[Tensor, Values], steps: Sequence[Var]
@@ -48,10 +50,10 @@ class KernelLowering:
         if not steps and carried_var(node, self.frame.schedule.layouts):
             return self._node(node.steps[0], {}, [])
         step = fresh_var(f"{next(iter(node.clocks.values())).var.name}.step", node.length, steps)
-        now: Index = node.length - 1 - step if node.backwards else step
+        now = node.length - 1 - step if node.backwards else step
         inner = {t: clocks.get(t, {}) | {c.var: now - c.delay} for t, c in node.clocks.items()}
         body = [s for part in node.steps for s in self._node(part, inner, [*steps, step])]
-        return [For(step, literal(0), literal(node.length), body)]
+        return [For(step, literal(0), index_of(node.length), body)]
 
     def _stage(self, stage: Stage, fixed: Values) -> list[Statement]:
         frame, nest = self.frame, self.group.nests[stage]
@@ -79,18 +81,20 @@ class KernelLowering:
             for k, (s, extent) in enumerate(zip(stage.subscripts, tensor.shape))
         ]
         ordered = [axes[axis] for axis in schedule.layouts.order(tensor)]
-        loops = [LoopLevel((var,), False) for var in ordered if var not in fixed and var.extent > 1]
+        loops = [
+            LoopLevel((var,), False) for var in ordered if var not in fixed and var.extent != 1
+        ]
         if loops:
             lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
-            is_whole = len(loops) == sum(var.extent > 1 for var in ordered)
+            is_whole = len(loops) == sum(var.extent != 1 for var in ordered)
             # Short rows that are cleared whole run on into each other.
-            while is_whole and len(loops) > 1 and loops[-1].extent < 4 * lanes:
+            while is_whole and len(loops) > 1 and loops[-1].extent in range(4 * lanes):
                 members = loops[-2].members + loops[-1].members
                 if not windows.keys().isdisjoint(members):
                     break
                 loops[-2:] = [LoopLevel(members, False)]
             window = windows.get(loops[-1].members[0])
-            loops[-1] = replace(loops[-1], lanes=gcd(lanes, window.size) if window else lanes)
+            loops[-1] = replace(loops[-1], lanes=gcd(lanes, most(window.size)) if window else lanes)
         fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))
         return NestLowering(
             fill, Nest(tuple(loops), 0), Setting(self.frame.views, windows, fixed)

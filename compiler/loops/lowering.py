@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.in_place import overwritten_operands
-from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Launch, Program
+from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Launch, Program, Sizes
 from gradloom.compiler.loops.kernel import KernelLowering
 from gradloom.compiler.loops.memory import place
 from gradloom.compiler.schedule.schedule import Schedule
@@ -17,16 +18,24 @@ def lower_schedule(schedule: Schedule) -> Program:
     graph, finals = schedule.graph, unread_outputs(schedule)
     kernels: dict[Hashable, Kernel] = {}
     launches = []
+    dims = tuple(graph.dims)
+    sizes = Sizes(Tensor("sizes", (len(dims),), I64), dims) if dims else None
     for group in schedule.groups:
-        frame = Frame(schedule, group)
+        frame = Frame(schedule, group, sizes)
         key = group.structure, *[stage.tensor in finals for stage in group.stages]
         if key not in kernels:
             kernels[key] = KernelLowering(frame, finals).lower()
         launches.append(Launch(kernels[key], frame.arguments))
 
-    arguments = (*graph.inputs, *schedule.constants, *graph.outputs)
+    arguments = (
+        *graph.inputs,
+        *([sizes.buffer] if sizes else []),
+        *schedule.constants,
+        *graph.outputs,
+    )
     arena, arena_bytes = _plan_arena(schedule, launches, set(arguments))
-    return Program(arguments, arena, arena_bytes, tuple(launches), graph.checks)
+    checks, requirements = graph.checks, tuple(graph.requirements)
+    return Program(arguments, arena, arena_bytes, tuple(launches), checks, sizes, requirements)
 
 
 def unread_outputs(schedule: Schedule) -> set[Tensor]:

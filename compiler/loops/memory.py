@@ -18,7 +18,7 @@ def place(steps: Sequence[Collection[Tensor]], start: int = 0) -> tuple[dict[Ten
     live: list[tuple[int, int]] = []
     end = start
     for step, buffers in enumerate(steps):
-        for buffer in sorted((b for b in buffers if b not in offsets), key=lambda b: -b.bytes):
+        for buffer in sorted((b for b in buffers if b not in offsets), key=lambda b: -b.most_bytes):
             offsets[buffer] = offset = _tightest_gap(live, start, _padded(buffer))
             insort(live, (offset, offset + _padded(buffer)))
             end = max(end, offset + _padded(buffer))
@@ -29,7 +29,7 @@ def place(steps: Sequence[Collection[Tensor]], start: int = 0) -> tuple[dict[Ten
 
 
 def _padded(buffer: Tensor) -> int:
-    size = -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+    size = -(-buffer.most_bytes // ALIGNMENT) * ALIGNMENT
     # Buffers whole pages apart would compete for the same cache sets.
     return size + 5 * ALIGNMENT if size % _PAGE == 0 else size
 

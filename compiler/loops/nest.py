@@ -12,15 +12,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from math import ceil, prod
+from math import prod
 
-from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, apply, inside
+from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, apply, in_range, inside
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Index, Var, literal, weighted
+from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, typical
+from gradloom.compiler.ir.sizes import minimum, rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.ir import For, Lane, Statement, Store, guarded, lane_of
-from gradloom.compiler.loops.peeling import Segment, interior_of, segments
+from gradloom.compiler.loops.peeling import Segment, Stretch, interior_of, segments
 from gradloom.compiler.loops.prefetch import Stream, spread
 from gradloom.compiler.loops.transposes import read_in_blocks
 from gradloom.compiler.schedule.nest import LoopLevel, Nest
@@ -58,7 +59,9 @@ class NestLowering:
 
         subscripts: list[Index] = list(map(self.lower_loads, stage.subscripts))  # type: ignore[arg-type]
         self.offset = setting.views[stage.tensor].offset(subscripts)
-        self.is_inside = inside(subscripts, stage.tensor.shape)
+        spare = [_overrun(loop) for loop in self.loops if loop.members[0].varies]
+        self.fixed |= dict.fromkeys(spare, literal(0))
+        self.is_inside = inside([*subscripts, *spare], [*stage.tensor.shape, *[1] * len(spare)])
         self.terms = self.lower_body()
         self.segments = self._cut()
         self.each_step: list[Statement] = []  # for a subclass to put in its innermost loop
@@ -76,7 +79,10 @@ class NestLowering:
 
     def lower(self, streams: Sequence[Stream] = ()) -> list[Statement]:
         """The streams are prefetched on the way: with each tile, or each step of a long one."""
-        tiles, steps = (prod(self.steps(p).size for p in ps) for ps in (self.outer, self.inner))
+        tiles, steps = (
+            prod(typical(self.steps(loop).size) for loop in loops)
+            for loops in (self.outer, self.inner)
+        )
         is_long = steps > _LONGEST_UNBROKEN
         before, prefetches = spread(streams, tiles * steps if is_long else tiles)
         self.each_step, each_tile = (prefetches, []) if is_long else ([], prefetches)
@@ -90,16 +96,22 @@ class NestLowering:
 
     def _cut(self) -> dict[LoopLevel, list[Segment]]:
         tests = [term.index for term in postorder(self.terms) if isinstance(term, NonNegative)]
-        cuts = {loop: segments(loop.extent, loop.step) for loop in self.loops}
+        cuts = {loop: self._segments(loop, None) for loop in self.loops}
         for loop in reversed(self.loops):
             var = loop.members[-1]
             # An outer loop's tests cost little, unless they choose between whole expressions.
             is_inner = loop.step > 1 or loop is self.loops[-1]
             if is_inner or (not self.inner and any(t.variables == {var} for t in tests)):
-                peeled = segments(loop.extent, loop.step, interior_of(var, tests))
+                peeled = self._segments(loop, interior_of(var, tests))
                 if prod(map(len, {**cuts, loop: peeled}.values())) <= _MOST_VARIANTS:
                     cuts[loop] = peeled
         return cuts
+
+    def _segments(self, loop: LoopLevel, interior: Stretch | None) -> list[Segment]:
+        # Fewer accumulators would wait for each other, so rows that have them stay together.
+        stays_whole = loop.lanes == 1 and loop in self.outer and bool(self.inner)
+        short_step = loop.step if stays_whole else loop.lanes * loop.phases
+        return segments(loop.extent, loop.step, interior, short_step)
 
     def _open(self, loops: Sequence[LoopLevel], copies: Copies, innermost: Body) -> list[Statement]:
         if not loops:
@@ -113,26 +125,28 @@ class NestLowering:
         steps = steps or self.steps(loop)
         statements: list[Statement] = []
         for segment in self.segments[loop]:
-            count = segment.stop - segment.first
-            start = apply("max", steps.start - segment.first, literal(0))
-            stop = apply("min", steps.start + (steps.size - segment.first), literal(count))
-            var = Var(loop.members[-1].name, count)
-            if steps.size == 1 and inside([steps.start - segment.first], [count]) is TRUE:
-                statements += body({**copies, loop: _unrolled(loop, segment, steps.start)})
+            count, scale = segment.count, loop.step // segment.stride
+            ahead, span = steps.start * scale - segment.first, steps.size * scale
+            start = apply("max", ahead, literal(0))
+            stop = apply("min", ahead + span, index_of(count))
+            var = Var(loop.members[-1].name, count) if most(count) > 1 else None
+            if span == 1 and inside([ahead], [count]) is TRUE:
+                statements += body({**copies, loop: _unrolled(loop, segment, ahead)})
                 continue
-            inner = body({**copies, loop: _unrolled(loop, segment, var + segment.first)})
-            if count == 1:
-                statements += guarded(inside([segment.first - steps.start], [steps.size]), inner)
+            inner = body({**copies, loop: _unrolled(loop, segment, var or literal(0))})
+            if var is None:
+                inner = guarded(inside([-ahead], [span]), inner)
             elif inner:
-                statements.append(For(var, start, stop, inner))
+                inner = [For(var, start, stop, inner)]
+            # Reads move out of loops, and those of an empty segment may lie outside their tensor.
+            statements += guarded(in_range(literal(0), count), inner)
         return statements
 
     def steps(self, loop: LoopLevel) -> Window:
         window = self.setting.windows.get(loop.members[0])
         if window is None:
-            return Window(literal(0), ceil(loop.extent / loop.step))
-        scale = loop.extent // loop.members[0].extent
-        return Window(window.start * scale // loop.step, window.size * scale // loop.step)
+            return Window(literal(0), rounded_up(loop.extent, loop.step))
+        return Window(window.start * loop.row // loop.step, window.size * loop.row // loop.step)
 
     def copies_of(
         self, copies: Copies, loops: Sequence[LoopLevel]
@@ -153,13 +167,24 @@ class NestLowering:
         return [replace(store, mask=mask)] if lane_of(mask) else guarded(mask, [store])
 
 
+def _overrun(loop: LoopLevel) -> Var:
+    """How far a copy lies past its loop's end. It then repeats the last, and stores nothing."""
+    return Var(f"{loop.members[0].name}.overrun", loop.step + 1)
+
+
 def _unrolled(loop: LoopLevel, segment: Segment, step: Index) -> list[Values]:
     """Merged variables are contiguous, so the innermost can count for all of them."""
     outer: Values = dict.fromkeys(loop.members[:-1], literal(0))
+    size, origin = segment.size, (step + segment.first) * segment.stride
+    if size != segment.stride:  # it is the only step
+        origin = index_of(segment.first) * segment.stride
     copies = []
-    for group in range(0, segment.size, loop.lanes * loop.phases):
-        for start in range(group, min(group + loop.phases, segment.size)):
-            lane = Lane(min(loop.lanes, ceil((segment.size - start) / loop.phases)), loop.lanes)
-            position = weighted([step, lane], [loop.step, loop.phases], start)
-            copies.append(outer | {loop.members[-1]: position})
+    for group in range(0, most(size), loop.lanes * loop.phases):
+        for start in range(group, min(group + loop.phases, most(size))):
+            own = minimum(start, size - 1) if start else 0
+            active = 1 if loop.lanes == 1 else rounded_up(size - own, loop.phases)
+            lane = Lane(minimum(active, loop.lanes), loop.lanes)
+            copies.append(outer | {loop.members[-1]: origin + lane * loop.phases + own})
+            if own != start:
+                copies[-1][_overrun(loop)] = index_of(start - own)
     return copies

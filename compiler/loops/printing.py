@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gradloom.compiler.ir.expr import TRUE, Tensor
-from gradloom.compiler.ir.printing import Names, TermPrinter, indented, printable, type_text
+from gradloom.compiler.ir.printing import (
+    Names,
+    TermPrinter,
+    indented,
+    printable,
+    size_lines,
+    type_text,
+)
 from gradloom.compiler.ir.provenance import in_reading_order, statements_of
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.ir import (
@@ -68,7 +75,8 @@ def block_title(block: Block) -> str:
 def entry_lines(program: Program, names: Names) -> list[str]:
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     signature = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in program.arguments)
-    main = [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
+    main = [*size_lines(program.sizes.dims if program.sizes else (), program.requirements)]
+    main += [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
     main += [
         f"{_call(run.kernel, run.arguments, names)}  # kernel {numbers[run.kernel]}"
         for run in program.launches

@@ -27,7 +27,8 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.graph import identity
-from gradloom.compiler.ir.index import Index, Var, literal
+from gradloom.compiler.ir.index import Index, Var, index_of, literal, most
+from gradloom.compiler.ir.sizes import rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.ir import (
@@ -124,7 +125,8 @@ class ReductionLowering(NestLowering):
 
         def length(start: int) -> int:
             return prod(
-                self.steps(p).size * (p.unroll if p.lanes == 1 else 1) for p in self.inner[start:]
+                most(self.steps(p).size) * (p.unroll if p.lanes == 1 else 1)
+                for p in self.inner[start:]
             )
 
         # A plain sum waits for memory anyway. A contraction pays for each visit to the second set
@@ -134,7 +136,7 @@ class ReductionLowering(NestLowering):
         block = max(shortest, isqrt(length(0)))
         if length(depth + 1) > 2 * block or length(depth) <= 2 * block:
             return None
-        return max(1, block * self.steps(self.inner[depth]).size // length(depth))
+        return max(1, block * most(self.steps(self.inner[depth]).size) // length(depth))
 
     def _in_blocks(
         self, depth: int, size: int, copies: Copies, totals: Accumulators
@@ -143,7 +145,7 @@ class ReductionLowering(NestLowering):
         steps = self.steps(loop)
         if loop.members[0] in self.setting.windows:  # a block must not run on into the next tile
             size = max(divisor for divisor in range(1, size + 1) if steps.size % divisor == 0)
-        block = Var(f"{loop.members[-1].name}.block", ceil(steps.size / size))
+        block = Var(f"{loop.members[-1].name}.block", rounded_up(steps.size, size))
         parts = {p: Register(f"{r.name}.part", r.dtype, r.lanes) for p, r in totals.items()}
 
         def body(inner: Copies) -> list[Statement]:
@@ -152,7 +154,7 @@ class ReductionLowering(NestLowering):
         summed = self.loop(loop, copies, body, Window(steps.start + block * size, size))
         merge = [Assign(total, apply("add", total, parts[p])) for p, total in totals.items()]
         return [
-            For(block, literal(0), literal(block.extent), [*self._clear(parts), *summed, *merge])
+            For(block, literal(0), index_of(block.extent), [*self._clear(parts), *summed, *merge])
         ]
 
     def _update(self, copies: Copies, registers: Accumulators) -> list[Statement]:
@@ -174,7 +176,7 @@ class ReductionLowering(NestLowering):
 
 def _is_active(position: Index, width: int) -> Term:
     lane = lane_of(position)
-    return non_negative((lane.high if lane else 0) - Lane(width, width))
+    return non_negative((lane.extent - 1 if lane else 0) - Lane(width, width))
 
 
 def _combine(reducer: str, accumulator: Term, value: Term) -> Term:

@@ -9,7 +9,7 @@ from math import inf
 
 from gradloom.compiler.ir.expr import Tensor, loads_in
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Index, literal
+from gradloom.compiler.ir.index import Index, literal, most, size_of, typical
 from gradloom.compiler.ir.terms import substitute
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import ALIGNMENT
@@ -30,7 +30,7 @@ def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
         return False
     is_contiguous = frame.views[tensor].offset(stage.subscripts).slope(lanes.members[-1]) == 1
     runs = (count * tensor.dtype.bytes for count in (lanes.step, lanes.extent))
-    return is_contiguous and all(run % ALIGNMENT == 0 for run in runs)
+    return is_contiguous and all(size_of(run % ALIGNMENT) == 0 for run in runs)
 
 
 def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, list[Stream]]:
@@ -85,20 +85,19 @@ def _next_tile(
     """What the next tile adds to an access, if that is one run of memory."""
     view, windows = frame.views[tensor], frame.windows_of(stage)
     *_, (stepping, window) = windows.items()
+    size = most(window.size)
     if view.panel_axis is not None:
-        step, width = (subscripts[view.panel_axis].slope(stepping) or 0), view.buffer.shape[-1]
-        first = (window.start + window.size) * step // width
-        return Stream(
-            view.buffer, first * view.panel_size, window.size * step // width * view.panel_size
-        )
+        step, width = subscripts[view.panel_axis].slope(stepping) or 0, most(view.buffer.shape[-1])
+        first = (window.start + size) * step // width
+        return Stream(view.buffer, first * view.panel_size, size * step // width * view.panel_size)
     start, points = view.shift, {var: w.start for var, w in windows.items() if w.size == 1}
-    for stride, subscript in sorted(zip(view.strides, subscripts), key=lambda pair: -pair[0]):
+    by_stride = sorted(zip(view.strides, subscripts), key=lambda pair: -typical(pair[0]))
+    for stride, subscript in by_stride:
         if stepping in subscript.variables:
-            now, then = (
-                substitute(subscript, {stepping: literal(k)}).high for k in (0, window.size)
-            )
-            start += (window.start * (then - now) // window.size + then) * stride
-            return Stream(view.buffer, start, (then - now) * stride)
+            now, then = (substitute(subscript, {stepping: literal(k)}).high for k in (0, size))
+            start += (window.start * (then - now) // size + then) * stride
+            length = (then - now) * stride
+            return Stream(view.buffer, start, length) if isinstance(length, int) else None
         if not subscript.variables <= points.keys():
             return None
         start += substitute(subscript, points) * stride

@@ -28,7 +28,8 @@ def read_in_blocks(statements: Sequence[Statement]) -> list[Statement]:
             isinstance(term, Read)
             and term.mask is TRUE
             and term.dtype is not BOOL
-            and is_far_strided(term.offset, lane_of(term))
+            and is_far_strided(term.offset, lane := lane_of(term))
+            and not (lane and lane.varies)
         ):
             neighbours[term.buffer, term.offset - term.offset.offset][term.offset.offset] = term
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gradloom.compiler.codegen.builder import I32, I64, Type, Value, identifier
+from gradloom.compiler.codegen.expressions import Expressions
 from gradloom.compiler.codegen.statements import emit_body
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.index import index_of
+from gradloom.compiler.ir.shapes import is_fixed
 from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Program
 from gradloom.compiler.mlir.backend import MlirBackend
 from gradloom.compiler.mlir.writer import INDEX, MlirWriter, memref_of, names, types
@@ -42,7 +45,8 @@ def _kernel(kernel: Kernel, symbol: str) -> str:
         tensor: w.parameter(memref_of(tensor), tensor.name) for tensor in kernel.parameters
     }
     task = w.parameter(INDEX, kernel.task.name)
-    zero, tasks, one = (w.constant(INDEX, number).name for number in (0, kernel.task.extent, 1))
+    sizes = Expressions(MlirBackend(w, parameters), kernel.sizes)
+    zero, tasks, one = (sizes.subscript(index_of(n)).name for n in (0, kernel.task.extent, 1))
     with (
         w.region(f"scf.parallel ({task.name}) = ({zero}) to ({tasks}) step ({one})"),
         _allocated(w, "scratch", kernel.scratch, kernel.scratch_bytes) as scratch,
@@ -52,7 +56,7 @@ def _kernel(kernel: Kernel, symbol: str) -> str:
 
 
 def _entry(program: Program, symbols: Mapping[Kernel, str], constants: Mapping[Tensor, str]) -> str:
-    """Takes the inputs and then the outputs. Returns 0, or the number of the first failed check."""
+    """Takes the inputs, any sizes, and the outputs. Returns what the LLVM entry does."""
     w = MlirWriter()
     given = {t: w.parameter(memref_of(t), t.name) for t in program.arguments if t not in constants}
     buffers = given | {
@@ -61,16 +65,23 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], constants: Mapping[T
     }
     with _allocated(w, "arena", program.arena, program.arena_bytes) as arena:
         buffers |= arena
-        for launch in program.launches:
-            operands = [buffers[tensor] for tensor in launch.arguments]
-            call = f"func.call {symbols[launch.kernel]}({names(operands)})"
-            w.do(f"{call} : ({types(operands)}) -> ()")
+        sizes = Expressions(MlirBackend(w, buffers), program.sizes)
+        conditions = [sizes.value(condition).value for condition in program.preconditions]
+        with ExitStack() as regions:
+            for condition in conditions:
+                regions.enter_context(w.region(f"scf.if {condition.name}"))
+            for launch in program.launches:
+                operands = [buffers[tensor] for tensor in launch.arguments]
+                call = f"func.call {symbols[launch.kernel]}({names(operands)})"
+                w.do(f"{call} : ({types(operands)}) -> ()")
         status = w.constant(I32, 0)
         for number, check in reversed(list(enumerate(program.checks, start=1))):
             memref, first = buffers[check.tensor], w.constant(INDEX, 0)
             fault = w.let(I64, f"memref.load {memref.name}[{first.name}] : {memref.type}", "fault")
             fails = w.compare("ne", fault, w.constant(fault.type, ALL_IS_WELL))
             status = w.select(fails, w.constant(status.type, number), status)
+    for number, holds in reversed(list(enumerate(conditions, start=len(program.checks) + 1))):
+        status = w.select(holds, status, w.constant(status.type, number))
     header = f"@gradloom_entry({_declared(given.values())}) -> i32"
     return w.function(header, f"return {status.name} : i32")
 
@@ -88,9 +99,9 @@ def _allocated(
 
     def view(tensor: Tensor) -> Value:
         start, own = w.constant(INDEX, offsets[tensor]), memref_of(tensor)
-        return w.let(
-            own, f"memref.view {block.name}[{start.name}][] : {type} to {own}", tensor.name
-        )
+        length = "" if is_fixed(tensor.shape) else w.constant(INDEX, tensor.capacity).name
+        place = f"{block.name}[{start.name}][{length}]"
+        return w.let(own, f"memref.view {place} : {type} to {own}", tensor.name)
 
     yield {tensor: view(tensor) for tensor in offsets}
     w.do(f"memref.dealloc {block.name} : {type}")

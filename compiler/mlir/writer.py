@@ -11,6 +11,7 @@ import numpy as np
 from gradloom.compiler.codegen.backend import stored_element
 from gradloom.compiler.codegen.builder import I1, Type, Value, Writer
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.shapes import is_fixed
 
 INDEX = Type("index")
 
@@ -44,7 +45,8 @@ def types(values: Iterable[Value]) -> str:
 
 
 def memref_of(tensor: Tensor) -> Type:
-    return Type(f"memref<{tensor.size}x{spelled(Type(stored_element(tensor.dtype)))}>")
+    length = tensor.size if is_fixed(tensor.shape) else "?"
+    return Type(f"memref<{length}x{spelled(Type(stored_element(tensor.dtype)))}>")
 
 
 class MlirWriter(Writer):

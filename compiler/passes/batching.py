@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.graph import Call, Graph, Rule, Stage, axes_for, fresh_var, zeros
+from gradloom.compiler.ir.index import Shape, Size
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.ir.traversal import reachable, readers
 from gradloom.dsl.lazy import lazy
@@ -20,7 +21,7 @@ from gradloom.dsl.lazy import lazy
 Mapped = dict[Tensor, Tensor]  # to the same with the new axis
 
 
-def batch(graph: Graph, inputs: Collection[Tensor], size: int) -> Graph:
+def batch(graph: Graph, inputs: Collection[Tensor], size: Size) -> Graph:
     """An output has the new axis only if it needs it."""
     mapped = {t: replace(t, shape=(size, *t.shape)) for t in _dependents(graph, inputs)}
     builder = GraphBuilder()
@@ -58,7 +59,7 @@ def _dependents(graph: Graph, inputs: Collection[Tensor]) -> dict[Tensor, None]:
     return reachable(inputs, written_from)
 
 
-def _batch_stage(stage: Stage, mapped: Mapped, size: int) -> Stage:
+def _batch_stage(stage: Stage, mapped: Mapped, size: Size) -> Stage:
     item = fresh_var("b", size, stage.variables)
 
     def of_item(read: Load) -> Term:
@@ -72,7 +73,7 @@ def _batch_stage(stage: Stage, mapped: Mapped, size: int) -> Stage:
     return wider.with_loads(of_item)
 
 
-def _batch_call(call: Call, mapped: Mapped, size: int) -> Call:
+def _batch_call(call: Call, mapped: Mapped, size: Size) -> Call:
     flags = tuple(tensor in mapped for tensor in call.reads)
     reads, writes = (tuple(mapped.get(t, t) for t in ts) for ts in (call.reads, call.writes))
     body = _batch_to(call.body, flags, size, [tensor.shape for tensor in writes])
@@ -89,7 +90,7 @@ class _BatchedRule(Rule):
 
     of_item: Rule
     flags: tuple[bool, ...]  # whether each input has the new axis
-    size: int
+    size: Size
 
     @lazy
     def graph(self) -> Graph:
@@ -99,14 +100,12 @@ class _BatchedRule(Rule):
         return _fitted_outputs(each, [tensor.shape for tensor in each.inputs[: len(self.flags)]])
 
 
-def _batch_to(
-    graph: Graph, flags: Sequence[bool], size: int, shapes: Sequence[tuple[int, ...]]
-) -> Graph:
+def _batch_to(graph: Graph, flags: Sequence[bool], size: Size, shapes: Sequence[Shape]) -> Graph:
     inputs = [tensor for tensor, flag in zip(graph.inputs, flags, strict=True) if flag]
     return _fitted_outputs(batch(graph, inputs, size), shapes)
 
 
-def _fitted_outputs(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
+def _fitted_outputs(graph: Graph, shapes: Sequence[Shape]) -> Graph:
     builder = GraphBuilder()
     outputs = tuple(
         _fitted(builder, t, shape, "add") for t, shape in zip(graph.outputs, shapes, strict=True)
@@ -114,7 +113,7 @@ def _fitted_outputs(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
     return replace(graph, nodes=(*graph.nodes, *builder.nodes), outputs=outputs)
 
 
-def _fitted(builder: GraphBuilder, tensor: Tensor, shape: tuple[int, ...], reducer: str) -> Tensor:
+def _fitted(builder: GraphBuilder, tensor: Tensor, shape: Shape, reducer: str) -> Tensor:
     """Repeats a tensor along a leading axis that it lacks, or reduces one that it has in excess."""
     if tensor.shape == shape:
         return tensor

@@ -19,7 +19,7 @@ def foldable_tensors(graph: Graph) -> list[Tensor]:
     worked: set[Tensor] = set()  # unlike a view, these take something to compute
     wanted = dict.fromkeys(graph.outputs)
     for stage in graph.stages:
-        is_known = all(tensor in budgets for tensor in stage.reads)
+        is_known = all(tensor in budgets for tensor in stage.reads) and not stage.dims
         budget = max((budgets.get(tensor, 0) for tensor in stage.reads), default=1)
         largest = max((tensor.size for tensor in stage.reads), default=1)
         if is_known and stage.tensor.size <= max(

@@ -15,6 +15,7 @@ from math import prod
 from gradloom.compiler.ir.dtypes import F32, F64
 from gradloom.compiler.ir.expr import convert, load, loads_in
 from gradloom.compiler.ir.graph import Graph, Stage, axes_for, compute
+from gradloom.compiler.ir.index import most
 from gradloom.compiler.ir.traversal import in_cycles
 
 _FEW_VALUES = 1 << 10  # they cannot drift far, even if they all meet
@@ -35,8 +36,8 @@ def widen_crowded_scatters(graph: Graph) -> Graph:
 def _is_crowded(stage: Stage) -> bool:
     if stage.tensor.dtype is not F32 or not stage.is_scatter or not loads_in(*stage.subscripts):
         return False
-    values = prod(var.extent for var in stage.over)
-    is_dense = stage.iterations >= _CROWD * stage.tensor.size
+    values = prod(most(var.extent) for var in stage.over)
+    is_dense = values * prod(var.typical for var in stage.axes) >= _CROWD * stage.tensor.size
     return values > _FEW_VALUES and (is_dense or values >= _MANY_VALUES)
 
 

@@ -76,7 +76,7 @@ def _leaves_code(stage: Stage) -> bool:
     body = stage.body
     if not isinstance(body, Load) or body.tensor.shape != stage.tensor.shape:
         return True
-    return any(s is not axis and axis.extent > 1 for s, axis in zip(body.subscripts, stage.axes))
+    return any(s is not axis and axis.extent != 1 for s, axis in zip(body.subscripts, stage.axes))
 
 
 def _inline(graph: Graph, should_inline: Callable[[Stage], bool]) -> Graph:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gradloom.compiler.ir.expr import TRUE, Load, Tensor, inside, load, number_of
 from gradloom.compiler.ir.graph import ALL_IS_WELL, Graph, Stage, reshaped
-from gradloom.compiler.ir.index import flatten
+from gradloom.compiler.ir.shapes import flatten, volume
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.ir.traversal import producers
 
@@ -56,7 +56,7 @@ def elide_output_copies(graph: Graph) -> Graph:
 def _axis_order(copy: Stage, read: Load) -> list[int] | None:
     """An order of the source's axes in which its elements lie as those of the copy do."""
     shape = read.tensor.shape
-    if read.tensor.size != copy.tensor.size or inside(read.subscripts, shape) is not TRUE:
+    if volume(shape) != volume(copy.tensor.shape) or inside(read.subscripts, shape) is not TRUE:
         return None
     position = flatten(copy.axes, copy.tensor.shape)
 
@@ -82,4 +82,4 @@ def separate_outputs(graph: Graph) -> Graph:
             nodes.append(copy := reshaped(replace(output), output))
             output = copy.tensor
         outputs.append(output)
-    return Graph(graph.inputs, tuple(nodes), tuple(outputs), graph.constants, tuple(checks))
+    return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs), checks=tuple(checks))

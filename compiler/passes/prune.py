@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.traversal import dependency_order, needed_by, read_early
 
@@ -13,4 +15,4 @@ def prune(graph: Graph) -> Graph:
     if read_early(live):  # otherwise they are in order already
         live = [stage for component in dependency_order(live) for stage in component]
     constants = {tensor: array for tensor, array in graph.constants.items() if tensor in needed}
-    return Graph(graph.inputs, tuple(live), graph.outputs, constants, graph.checks)
+    return replace(graph, nodes=tuple(live), constants=constants)

@@ -14,13 +14,14 @@ from math import gcd
 
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, fresh_var
-from gradloom.compiler.ir.index import Division, Index, Remainder, Var, unflatten
+from gradloom.compiler.ir.index import Division, Index, Remainder, Size, Var, size_of
+from gradloom.compiler.ir.shapes import unflatten
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 
 
 def split_axes(graph: Graph) -> Graph:
     # The finer tensor, and the extents that each axis of the old one has become.
-    finer: dict[Tensor, tuple[Tensor, list[list[int]]]] = {}
+    finer: dict[Tensor, tuple[Tensor, list[list[Size]]]] = {}
 
     def redirect(read: Load) -> Term:
         if read.tensor not in finer:
@@ -59,7 +60,7 @@ def _windowed_axes(graph: Graph) -> defaultdict[Tensor, set[int]]:
     return found
 
 
-def _split_stage(stage: Stage, windowed: set[Var]) -> tuple[Stage, list[list[int]]]:
+def _split_stage(stage: Stage, windowed: set[Var]) -> tuple[Stage, list[list[Size]]]:
     # A copy that uses both digits of an axis is a reshape, whose own loops need the split.
     divisions = _divisions(stage.body) if windowed and stage.is_elementwise else ()
     whole = windowed.difference(*(d.variables for d in divisions if isinstance(d, Remainder)))
@@ -92,8 +93,8 @@ def _splits(
             if (
                 var not in kept
                 and isinstance(var, Var)
-                and 1 < period < var.extent
-                and var.extent % period == 0
+                and 1 < period < var.typical
+                and size_of(var.extent % period) == 0
             ):
                 outer = Var(var.name, var.extent // period)
                 inner = fresh_var(var.name, period, variables)

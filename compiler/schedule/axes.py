@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gradloom.compiler.ir.expr import Tensor, load, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Size, Var, typical
 from gradloom.compiler.ir.recurrences import edges_among, follow_axis
 from gradloom.compiler.ir.traversal import producers
 from gradloom.compiler.schedule.layout import Layouts
@@ -18,7 +18,7 @@ _DENSE_SCATTER = 8  # additions to each element
 SharedAxis = Mapping[Stage, Var]
 
 
-def extent_of(axis: SharedAxis) -> int:
+def extent_of(axis: SharedAxis) -> Size:
     return next(iter(axis.values())).extent
 
 
@@ -31,7 +31,7 @@ def own_axes(node: Stage | Scan) -> list[SharedAxis]:
         # A scatter is divided by destination, unless each task can afford a result of its own.
         is_sparse = node.is_scatter and node.iterations < _DENSE_SCATTER * node.tensor.size
         return [
-            {node: var} for var in (node.axes if is_sparse else node.variables) if var.extent > 1
+            {node: var} for var in (node.axes if is_sparse else node.variables) if var.typical > 1
         ]
     stages = list(stages_of([node]))
     edges, stepped = edges_among(stages), dict(clocks_of(node))
@@ -39,8 +39,10 @@ def own_axes(node: Stage | Scan) -> list[SharedAxis]:
     for var in stages[0].axes:
         variables, steps = follow_axis(stages[0], var, edges) or ({}, {})
         is_free = len(variables) == len(stages) and not any(steps.values())
-        if is_free and all(
-            v.extent == var.extent > 1 and v not in stepped[s] for s, v in variables.items()
+        if (
+            is_free
+            and var.typical > 1
+            and all(v.extent == var.extent and v not in stepped[s] for s, v in variables.items())
         ):
             axes.append(variables)
     return axes
@@ -121,5 +123,5 @@ def _walked(axis: SharedAxis) -> set[tuple[Tensor, int]]:
         for stage, var in axis.items()
         for read in stage.loads
         for position, subscript in enumerate(read.subscripts)
-        if var in subscript.variables and 2 * var.extent >= read.tensor.shape[position]
+        if var in subscript.variables and 2 * var.typical >= typical(read.tensor.shape[position])
     }

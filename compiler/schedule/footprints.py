@@ -7,7 +7,8 @@ from math import log2
 from typing import NamedTuple
 
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.index import Index, Quotient, Var
+from gradloom.compiler.ir.index import Index, Quotient, Var, at_typical_sizes, typical
+from gradloom.compiler.ir.sizes import reach
 
 _PAGE = 4096
 _NEAR_ROWS = 256  # bytes apart
@@ -35,8 +36,8 @@ class Footprint(NamedTuple):
         sides = []
         for position in reversed(order):
             slopes: dict[int, float] = {}
-            base = 1 + _spread(subscripts[position], 1, shared, slopes)
-            sides.append((tensor.shape[position], base, tuple(slopes.items())))
+            base = 1 + _spread(at_typical_sizes(subscripts[position]), 1, shared, slopes)
+            sides.append((typical(tensor.shape[position]), base, tuple(slopes.items())))
         return cls(tensor, is_private, tuple(sides), in_panels)
 
     @property
@@ -83,5 +84,5 @@ def _spread(
         elif isinstance(atom, Quotient):
             spread += _spread(atom.dividend, weight / atom.divisor, shared, slopes)
         else:
-            spread += weight * (atom.high - atom.low)
+            spread += weight * (typical(reach(atom)) - 1)
     return spread

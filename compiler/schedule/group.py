@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Scan, Stage, stages_of
-from gradloom.compiler.schedule.axes import SharedAxis
+from gradloom.compiler.schedule.axes import SharedAxis, extent_of
 from gradloom.compiler.schedule.group_cost import GroupCost
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.nest import Nest
 from gradloom.compiler.schedule.registers import RegisterTiler
-from gradloom.compiler.schedule.tasks import Tiling
+from gradloom.compiler.schedule.tasks import Share, Tiling
 from gradloom.compiler.schedule.tiling import best_tiling
 from gradloom.compiler.target import Target
 
@@ -28,6 +28,11 @@ class Group:
     reads: frozenset[Tensor]
     writes: frozenset[Tensor]
     structure: Hashable  # equal for groups that can share a kernel
+
+    @property
+    def shares(self) -> list[Share]:
+        tiles, runs, chunks, _ = self.tiling
+        return list(map(Share.of, map(extent_of, self.axes), tiles, runs, chunks))
 
 
 class Grouper:

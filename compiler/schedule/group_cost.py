@@ -8,7 +8,7 @@ from math import ceil, log2, prod
 
 from gradloom.compiler.ir.expr import Load, Tensor
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Index, Var
+from gradloom.compiler.ir.index import Index, Var, most, typical
 from gradloom.compiler.schedule.axes import SharedAxis, extent_of
 from gradloom.compiler.schedule.footprints import Footprint
 from gradloom.compiler.schedule.layout import Layouts
@@ -40,7 +40,8 @@ class GroupCost:
     ) -> None:
         """`private` tensors are read inside the group alone, and never leave the cache."""
         self.stages, self.axes, self.tilers, self.target = stages, axes, tilers, target
-        self.extents = [extent_of(axis) for axis in axes]
+        self.extents = [typical(extent_of(axis)) for axis in axes]
+        self.bounds = [max(most(extent_of(axis)), 2) for axis in axes]
         self._capacity = 0.6 * target.l2_bytes
 
         def footprint(stage: Stage, tensor: Tensor, subscripts: Sequence[Index]) -> Footprint:
@@ -69,7 +70,7 @@ class GroupCost:
         self._axes_of = {part: part.axes for part in self._uses}
 
     def nests(self, tiles: Sequence[int]) -> dict[Stage, Nest]:
-        cut = [(axis, n) for axis, n, extent in zip(self.axes, tiles, self.extents) if n < extent]
+        cut = [(axis, n) for axis, n, bound in zip(self.axes, tiles, self.bounds) if n < bound]
         return {
             stage: self.tilers[stage].nest(tuple([(axis[stage], n) for axis, n in cut]))
             for stage in self.stages
@@ -126,7 +127,7 @@ class GroupCost:
             if loop.is_reduction or not pending:
                 return
             var = loop.members[0]
-            passes = sizes.get(var, var.extent) * loop.extent / (loop.step * var.extent)
+            passes = sizes.get(var, var.typical) * loop.row / loop.step
             if passes > 1:
                 yield from [(part, share) for walkers, part in pending if var not in walkers]
                 pending, share = [pair for pair in pending if var in pair[0]], share / passes
@@ -167,7 +168,7 @@ def _walkers(read: Load) -> set[Var]:
     """The variables that lead on to other elements. Each tap of a window meets much the same."""
     return {
         var
-        for subscript, extent in zip(read.subscripts, read.tensor.shape)
+        for subscript, extent in zip(read.subscripts, map(typical, read.tensor.shape))
         for var in subscript.variables
-        if var is subscript or 2 * abs(subscript.slope(var) or extent) * var.extent >= extent
+        if var is subscript or 2 * abs(subscript.slope(var) or extent) * var.typical >= extent
     }

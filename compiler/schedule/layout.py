@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.index import Index, Var, row_major_strides, weighted
+from gradloom.compiler.ir.index import Index, Size, Var, at_typical_sizes, typical, weighted
+from gradloom.compiler.ir.shapes import row_major_strides
+from gradloom.compiler.ir.sizes import Minimum, reach
 from gradloom.compiler.schedule.panels import panel_width
 
 # Lanes that span at most this many vectors are moved as whole vectors, and shuffled.
@@ -33,7 +35,7 @@ class Layouts:
         self.put_last(tensor, [axis])
         self.panels[tensor] = axis
 
-    def strides(self, tensor: Tensor, shape: Sequence[int] | None = None) -> list[int]:
+    def strides(self, tensor: Tensor, shape: Sequence[Size] | None = None) -> list[Size]:
         """`shape` is that of the part that is stored, if it is not the whole, or is one panel."""
         order, shape = self.order(tensor), list(shape or tensor.shape)
         if tensor in self.panels:
@@ -42,7 +44,9 @@ class Layouts:
         return [by_axis[axis] for axis in range(len(shape))]
 
     def offset(self, tensor: Tensor, subscripts: Sequence[Index]) -> Index:
-        return weighted(subscripts, self.strides(tensor))
+        """At typical sizes, which is all that a price needs."""
+        strides = self.strides(tensor, [*map(typical, tensor.shape)])
+        return weighted([*map(at_typical_sizes, subscripts)], strides)
 
 
 def is_far_strided(offset: Index, lane: Var | None) -> bool:
@@ -55,10 +59,10 @@ def access_cost(offset: Index, lane: Var | None, lanes: int) -> float:
         return 1
     one_by_one = 2.0 * lanes
     moving = [(atom, factor) for atom, factor in offset.terms if lane in atom.variables]
-    if any(atom.is_opaque for atom, _ in moving):
+    if any(atom.is_opaque or isinstance(atom, Minimum) for atom, _ in moving):
         return _LOOKED_UP * one_by_one
     # In `(lane + k) // 2`, the pattern of the lanes is known only at run time.
     if any(len(atom.variables) > 1 for atom, _ in moving):
         return one_by_one
-    span = sum(abs(factor) * (atom.high - atom.low + 1) for atom, factor in moving) / lane.extent
+    span = sum(abs(factor) * typical(reach(atom)) for atom, factor in moving) / lane.typical
     return min(1 + 2 * span, one_by_one) if span <= WIDEST_SHUFFLE else one_by_one

@@ -6,22 +6,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import gcd, prod
 
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Size, Var
+from gradloom.compiler.ir.shapes import volume
 
 
 @dataclass(frozen=True)
 class LoopLevel:
     """One loop of a stage. It may stand for several variables that are contiguous together."""
 
-    members: tuple[Var, ...]  # outermost first
+    members: tuple[Var, ...]  # outermost first, and only that one may vary
     is_reduction: bool
     lanes: int = 1
     unroll: int = 1
     phases: int = 1  # so many copies interleave their lanes, as `2 * lane` and `2 * lane + 1` do
 
     @property
-    def extent(self) -> int:
-        return prod(var.extent for var in self.members)
+    def extent(self) -> Size:
+        return volume(var.extent for var in self.members)
+
+    @property
+    def row(self) -> int:
+        """The values for each one of the first member."""
+        return prod(var.typical for var in self.members[1:])
 
     @property
     def step(self) -> int:
@@ -30,8 +36,8 @@ class LoopLevel:
     def granule(self, var: Var) -> int:
         """A tile of a member must be a multiple of this."""
         if var is not self.members[0]:
-            return var.extent
-        return self.step // gcd(self.step, self.extent // var.extent)
+            return var.typical
+        return self.step // gcd(self.step, self.row)
 
     def narrowed(self, tiles: Mapping[Var, int]) -> LoopLevel:
         """With no more members and lanes than the tiles allow."""
@@ -39,7 +45,7 @@ class LoopLevel:
         if cut is None:
             return self
         first, *inner = members = self.members[cut:]
-        size = tiles[first] * prod(var.extent for var in inner)
+        size = tiles[first] * prod(var.typical for var in inner)
         if self.phases > 1 and size % (self.lanes * self.phases) == 0:
             return self
         lanes = gcd(self.lanes, size)

@@ -14,7 +14,8 @@ from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage, axes_for, compute
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Var, typical
+from gradloom.compiler.ir.sizes import ends, reach
 from gradloom.compiler.schedule.layout import Layouts
 from gradloom.compiler.schedule.stage_facts import LONG_REDUCTION
 
@@ -33,8 +34,8 @@ def packable_loads(node: Stage | Scan) -> list[Load]:
     return [
         read
         for read in node.loads
-        if prod(var.extent for var in node.axes if var not in read.variables) >= _LEAST_SHARING
-        and prod(s.high - s.low + 1 for s in read.subscripts) * _LEAST_REUSE <= node.iterations
+        if prod(var.typical for var in node.axes if var not in read.variables) >= _LEAST_SHARING
+        and prod(typical(reach(s)) for s in read.subscripts) * _LEAST_REUSE <= node.iterations
         and not read.variables.isdisjoint(node.over)
         and not loads_in(*read.subscripts)
     ]
@@ -62,20 +63,20 @@ def _is_awkward(read: Load, lane: Var, stage: Stage, layouts: Layouts) -> bool:
     steps = (abs(offset.slope(var) or 1) for var in stage.over if var in read.variables)
     stride = min(steps) * read.dtype.bytes
     is_crowded = stride >= _LONG_STRIDE and read.tensor.bytes > _SMALL_BYTES
-    is_streamed = stride > _PANEL_BYTES and prod(v.extent for v in stage.over) >= LONG_REDUCTION
+    is_streamed = stride > _PANEL_BYTES and prod(v.typical for v in stage.over) >= LONG_REDUCTION
     is_hot = is_streamed and stage.iterations >= _HOT_REUSE * read.tensor.size
     return offset.slope(lane) != 1 or is_crowded or is_hot
 
 
 def _copy(read: Load, order: list[int], stage: Stage) -> tuple[Stage, Load]:
     """Just what the load reaches, with zeros for what lies outside the tensor."""
-    reach = [read.subscripts[axis] for axis in order]
-    shape = tuple(subscript.high - subscript.low + 1 for subscript in reach)
+    subscripts = [read.subscripts[axis] for axis in order]
+    shape, starts = tuple(map(reach, subscripts)), [ends(s)[0] for s in subscripts]
     packed, axes = Tensor(f"{read.tensor.name}.packed", shape, read.dtype), axes_for(shape)
-    source = {axis: var + subscript.low for axis, var, subscript in zip(order, axes, reach)}
+    source = {axis: var + start for axis, var, start in zip(order, axes, starts)}
     copy = compute(
         packed, axes, load(read.tensor, [source[a] for a in sorted(source)]), span=stage.span
     )
-    reread = load(packed, [subscript - subscript.low for subscript in reach])
+    reread = load(packed, [subscript - start for subscript, start in zip(subscripts, starts)])
     assert isinstance(reread, Load)
     return copy, reread

@@ -73,4 +73,4 @@ def panel_axis(read: Load, lane: Var | None, lanes: int) -> int | None:
         return None
     rest = read.subscripts[moving[0]] - lane
     is_aligned = lane not in rest.variables and not (rest % lanes).high
-    return moving[0] if is_aligned and lane.extent >= lanes else None
+    return moving[0] if is_aligned and lane.typical >= lanes else None

@@ -12,7 +12,8 @@ from itertools import combinations, product
 from math import prod
 
 from gradloom.compiler.ir.expr import Load, inside
-from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.index import Var, most
+from gradloom.compiler.ir.shapes import strided, volume
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.schedule.layout import BLOCK_WIDTHS, WIDEST_SHUFFLE
 from gradloom.compiler.schedule.nest import LoopLevel, Nest
@@ -74,18 +75,19 @@ class RegisterTiler:
             facts.over if facts.accumulates and not facts.carried else [],
         ):
             for position in reversed(range(len(variables))):
-                members, most = [variables[position]], facts.most_lanes(variables[position])
+                members, widest = [variables[position]], facts.most_lanes(variables[position])
                 for outer in reversed(variables[:position]):
-                    is_short = prod(var.extent for var in members) < 4 * most
+                    length = volume(var.extent for var in members)
+                    is_short = isinstance(length, int) and length < 4 * widest
                     if not is_short or not self._are_contiguous(outer, members[0]):
                         break
                     members.insert(0, outer)
-                extent = prod(var.extent for var in members)
-                lanes = min(most, 1 << (extent - 1).bit_length())
+                extent = prod(var.high + 1 for var in members)
+                lanes = min(widest, 1 << (extent - 1).bit_length())
                 yield LoopLevel(tuple(members), variables is not facts.axes, lanes)
         for var in facts.axes[-_INNERMOST:] if facts.strides and not facts.stage.is_scatter else ():
-            if 1 < (period := facts.period(var)) <= min(WIDEST_SHUFFLE, var.extent // 2):
-                lanes = min(facts.most_lanes(var), 1 << ((var.extent - 1) // period).bit_length())
+            if 1 < (period := facts.period(var)) <= min(WIDEST_SHUFFLE, var.typical // 2):
+                lanes = min(facts.most_lanes(var), 1 << (var.high // period).bit_length())
                 yield LoopLevel((var,), False, lanes, phases=period)
         yield None
 
@@ -96,7 +98,9 @@ class RegisterTiler:
             return False
         if any(not read.variables.isdisjoint((outer, inner)) for read in facts.in_panels):
             return False
-        for offset in (facts.store, *facts.offsets.values()):
+        accesses = [(read.tensor, read.subscripts) for read in facts.offsets]
+        for tensor, subscripts in [(stage.tensor, stage.subscripts), *accesses]:
+            offset = strided(subscripts, facts.layouts.strides(tensor))
             slope = offset.slope(inner)
             if slope is None or offset.slope(outer) != slope * inner.extent:
                 return False
@@ -152,7 +156,7 @@ class _Search:
         # How many steps of each loop a tile holds.
         steps = dict(tiles)
         if (loop := self.cost.loop) and loop.members[0] in tiles:
-            size = steps.pop(loop.members[0]) * loop.extent // loop.members[0].extent
+            size = steps.pop(loop.members[0]) * loop.row
             steps[loop.members[-1]] = size // loop.lanes
         return next(c for c in self._ranking if all(steps.get(var, 0) % n == 0 for var, n in c[1]))
 
@@ -179,7 +183,7 @@ class _Search:
         over = self.facts.over
         yield from ([var] for var in over if self._is_window(var, tile) and self.factors(var))
         rolled = [var for var in over if var is not self.cost.lane and var not in self.cost.merged]
-        if len(rolled) > 1 and prod(var.extent for var in rolled) <= BRIEF_REDUCTION:
+        if len(rolled) > 1 and prod(most(var.extent) for var in rolled) <= BRIEF_REDUCTION:
             yield rolled
 
     def _is_worth_unrolling(self, var: Var) -> bool:
@@ -199,14 +203,14 @@ class _Search:
         facts = self.facts
         if self.cost.lane in facts.over:
             return var is self.cost.lane or (
-                var.extent <= BRIEF_REDUCTION and var not in self.cost.merged
+                most(var.extent) <= BRIEF_REDUCTION and var not in self.cost.merged
             )
         subscripts = (s for read in facts.offsets for s in read.subscripts if var in s.variables)
         overlaps = any(not subscript.variables.isdisjoint(tile) for subscript in subscripts)
         return (
             overlaps
             or var in self.cost.blocks.values()
-            or (var is facts.over[-1] and var.extent <= _LONGEST_WINDOW)
+            or (var is facts.over[-1] and most(var.extent) <= _LONGEST_WINDOW)
         )
 
     def factors(self, var: Var) -> list[int]:
@@ -216,13 +220,14 @@ class _Search:
                 sizes += [self.cost.vectors] * (4 < self.cost.vectors < 8)
                 sizes = [size for size in sizes if size % self.cost.phases == 0]
             elif var in self.cost.blocks.values():
-                sizes = [width for width in BLOCK_WIDTHS if width <= var.extent]
+                sizes = [width for width in BLOCK_WIDTHS if width <= var.typical]
             elif var in self.facts.over:
-                sizes = [var.extent] if var.extent <= _LONGEST_WINDOW else [2, 4]
+                is_window = not var.varies and var.typical <= _LONGEST_WINDOW
+                sizes = [var.typical] if is_window else [2, 4]
             else:
                 period, sizes = (
                     self.facts.period(var),
-                    list(range(2, min(var.extent, _MOST_UNROLL) + 1)),
+                    list(range(2, min(var.typical, _MOST_UNROLL) + 1)),
                 )
                 sizes = [size for size in sizes if size % period == 0 or size == var.extent]
             self._factors[var] = sizes

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
 
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.fingerprint import Fingerprint
 from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
+from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.schedule.axes import carried_var, clocks_of
 from gradloom.compiler.schedule.fusion import Fuser
@@ -96,7 +96,9 @@ class _Scheduler:
         packing = Packing(read.tensor, axis)
         if packing not in self._packed_constants:
             packed = replace(read.tensor, name=f"{read.tensor.name}.packed")
-            shape = panel_shape(packed.shape, axis, packed.dtype.bytes)
+            shape = panel_shape(
+                self.schedule.graph.constants[read.tensor].shape, axis, packed.dtype.bytes
+            )
             self._packed_constants[packing] = packed
             self.schedule.packed[packed] = replace(packed, shape=shape), packing
             self.layouts.put_in_panels(packed, axis)
@@ -124,10 +126,11 @@ class _Scheduler:
 
     def _split_reductions(self, group: Group) -> Iterator[Stage]:
         """Yields the stages that combine partial results, always in the order of the tasks."""
+        shares = group.shares
         for stage in group.stages:
-            chunks = zip(group.axes, group.tiling.chunks)
-            chunk = Var("chunk", prod(n for axis, n in chunks if axis[stage] in stage.over))
-            if chunk.extent > 1:
+            summed = (s for axis, s in zip(group.axes, shares) if axis[stage] in stage.over)
+            chunk = Var("chunk", volume(share.chunks for share in summed))
+            if chunk.extent != 1:
                 tensor, axes = stage.tensor, axes_for(stage.tensor.shape)
                 partial = Tensor(
                     f"{tensor.name}.partial", (chunk.extent, *tensor.shape), tensor.dtype

@@ -39,16 +39,16 @@ class StageFacts:
         that stores every step.
         """
         self.stage, self.target, self.flexible, self.carried = stage, target, flexible, carried
-        self.packable, self.constant = packable, constant
+        self.packable, self.constant, self.layouts = packable, constant, layouts
         self.in_panels = [read for read in stage.loads if read.tensor in layouts.panels]
         self.clocks = [var for var in clocks if var is not carried]
         loads = [read for read in stage.loads if not carried or read.tensor is not stage.tensor]
         self.offsets = {read: layouts.offset(read.tensor, read.subscripts) for read in loads}
         self.store = layouts.offset(stage.tensor, stage.subscripts)
-        self.axes = [var for var in stage.axes if var.extent > 1 and var not in clocks]
+        self.axes = [var for var in stage.axes if var.typical > 1 and var not in clocks]
         self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
         self.accumulates = bool(self.over) and not stage.is_scatter
-        length = prod(var.extent for var in self.over)
+        length = prod(var.typical for var in self.over)
         self.is_long = self.accumulates and not carried and length >= LONG_REDUCTION
         # The CPU overlaps brief reductions. A long one needs accumulators to spare.
         self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long

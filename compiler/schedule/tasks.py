@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from math import ceil, log2, prod
 from typing import NamedTuple, TypeVar
 
+from gradloom.compiler.ir.index import Size
+from gradloom.compiler.ir.sizes import maximum, minimum, rounded_up
+
 T = TypeVar("T")
 
 # Costs are in cycles of one core.
@@ -22,12 +25,27 @@ class Tiling(NamedTuple):
 
     tiles: tuple[int, ...]
     runs: tuple[int, ...]
-    chunks: tuple[int, ...]  # how many such runs there are
+    chunks: tuple[int, ...]  # how many such runs there are, at most
     cycles: float
 
     @property
     def tasks(self) -> int:
         return prod(self.chunks)
+
+
+class Share(NamedTuple):
+    """How one axis is dealt out in a call."""
+
+    tiles: Size
+    run: Size
+    chunks: Size
+
+    @classmethod
+    def of(cls, extent: Size, tile: int, run: int, chunks: int) -> Share:
+        """Even an empty axis has a tile, in which a sum along it gets its zero."""
+        tiles = maximum(rounded_up(extent, tile), 1)
+        longer = maximum(rounded_up(tiles, chunks), run)
+        return cls(tiles, longer, minimum(rounded_up(tiles, longer), chunks))
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,23 @@ class Dealer:
             if current.cycles < best.cycles:
                 best = current
         return best
+
+    def stretched(self, tiling: Tiling, bounds: Sequence[int]) -> Tiling:
+        """An axis that is longer than planned gets more tasks, as far as they stay worth it."""
+        runs, chunks = list(tiling.runs), list(tiling.chunks)
+        task = tiling.cycles / ceil(tiling.tasks / self.cores) - _LAUNCH
+        for k in reversed(range(len(bounds))):
+            count = ceil(bounds[k] / tiling.tiles[k])
+            if bounds[k] == self.extents[k]:
+                continue
+            if chunks[k] == 1:
+                longer = min(ceil(2 * _SMALLEST_TASK / max(task, 1)), ceil(count / runs[k]))
+                runs[k], task = runs[k] * longer, task * longer
+            # Each chunk of a sum leaves a partial result, for which there must be room.
+            summed = sum(size for axes, size in self.summed.items() if k in axes)
+            room = _MOST_TASKS // tiling.tasks if _combining(summed, 2) < task / 5 else 1
+            chunks[k] = min(ceil(count / runs[k]), chunks[k] * room if summed else count)
+        return tiling._replace(runs=tuple(runs), chunks=tuple(chunks))
 
     def _priced(
         self, tiles: tuple[int, ...], runs: tuple[int, ...], chunks: tuple[int, ...], cycles: float

@@ -40,7 +40,8 @@ class TileCost:
         self.merged = loop.members[:-1] if loop else ()
         self.lanes = loop.lanes if loop else 1
         self.phases = loop.phases if loop else 1
-        self.vectors = self.phases * ceil(loop.extent / (self.lanes * self.phases)) if loop else 1
+        length = loop.members[0].typical * loop.row if loop else 1
+        self.vectors = self.phases * ceil(length / (self.lanes * self.phases))
         self._prices: dict[Unrolls, float] = {}
 
         stage = facts.stage
@@ -81,7 +82,7 @@ class TileCost:
 
     def _access(self, tensor: Tensor, subscripts: Sequence[Index], offset: Index) -> float:
         if self.lane and self.phases > 1:
-            lane = Var("lane", ceil(self.lane.extent / self.phases))
+            lane = Var("lane", ceil(self.lane.typical / self.phases))
             return access_cost(
                 substitute(offset, {self.lane: lane * self.phases}), lane, self.lanes
             )
@@ -99,7 +100,7 @@ class TileCost:
     def rough_price(self) -> float:
         """With no unrolling, but as if it hid all latency and had strided loads read in blocks."""
         widths = {
-            var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.extent
+            var: w for var in self.blocks.values() for w in BLOCK_WIDTHS[::-1] if w <= var.typical
         }
         sharing = dict.fromkeys(self.facts.packable, _SHARING)
         loads = sum(self._load(read, widths) / sharing.get(read, 1) for read in self.loads)
@@ -135,7 +136,7 @@ class TileCost:
         tile += _FROM_L2 * sum([self._fetched(read, unrolls) for read in self.streamed])
         tile = tile / skipped + (skipped > 1)
 
-        tiles = self._trips(facts.axes, unrolls) * prod(var.extent for var in facts.clocks)
+        tiles = self._trips(facts.axes, unrolls) * prod(var.typical for var in facts.clocks)
         steps = self._trips(facts.over, unrolls)
         if facts.stage.is_scatter:
             return tiles * steps * (tile + 2 * self.store)
@@ -170,7 +171,7 @@ class TileCost:
         count = 1.0
         for var in variables:
             if var not in self.merged:
-                steps = (self.vectors if var is self.lane else var.extent) / unrolls.get(var, 1)
+                steps = (self.vectors if var is self.lane else var.typical) / unrolls.get(var, 1)
                 count *= (steps + ceil(steps)) / 2  # a partial tile costs less
         return count
 
@@ -181,7 +182,7 @@ class TileCost:
             if not self._is_uniform(test):
                 continue
             periods = {
-                v: v.extent if v in self.facts.over else test.divisor for v in test.variables
+                v: v.typical if v in self.facts.over else test.divisor for v in test.variables
             }
             if all(unrolls.get(var, 1) % period == 0 for var, period in periods.items()):
                 folded *= test.divisor

@@ -22,9 +22,9 @@ def best_tiling(cost: GroupCost) -> Tiling:
     for stage, _, reduced in cost.sums:
         summed[reduced] += stage.tensor.bytes
     dealer = Dealer(cost.extents, summed, max(cost.target.cores, 2))
-    tiles = tuple(cost.extents)
-    costliest = sorted(cost.nests(tiles).items(), key=lambda pair: -pair[1].cycles)
+    costliest = sorted(cost.nests(cost.bounds).items(), key=lambda pair: -pair[1].cycles)
     granules = [[nest.granule(axis[stage]) for stage, nest in costliest] for axis in cost.axes]
+    tiles = tuple(map(_whole, cost.extents, cost.bounds, granules))
 
     # What halving each axis last did to the price. One that did much worse is not tried again yet.
     growth = dict.fromkeys(range(len(tiles)), 0.0)
@@ -47,7 +47,16 @@ def best_tiling(cost: GroupCost) -> Tiling:
             break
         if least < best.cycles:
             best = min(best, dealer.deal(tiles, price), key=lambda tiling: tiling.cycles)
-    return best
+    return dealer.stretched(best, cost.bounds)
+
+
+def _whole(extent: int, bound: int, granules: Sequence[int]) -> int:
+    """A tile for the typical extent of an axis. One that is longer in some call has more tiles."""
+    unit = 1
+    for granule in granules:
+        whole = lcm(unit, granule)
+        unit = whole if unit == 1 or whole <= 1.5 * extent else lcm(unit, granule & -granule)
+    return min(ceil(extent / unit) * unit, bound)
 
 
 def _halved(tile: int, extent: int, granules: Sequence[int]) -> int:

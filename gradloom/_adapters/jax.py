@@ -24,6 +24,7 @@ from gradloom._adapters.xla_handler import handler_of
 from gradloom._api.jit import JitArguments
 from gradloom._values.spec import Spec
 from gradloom._values.trees import unflatten
+from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.dsl.diagnostics import Error, SourceError
 
 Axes = tuple[int | None, ...]
@@ -90,7 +91,7 @@ def _result_types(*operands: Any, function: FlatFunction) -> list[Any]:
                 f"{function} returns {output.dtype.numpy}, which JAX has turned off\n"
                 'Cast the result to 32 bits, or call `jax.config.update("jax_enable_x64", True)`.'
             )
-    return [result_type(output.shape, output.dtype.numpy, operands) for output in outputs]
+    return [result_type(as_fixed(output.shape), output.dtype.numpy, operands) for output in outputs]
 
 
 def _lower(*arrays: Any, function: FlatFunction) -> Any:
@@ -197,7 +198,10 @@ def _push(*operands: Any, linear: _Linearized) -> Any:
 def _tangent_types(*operands: Any, linear: _Linearized) -> list[Any]:
     sizes = tuple(size for _, size in linear.maps)
     floats = [output for output in linear.function.graph.outputs if output.dtype.is_float]
-    return [result_type(sizes + output.shape, output.dtype.numpy, operands) for output in floats]
+    return [
+        result_type(sizes + as_fixed(output.shape), output.dtype.numpy, operands)
+        for output in floats
+    ]
 
 
 def _batch_linear(operands: Sequence[Any], axes: Axes, *, linear: _Linearized) -> Any:

@@ -28,6 +28,7 @@ from gradloom._values.arrays import as_argument
 from gradloom._values.spec import Spec
 from gradloom._values.trees import tree_map, unflatten
 from gradloom.compiler.ir.dtypes import I32
+from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.dsl.diagnostics import Error
 
 Apply = Callable[[FlatFunction, Sequence[Tensor]], Sequence[Tensor]]
@@ -297,7 +298,9 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 def _fake_call(tensors: Sequence[Tensor], handle: str) -> list[Tensor]:
     return [
-        torch.empty(output.shape, dtype=getattr(torch, output.dtype.numpy.name), device="cpu")
+        torch.empty(
+            as_fixed(output.shape), dtype=getattr(torch, output.dtype.numpy.name), device="cpu"
+        )
         for output in _functions[handle].graph.outputs
     ]
 

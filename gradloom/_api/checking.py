@@ -17,6 +17,7 @@ from gradloom._values.arrays import as_argument, is_float
 from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten
+from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.widen import widen
 from gradloom.dsl.diagnostics import Error
@@ -99,7 +100,7 @@ def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec
     """The code is widened. The types of its results are those before widening."""
     graph = trace_program("check_grads", fn, [("x", spec) for spec in specs]).graph
     call = compile_graph(widen(prune(graph)), [False] * len(specs), name="check_grads")
-    return call, [Spec(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs]
+    return call, [Spec(as_fixed(tensor.shape), tensor.dtype.numpy) for tensor in graph.outputs]
 
 
 class _Probe:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any
 
 from gradloom._api.grad import Derivative
@@ -16,6 +15,7 @@ from gradloom._values.quoting import quoted
 from gradloom._values.trees import flatten, tree_map, unflatten
 from gradloom.compiler.frontend import views
 from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.shapes import volume
 from gradloom.dsl.diagnostics import Error
 
 
@@ -69,10 +69,10 @@ def _in_each_direction(derivative: Callable[[Any], Any], like: Array, axis: int)
     """The derivatives for each element of an array, whose axes they gain in front or behind."""
     if not like.shape:
         return derivative(1.0)
-    trace, size = current_trace(), prod(like.shape)
+    trace, size = current_trace(), volume(like.shape)
 
     def unfolded(stacked: Tracer) -> Tracer:
-        shape = stacked.shape
+        shape = stacked._array.shape
         shape = (*shape[:-1], *like.shape) if axis else (*like.shape, *shape[1:])
         return trace.tracer(views.reshaped(trace.array("", stacked), shape), "jacobian")
 

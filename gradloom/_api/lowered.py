@@ -1,4 +1,4 @@
-"""What `lower` returns: a traced graph, to be read, profiled or exported."""
+"""What `lower` returns: a traced graph, to be compiled, read, profiled or exported."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from gradloom._api.compiled import Compiled, Variant
 from gradloom._files.paths import path_text
 from gradloom._files.writing import vet_destinations, write_files
 from gradloom._inspect.extra import require_extra
 from gradloom._inspect.listings import listing
 from gradloom._inspect.outline import Outline
 from gradloom._inspect.profile import Profile, measure
+from gradloom._native.calls import compile_graph
+from gradloom._native.formulas import slot_of
 from gradloom._native.machine_code import find_target, host_target, scheduled
 from gradloom._process.progress import compiling
 from gradloom._tracing.signature import Signature
@@ -25,11 +28,21 @@ from gradloom.dsl.limits import within_resources
 
 
 class Lowered:
-    """A function at fixed shapes, in each of the forms that the compiler takes it through."""
+    """A function at the given shapes, in each of the forms that the compiler takes it through."""
 
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self._compilation, self._signature = Compilation(graph, host_target()), signature
         self._name = signature.name
+
+    def compile(self) -> Compiled:
+        """A function for any sizes that the Dims allow. It takes no compile-time arguments."""
+        graph, signature = self._compilation.source, self._signature
+        flags, names = signature.are_numbers, signature.arguments
+        call = compile_graph(graph, flags, name=self._name, names=names)
+        variant = Variant(list(map(slot_of, graph.inputs, flags)), call)
+        assert signature.argument_tree
+        parameters = dict(zip(*signature.argument_tree[1:]))
+        return Compiled(self._name, parameters, signature.result_tree, names, [variant], "lowered")
 
     def text(
         self, stage: str = "llvm", *, kernel: int | str | None = None, target: str = "host"

@@ -15,8 +15,10 @@ from gradloom._values.arrays import as_argument
 from gradloom._values.quoting import quoted
 from gradloom._values.trees import flatten, leaf_names, leaves_like, map_named
 from gradloom.compiler.frontend import views
+from gradloom.compiler.frontend.requirements import require_equal
 from gradloom.compiler.frontend.values import Array, check_size
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.index import Size
 from gradloom.compiler.passes.batching import batch
 from gradloom.dsl.diagnostics import Error
 
@@ -71,9 +73,10 @@ class _Mapped(Transformed):
         batches = list(map(_axis_first, names, leaves.values(), axes.values()))
         size = batches[0].shape[0]
         for name, array in zip(names, batches):
-            if array.shape[0] != size:
-                sizes = f"`{names[0]}` has {size} items, but `{name}` has {array.shape[0]}"
-                raise Error(f"vmap: the mapped axes must be equally long. {sizes}")
+            sizes = f"`{names[0]}` has {size} items, but `{name}` has {array.shape[0]}"
+            problem = f"vmap: the mapped axes must be equally long. {sizes}"
+            if not require_equal([size], array.shape[:1], problem):
+                raise Error(problem)
 
         def of_item(*items: Tracer) -> Any:
             result = arguments.call(dict(zip(leaves, items)))
@@ -118,7 +121,7 @@ def _axis_first(name: str, value: Any, axis: int) -> Array:
     return views.moved(array, axis, 0)
 
 
-def _axis_placed(name: str, item: Array, output: Tensor, axis: int | None, size: int) -> Array:
+def _axis_placed(name: str, item: Array, output: Tensor, axis: int | None, size: Size) -> Array:
     array = Array.of(output, item.is_weak)
     if axis is None:
         if output.shape != item.shape:

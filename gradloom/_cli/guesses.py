@@ -14,6 +14,8 @@ from gradloom.compiler.frontend.values import Array, Value, as_shape, as_size
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import BOOL, F32, I32, DType
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.index import Shape
+from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.dsl import syntax
 from gradloom.dsl.modules import Definition
 
@@ -69,7 +71,7 @@ def made_up_specs(
         size = list(itertools.islice(supply, pack_length)) if pack else next(supply)
         scope.names.setdefault(name, size)
 
-    def extents(dimension: syntax.Dimension) -> tuple[int, ...]:
+    def extents(dimension: syntax.Dimension) -> Shape:
         size = evaluate(dimension.size, scope) if dimension.size else sizes(pack_length)
         return as_shape(size) if dimension.is_pack else (as_size(size),)
 
@@ -77,7 +79,7 @@ def made_up_specs(
         bindings = Bindings(scope, evaluate)
         dtype = bindings.dtype_of(type)
         as_written = Array.of(Tensor(name, sum(map(extents, type.dimensions), ()), dtype))
-        spec = Spec(bindings.unview(name, as_written, type).shape, dtype.numpy)
+        spec = Spec(as_fixed(bindings.unview(name, as_written, type).shape), dtype.numpy)
         return [spec, spec] if type.is_list else spec
 
     return {p.name: specs(p.name, p.type) for p in op.syntax.parameters if p.type}

@@ -11,6 +11,7 @@ from gradloom._tracing.signature import Signature
 from gradloom._version import __version__
 from gradloom.compiler.codegen.module import program_is_parallel
 from gradloom.compiler.ir.graph import Check
+from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.artifact import Buffer, Failure, Function, Manifest, Platform, Status
@@ -51,12 +52,14 @@ def _function(
     names = [*signature.arguments, *signature.results]
     are_numbers = [*signature.are_numbers, *[False] * len(signature.results)]
     buffers = [
-        Buffer(name, identifier, tensor.dtype.value, list(tensor.shape), is_number)
+        Buffer(name, identifier, tensor.dtype.value, list(as_fixed(tensor.shape)), is_number)
         for name, identifier, tensor, is_number in zip(
             names, identifiers(names), (*source.inputs, *source.outputs), are_numbers, strict=True
         )
     ]
-    scratch = (k.scratch_bytes * (max_threads if k.task.extent > 1 else 1) for k in program.kernels)
+    scratch = (
+        k.scratch_bytes * (max_threads if k.task.extent != 1 else 1) for k in program.kernels
+    )
     return Function(
         symbol=symbol,
         entry=f"{symbol}_entry",

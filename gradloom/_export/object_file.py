@@ -80,11 +80,7 @@ def _c_function(function: Function, is_threaded: bool) -> str:
     buffers = b.let(PTR, f"alloca [{count} x ptr]", "buffers")
 
     def require(holds: Value, otherwise: Status) -> None:
-        refuse, proceed = b.fresh("refuse"), b.fresh("proceed")
-        b.do(f"br {holds}, label %{proceed}, label %{refuse}")
-        b.label(refuse)
-        b.do(f"ret {constant(I32, otherwise)}")
-        b.label(proceed)
+        b.return_unless(holds, constant(I32, otherwise))
 
     require(b.call(standalone.CPU_IS_SUPPORTED, I1), Status.UNSUPPORTED_CPU)
     address, zero = b.convert("ptrtoint", workspace, "i64"), constant(I64, 0)

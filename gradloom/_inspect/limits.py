@@ -50,7 +50,7 @@ def peak_flops() -> float:
     ]
     launch = Launch(Kernel("peak", (x, y), {}, 0, task, body), (x, y))
     program = Program((x, y), {}, ALIGNMENT, (launch,), ())
-    return 2 * task.extent * _STEPS * x.size / _best_time(program)
+    return 2 * task.typical * _STEPS * x.size / _best_time(program)
 
 
 def copy_bandwidth(traffic: int) -> float:
@@ -68,6 +68,6 @@ def _copy_bandwidth(traffic: int) -> float:
 
 
 def _best_time(program: Program) -> float:
-    ones = np.ones(program.arguments[0].shape, np.float32)
+    ones = np.ones(program.arguments[0].size, np.float32)
     times = launch_times(program, [ones], _SECONDS)
     return float(times[times > 0].min())

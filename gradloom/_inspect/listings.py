@@ -97,7 +97,9 @@ def _alone(outline: Outline, run: Run, form: Form) -> str:
 
 def summary(outline: Outline, run: Run) -> str:
     kernel = run.kernel
-    facts = [counted(len(outline.runs_of[run.number]), "call"), counted(kernel.task.extent, "task")]
+    count = kernel.task.extent
+    tasks = counted(count, "task") if isinstance(count, int) else f"{count} tasks"
+    facts = [counted(len(outline.runs_of[run.number]), "call"), tasks]
     if kernel.scratch:
         facts.append(f"{size_text(kernel.scratch_bytes)} of scratch")
     return ", ".join(facts)

@@ -19,6 +19,7 @@ from gradloom.compiler.ir.dtypes import F64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable
+from gradloom.compiler.ir.shapes import typical_shape
 from gradloom.compiler.ir.terms import postorder
 from gradloom.runtime.host import host, thread_count
 
@@ -80,14 +81,17 @@ def caption(profile: Profile) -> str:
 
 
 def measure(outline: Outline, given: Mapping[str, Argument]) -> Profile:
-    """An input that is not `given`, by name, is filled at random."""
+    """An input that is not `given`, by name, is filled at random. Sizes are typical."""
     graph = outline.compilation.graph
     wanted = {
-        f"{k}: {tensor.name}": given.get(tensor.name, Spec(tensor.shape, tensor.dtype.numpy))
+        f"{k}: {tensor.name}": given.get(
+            tensor.name, Spec(typical_shape(tensor.shape), tensor.dtype.numpy)
+        )
         for k, tensor in enumerate(graph.inputs)
     }
     values = zip(filled(wanted, is_positive=True).values(), graph.inputs)
     inputs = [np.asarray(value, tensor.dtype.numpy) for value, tensor in values]
+    inputs += [np.array([dim.typical for dim in graph.dims], np.int64)] if graph.dims else []
     times = launch_times(
         outline.program, [*inputs, *outline.compilation.constants.values()], _SECONDS
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom._native.formulas import precondition_messages, slot_of, variables_of
 from gradloom._native.machine_code import host_target, machine_code
 from gradloom._native.variants import Recompilations, Variants
 from gradloom._process.progress import compiling
@@ -20,8 +21,9 @@ from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
-from gradloom.runtime.executable import Executable, Slot, load_entry, start_runtime_code
+from gradloom.runtime.executable import load_entry, start_runtime_code
 from gradloom.runtime.pool import Dispatcher, dispatcher
+from gradloom.runtime.varying import native_call
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
 NativeCall = Callable[..., Any]
@@ -43,22 +45,25 @@ def compile_graph(
     returns_tuple: bool = True,
     name: str = _UNNAMED,
     threads: Callable[[], Dispatcher] = dispatcher,
+    names: Sequence[str] = (),
 ) -> NativeCall:
+    """Messages about varying sizes call the inputs by their `names`."""
     with within_resources(f"compile {name}"), compiling(name):
         start_runtime_code()
         code = machine_code(graph, host_target())
-    messages = code.messages
-    return Executable(
+    return native_call(
         load_entry(code.objects, threads),
-        inputs=[Slot(t.shape, t.dtype.numpy, flag) for t, flag in zip(graph.inputs, are_numbers)],
+        name=name,
+        variables=variables_of(graph),
+        names=names,
+        inputs=list(map(slot_of, graph.inputs, are_numbers)),
         constants=code.arrays(graph),
-        outputs=[Slot(tensor.shape, tensor.dtype.numpy) for tensor in graph.outputs],
+        outputs=list(map(slot_of, graph.outputs)),
+        messages=[*code.messages, *([message] for message in precondition_messages(graph))],
         arena_bytes=code.arena_bytes,
         scratch_bytes=code.scratch_bytes,
         returns_tuple=returns_tuple,
-        on_failure=lambda check, value: Error(str(value).join(messages[check - 1])),
-        name=name,
-    ).call
+    )
 
 
 def are_numbers(arguments: Sequence[Argument]) -> tuple[bool, ...]:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradloom._process.progress import compiling
 from gradloom._process.stack import within_stack
 from gradloom._tracing.trace import Input, Trace, Tracer, current_trace
+from gradloom._values.spec import Spec
 from gradloom._values.trees import Structure, flatten, map_named, unflatten
+from gradloom.compiler.frontend.requirements import collecting
 from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.index import Dim, Shape
+from gradloom.compiler.ir.shapes import readings
+from gradloom.compiler.ir.sizes import dims_in
+from gradloom.dsl.diagnostics import Error
 
 Inputs = Iterable[tuple[str, Input]]
 
@@ -47,8 +53,27 @@ def trace_within(outer: Trace | None, fn: Callable[..., Any], inputs: Inputs) ->
 
 def trace_program(name: str, fn: Callable[..., Any], inputs: Inputs) -> Traced:
     """The outermost trace, all of whose results leave as arrays."""
-    with within_stack(name), compiling(name):
-        return trace_within(None, lambda *xs: as_outputs(fn(*xs)), inputs)
+    inputs = list(inputs)
+    dims = _dims_of([like._sizes for _, like in inputs if isinstance(like, Spec)])
+    with within_stack(name), compiling(name), collecting(dims) as requirements:
+        traced = trace_within(None, lambda *xs: as_outputs(fn(*xs)), inputs)
+    return replace(traced, graph=replace(traced.graph, requirements=requirements))
+
+
+def _dims_of(shapes: Sequence[Shape]) -> list[Dim]:
+    """Each must follow from the shapes of a call."""
+    found, named = [reading.dim for reading in readings(shapes)], dict[str, Dim]()
+    for dim in dims_in(size for shape in shapes for size in shape):
+        if named.setdefault(dim.name, dim) is not dim:
+            raise Error(
+                f"two Dims are called `{dim.name}`, but their bounds or typical sizes differ"
+            )
+        if dim not in found:
+            raise Error(
+                f"the shapes of the arguments would not tell what `{dim.name}` is\n"
+                f"One axis must be `{dim.name}`, or that times one size plus another."
+            )
+    return found
 
 
 def as_outputs(result: Any) -> Any:

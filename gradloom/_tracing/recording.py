@@ -11,8 +11,11 @@ from gradloom._tracing.trace import Trace, Tracer, current_trace
 from gradloom._values.arrays import is_float
 from gradloom.compiler.autodiff.forward import pushforward
 from gradloom.compiler.autodiff.reverse import pullback
+from gradloom.compiler.frontend import views
+from gradloom.compiler.frontend.requirements import require_equal
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.index import Shape
 from gradloom.dsl.diagnostics import Error
 
 
@@ -64,10 +67,18 @@ class Recording:
 def traced_cotangent(trace: Trace, output: Tensor, cotangent: Any) -> Tensor:
     array = trace.array("cotangent", cotangent)
     check_cotangent(output.shape, array.shape)
-    return array.to(output.dtype).store(trace.builder, f"{output.name}.grad").stored
+    return (
+        views.reshaped(array, output.shape)
+        .to(output.dtype)
+        .store(trace.builder, f"{output.name}.grad")
+        .stored
+    )
 
 
-def check_cotangent(expected: tuple[int, ...], actual: tuple[int, ...]) -> None:
-    if expected != actual:
+def check_cotangent(expected: Shape, actual: Shape) -> None:
+    def problem() -> str:
         shapes = f"{list(expected)}, but has the shape {list(actual)}"
-        raise Error(f"a cotangent must have the shape of its output, {shapes}")
+        return f"a cotangent must have the shape of its output, {shapes}"
+
+    if not require_equal(expected, actual, problem):
+        raise Error(problem())

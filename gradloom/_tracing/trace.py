@@ -14,14 +14,25 @@ from gradloom._process.undoing import Undo, Undoing
 from gradloom._values.arrays import Argument, as_argument
 from gradloom._values.constants import Constant, snapshot
 from gradloom._values.quoting import quoted
+from gradloom._values.sizes import Size, unwrapped_shape
 from gradloom._values.spec import Spec
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, call_operator
-from gradloom.compiler.frontend.values import Array, Value, as_array, is_number, number_dtype
+from gradloom.compiler.frontend.values import (
+    Array,
+    Value,
+    as_array,
+    check_own,
+    is_number,
+    is_whole,
+    number_dtype,
+)
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, Number
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.index import Index, size_of
+from gradloom.compiler.ir.shapes import volume
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.modules import library_lookup
 
@@ -80,7 +91,9 @@ class Trace:
         if isinstance(like, Array):
             return Tracer(self, like.like(self.builder.input(name, like.shape, like.dtype)))
         if isinstance(like, np.ndarray | Spec):
-            tensor = self.builder.input(name, like.shape, DTYPE_NAMES[like.dtype.name])
+            tensor = self.builder.input(
+                name, unwrapped_shape(like.shape), DTYPE_NAMES[like.dtype.name]
+            )
         else:
             tensor = self.builder.input(name, (), number_dtype(like))
         return Tracer(self, Array.of(tensor, is_weak=is_number(like)))
@@ -90,6 +103,8 @@ class Trace:
         if isinstance(value, Tracer):
             value._trace.innermost()
             return value._array
+        if isinstance(value, Size):
+            return as_array(check_own(value.index))
         argument = as_argument(name, value)
         if isinstance(argument, Spec):
             raise Error(f"`{name}` is a Spec, which has no values. Pass it to `lower`.")
@@ -198,16 +213,17 @@ class Tracer:
         return self._trace.innermost().tracer(array)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._array.shape
+    def shape(self) -> tuple[Any, ...]:
+        """Of ints, but for the sizes that vary."""
+        return tuple(map(TracedSize.of, self._array.shape))
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._array.shape)
 
     @property
-    def size(self) -> int:
-        return self._array.stored.size
+    def size(self) -> Any:
+        return TracedSize.of(volume(self._array.shape))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -252,7 +268,9 @@ class Tracer:
     def __getitem__(self, key: Any) -> Tracer:
         items = key if isinstance(key, tuple) else (key,)
         for item in items:
-            is_basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
+            is_basic = (
+                item is None or item is ... or isinstance(item, slice | int | np.integer | Size)
+            )
             if not is_basic or isinstance(item, bool):
                 raise Error(
                     f"a traced array takes integers, slices, None and `...`; got {quoted(item)}\n"
@@ -260,12 +278,12 @@ class Tracer:
                 )
             if isinstance(item, int) and item.bit_length() > 64:
                 raise Error("an index of more than 64 bits is out of range for any array")
-        return self._derived(views.sliced(self._array, items))
+        return self._derived(views.sliced(self._array, list(map(_plain_subscript, items))))
 
     def __len__(self) -> int:
         if not self.shape:
             raise Error("a traced scalar has no length and no items. Check `.ndim` first.")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Tracer]:
         return (self[position] for position in range(len(self)))
@@ -308,6 +326,26 @@ class Tracer:
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def _plain_subscript(item: Any) -> Any:
+    if isinstance(item, slice):
+        return slice(*map(_plain_subscript, (item.start, item.stop, item.step)))
+    return check_own(item.index) if isinstance(item, Size) else item
+
+
+class TracedSize(Size):
+    """In a trace a size is a number too, as in `total / x.shape[0]`, which each call computes."""
+
+    def _whole(self, symbol: str, left: Index, right: Index) -> Any:
+        result = arithmetic.binary(symbol, size_of(left), size_of(right))
+        return self.of(result) if is_whole(result) else current_trace().tracer(result)
+
+    def _as_number(self, symbol: str, other: Any, is_reflected: bool) -> Any:
+        if (trace := active_trace.get()) is None:
+            return super()._as_number(symbol, other, is_reflected)
+        number = trace.run_time_value("size", self)
+        return _operator(None, symbol, is_reflected)(number, other)
 
 
 def _use_an_op(name: str) -> str:

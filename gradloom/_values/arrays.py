@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gradloom._values.foreign_arrays import read_array, unsupported_type
 from gradloom._values.quoting import quoted
+from gradloom._values.sizes import Size
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, I32, I64
@@ -45,6 +46,8 @@ def as_argument(name: str, value: Any) -> Argument:
 
 @in_default_float_mode
 def _as_array(name: str, value: Any) -> NDArray[Any]:
+    if isinstance(value, Size):
+        raise Error(f"`{name}` is the size {value}, which belongs in the shape of a Spec")
     array = read_array(name, value)
     is_list = isinstance(value, list | tuple)
     items = flatten(value)[0] if is_list else [value]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._values.quoting import quoted
+from gradloom._values.sizes import Size
 from gradloom._values.spec import dtype_name
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.dsl.diagnostics import Error
@@ -18,11 +19,13 @@ def as_attribute(name: str, value: Any) -> Any:
     """A compile-time value, in the plain Python types that the language has."""
     if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, Size):
+        return value.index
     if isinstance(value, list | tuple | range):
         if value[LONGEST_LIST:]:  # `len` overflows on a huge range
             raise Error(f"`{name}` may hold {LONGEST_LIST} items at most. Pass data as a tensor.")
         return [as_attribute(name, item) for item in value]
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuU":
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuUO":
         return as_attribute(name, value.tolist())
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
         return _as_floats(value)

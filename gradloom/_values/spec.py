@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,10 @@ from numpy.typing import DTypeLike
 
 from gradloom._values.foreign_arrays import SUPPORTED_TYPES
 from gradloom._values.quoting import quoted
+from gradloom._values.sizes import Size, unwrapped_shape
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.compiler.ir.index import Shape, most
+from gradloom.compiler.ir.sizes import at_most, undecided
 from gradloom.dsl.diagnostics import Error
 
 _MOST_ELEMENTS = 1 << 60  # their bytes can still be counted in 64 bits
@@ -21,26 +23,34 @@ _MOST_ELEMENTS = 1 << 60  # their bytes can still be counted in 64 bits
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """The shape and type of an array, which is all that `lower` needs."""
+    """The shape and type of an array, which is all that `lower` needs. A size may be a `Dim`."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...] = field(compare=False)  # `==` refuses sizes that may or may not agree
     dtype: np.dtype[Any]
+    _sizes: Shape = field(repr=False)
 
-    def __init__(self, shape: Iterable[int], dtype: DTypeLike = "float32") -> None:
+    def __init__(self, shape: Iterable[int | Size], dtype: DTypeLike = "float32") -> None:
         try:
-            sizes = tuple(map(operator.index, shape))
+            given = tuple(shape)
+            sizes = unwrapped_shape(given)
         except TypeError:
             problem = f"must be a sequence of integers, got {quoted(shape)}"
             raise Error(f"Spec: `shape` {problem}") from None
-        if any(size < 0 for size in sizes):
-            raise Error(f"Spec: `shape` cannot have a negative size, got {quoted(sizes)}")
-        if math.prod(size or 1 for size in sizes) > _MOST_ELEMENTS:
+        if not all(at_most(0, size) for size in sizes):
+            reason = undecided(sizes) and f", where {undecided(sizes)}"
+            raise Error(f"Spec: `shape` cannot have a negative size, got {quoted(sizes)}{reason}")
+        if math.prod(most(size) or 1 for size in sizes) > _MOST_ELEMENTS:
             raise Error(f"Spec: no array can be as large as {quoted(sizes)}")
         name = dtype_name(dtype) or dtype
         if not isinstance(name, str) or name not in DTYPE_NAMES:
             raise Error(f"Spec: `dtype` must be one of {SUPPORTED_TYPES}; got {quoted(dtype)}")
-        object.__setattr__(self, "shape", sizes)
+        shown = (own if isinstance(own, Size) else size for own, size in zip(given, sizes))
+        object.__setattr__(self, "shape", tuple(shown))
+        object.__setattr__(self, "_sizes", sizes)
         object.__setattr__(self, "dtype", DTYPE_NAMES[name].numpy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self.shape, self.dtype)
 
 
 def dtype_name(value: Any) -> str | None:

@@ -6,12 +6,12 @@ from gradloom._native import calls
 @pytest.fixture
 def compilations(monkeypatch):
     """Grows by one whenever machine code is loaded."""
-    made, executable = [], calls.Executable
+    made, load = [], calls.native_call
 
     def counted(*args, **kwargs):
-        made.append(executable(*args, **kwargs))
+        made.append(load(*args, **kwargs))
         return made[-1]
 
-    monkeypatch.setattr(calls, "Executable", counted)
+    monkeypatch.setattr(calls, "native_call", counted)
     calls._shared_code.cache_clear()
     return made

@@ -9,8 +9,9 @@ from reference.indices import random_formula, random_variables
 from reference.interpreter import Grid
 
 from gradloom.compiler.ir.expr import all_of, any_of, apply, negation, non_negative
-from gradloom.compiler.ir.index import Index, Var, flatten, unflatten
+from gradloom.compiler.ir.index import Index, Var
 from gradloom.compiler.ir.proofs import is_impossible, is_within
+from gradloom.compiler.ir.shapes import flatten, unflatten
 from gradloom.compiler.ir.terms import postorder, substitute
 
 
