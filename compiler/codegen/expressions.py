@@ -195,21 +195,12 @@ class Expressions:
             if bias and isinstance(atom, Quotient):
                 placed = self._binary("add", placed, self._index(literal(bias), own))
         elif isinstance(atom, Product):
-            factors = sorted((self._atom(f, dtype) for f in atom.children), key=lambda f: f.depth)
+            factors = sorted((self._index(f, dtype) for f in atom.children), key=lambda f: f.depth)
             placed = reduce(partial(self._binary, "mul"), factors)
         elif isinstance(atom, Minimum):
             placed = self.value(Apply.of("min", atom.children, I64))
         elif isinstance(atom, DivisionBySize):
-            divisor, is_quotient = (
-                index_of(maximum(atom.right, 1)),
-                isinstance(atom, QuotientBySize),
-            )
-            if at_most(0, atom.left):
-                operands = self._index(atom.left, I64), self._index(divisor, I64)
-                placed = self._binary("udiv" if is_quotient else "urem", *operands)
-            else:
-                op = "floordiv" if is_quotient else "mod"
-                placed = self.value(Apply.of(op, [atom.left, divisor], I64))
+            placed = self._divided_by_size(atom)
         elif isinstance(atom, Opaque):
             inner = atom.value
             if isinstance(inner, Apply) and inner.op == "cast" and inner.children[0].dtype is I32:
@@ -218,6 +209,14 @@ class Expressions:
         else:
             placed = self.placement.known[atom]
         return self._resized(placed, self._index_elements[dtype])
+
+    def _divided_by_size(self, atom: DivisionBySize) -> Placed:
+        operands = atom.dividend, index_of(maximum(atom.divisor, 1))
+        is_quotient = isinstance(atom, QuotientBySize)
+        if not at_most(0, atom.dividend):
+            return self.value(Apply.of("floordiv" if is_quotient else "mod", operands, I64))
+        dividend, divisor = (self._index(operand, I64) for operand in operands)
+        return self._binary("udiv" if is_quotient else "urem", dividend, divisor)
 
     def _load(self, address: Address) -> Value:
         value = self.memory.load(address)

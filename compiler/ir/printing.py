@@ -9,7 +9,7 @@ from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import TRUE, Apply, Const, Load, NonNegative, Tensor, inside
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, stages_of
 from gradloom.compiler.ir.index import Dim, Index, Opaque, Product, Quotient, Remainder, Var, linear
-from gradloom.compiler.ir.sizes import DivisionBySize, Minimum, QuotientBySize
+from gradloom.compiler.ir.sizes import DivisionBySize, Minimum, QuotientBySize, is_size
 from gradloom.compiler.ir.terms import Term, postorder
 
 _CHOICE, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
@@ -134,12 +134,16 @@ class TermPrinter:
         return factor < 0, text if abs(factor) == 1 else f"{abs(factor)} * {text}"
 
     def _inequality(self, index: Index) -> str:
+        """With the variables on the left, or if there are none, the sizes."""
+        left = linear([term for term in index.terms if not is_size(term[0])] or index.terms)
+        right, is_rising = left - index, left.terms[0][1] > 0
         if index.high == 0:
-            sign = 1 if index.terms[0][1] > 0 else -1
-            return f"{self(linear(index.terms) * sign, _SUM)} == {-sign * index.offset}"
-        if index.terms[0][1] < 0:
-            return f"{self(-linear(index.terms), _SUM)} < {index.offset + 1}"
-        return f"{self(linear(index.terms), _SUM)} >= {-index.offset}"
+            return " == ".join(
+                self(side * (1 if is_rising else -1), _SUM) for side in (left, right)
+            )
+        if is_rising:
+            return f"{self(left, _SUM)} >= {self(right, _SUM)}"
+        return f"{self(-left, _SUM)} < {self(1 - right, _SUM)}"
 
     def _primitive(self, term: Apply) -> Text:
         first, *others = term.children

@@ -33,57 +33,50 @@ from gradloom.dsl.lazy import lazy
 _LONGEST_PROOF = 16  # steps
 
 
-class _Pair(Atom):
+class Minimum(Atom):
     __match_args__ = ("left", "right")
     left: Index
     right: Index
     varies = True
-    _rank: int
 
     def _derive(self) -> None:
-        self.children = self.left, self.right
-        self.low, self.high = self._range()
-        self.order = (self._rank, self.left.order, self.right.order)
-
-    def _range(self) -> tuple[int, int]:
-        raise NotImplementedError
-
-
-class Minimum(_Pair):
-    _rank = 7
-
-    def _range(self) -> tuple[int, int]:
-        return min(self.left.low, self.right.low), min(self.left.high, self.right.high)
+        self.children = left, right = self.left, self.right
+        self.low, self.high = min(left.low, right.low), min(left.high, right.high)
+        self.order = (7, left.order, right.order)
 
     def rebuild(self, children: Sequence[Term]) -> Term:
         return index_of(minimum(*cast(Sequence[Index], children)))
 
 
-class DivisionBySize(_Pair):
+class DivisionBySize(Atom):
     """A size below 1 divides as 1 does."""
+
+    __match_args__ = ("dividend", "divisor")
+    dividend: Index
+    divisor: Index
+    varies = True
 
     @lazy
     def divisions(self) -> int:
-        return 1 + self.left.divisions + self.right.divisions
+        return 1 + self.dividend.divisions + self.divisor.divisions
 
 
 class QuotientBySize(DivisionBySize):
-    _rank = 8
-
-    def _range(self) -> tuple[int, int]:
-        divisors = max(self.right.low, 1), max(self.right.high, 1)
-        ends = [end // divisor for end in (self.left.low, self.left.high) for divisor in divisors]
-        return min(ends), max(ends)
+    def _derive(self) -> None:
+        self.children = a, b = self.dividend, self.divisor
+        corners = [x // max(y, 1) for x in (a.low, a.high) for y in (b.low, b.high)]
+        self.low, self.high = min(corners), max(corners)
+        self.order = (8, a.order, b.order)
 
     def rebuild(self, children: Sequence[Term]) -> Term:
         return divided(*cast(Sequence[Index], children))[0]
 
 
 class RemainderBySize(DivisionBySize):
-    _rank = 9
-
-    def _range(self) -> tuple[int, int]:
-        return 0, max(self.right.high - 1, 0)
+    def _derive(self) -> None:
+        self.children = a, b = self.dividend, self.divisor
+        self.low, self.high = 0, max(b.high - 1, 0)
+        self.order = (9, a.order, b.order)
 
     def rebuild(self, children: Sequence[Term]) -> Term:
         return divided(*cast(Sequence[Index], children))[1]

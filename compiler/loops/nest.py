@@ -16,7 +16,8 @@ from math import prod
 
 from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, apply, in_range, inside
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, typical
+from gradloom.compiler.ir.index import Index, Size, Var, index_of, literal, most, typical
+from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.sizes import minimum, rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
@@ -79,11 +80,8 @@ class NestLowering:
 
     def lower(self, streams: Sequence[Stream] = ()) -> list[Statement]:
         """The streams are prefetched on the way: with each tile, or each step of a long one."""
-        tiles, steps = (
-            prod(typical(self.steps(loop).size) for loop in loops)
-            for loops in (self.outer, self.inner)
-        )
-        is_long = steps > _LONGEST_UNBROKEN
+        tiles, steps = (volume(map(self._passes, loops)) for loops in (self.outer, self.inner))
+        is_long = typical(steps) > _LONGEST_UNBROKEN
         before, prefetches = spread(streams, tiles * steps if is_long else tiles)
         self.each_step, each_tile = (prefetches, []) if is_long else ([], prefetches)
         return [*before, *self._open(self.outer, {}, lambda copies: each_tile + self.tile(copies))]
@@ -147,6 +145,10 @@ class NestLowering:
         if window is None:
             return Window(literal(0), rounded_up(loop.extent, loop.step))
         return Window(window.start * loop.row // loop.step, window.size * loop.row // loop.step)
+
+    def _passes(self, loop: LoopLevel) -> Size:
+        """In a whole tile, if the loop is that long."""
+        return minimum(self.steps(loop).size, rounded_up(loop.extent, loop.step))
 
     def copies_of(
         self, copies: Copies, loops: Sequence[LoopLevel]

@@ -12,10 +12,12 @@ from math import ceil
 
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Apply, Tensor
-from gradloom.compiler.ir.index import Index, literal
+from gradloom.compiler.ir.index import Index, Size, index_of, most, typical
+from gradloom.compiler.ir.sizes import minimum, rounded_up
 from gradloom.compiler.loops.ir import ALIGNMENT, Assign, Prefetch, Register, Statement
 
 _MOST_LINES_AT_ONCE = 32
+_MOST_HASTE = 4
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,18 @@ class Stream:
         return replace(self, start=self.start + first, length=stop - first)
 
 
-def spread(streams: Sequence[Stream], passes: int) -> tuple[list[Statement], list[Statement]]:
+def spread(streams: Sequence[Stream], passes: Size) -> tuple[list[Statement], list[Statement]]:
     """What goes before a loop that makes this many passes, and what goes in each."""
     before: list[Statement] = []
     within: list[Statement] = []
     for number, stream in enumerate(streams):
-        line, step = ALIGNMENT // stream.buffer.dtype.bytes, ceil(stream.length / passes)
-        if line / 4 <= step <= line * _MOST_LINES_AT_ONCE:
-            cursor = Register(f"ahead.{number}", I64, 1)
+        line, step = ALIGNMENT // stream.buffer.dtype.bytes, rounded_up(stream.length, passes)
+        # With fewer passes than typical each has more to fetch, up to a point.
+        longest = min(most(step), _MOST_HASTE * typical(step))
+        if line / 4 <= longest <= line * _MOST_LINES_AT_ONCE:
+            cursor, lines = Register(f"ahead.{number}", I64, 1), ceil(longest / line)
+            stride = index_of(minimum(step, lines * line))
             before.append(Assign(cursor, stream.start))
-            within.append(Prefetch(stream.buffer, cursor, ceil(step / line)))
-            within.append(Assign(cursor, Apply.of("add", [cursor, literal(step)], I64)))
+            within.append(Prefetch(stream.buffer, cursor, lines))
+            within.append(Assign(cursor, Apply.of("add", [cursor, stride], I64)))
     return before, within

@@ -14,8 +14,9 @@ from math import gcd
 
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, fresh_var
-from gradloom.compiler.ir.index import Division, Index, Remainder, Size, Var, size_of
+from gradloom.compiler.ir.index import Division, Remainder, Size, Var, size_of, typical
 from gradloom.compiler.ir.shapes import unflatten
+from gradloom.compiler.ir.sizes import DivisionBySize, RemainderBySize, divided
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 
 
@@ -63,7 +64,9 @@ def _windowed_axes(graph: Graph) -> defaultdict[Tensor, set[int]]:
 def _split_stage(stage: Stage, windowed: set[Var]) -> tuple[Stage, list[list[Size]]]:
     # A copy that uses both digits of an axis is a reshape, whose own loops need the split.
     divisions = _divisions(stage.body) if windowed and stage.is_elementwise else ()
-    whole = windowed.difference(*(d.variables for d in divisions if isinstance(d, Remainder)))
+    whole = windowed.difference(
+        *(d.variables for d in divisions if isinstance(d, Remainder | RemainderBySize))
+    )
     body, digits = stage.body, [[var] for var in stage.variables]
     while found := next(_splits(body, [var for part in digits for var in part], whole), None):
         var, outer, inner, body = found
@@ -89,20 +92,17 @@ def _splits(
     divisions = _divisions(body)
     for division in divisions:
         for var, factor in division.dividend.terms:
-            period = division.divisor // gcd(factor, division.divisor)
-            if (
-                var not in kept
-                and isinstance(var, Var)
-                and 1 < period < var.typical
-                and size_of(var.extent % period) == 0
-            ):
-                outer = Var(var.name, var.extent // period)
-                inner = fresh_var(var.name, period, variables)
-                whole: Index = outer * period + inner
-                split = substitute(body, {var: whole})
+            divisor = division.divisor
+            period = divisor // gcd(factor, divisor) if isinstance(divisor, int) else divisor
+            if var in kept or not isinstance(var, Var) or not 1 < typical(period) < var.typical:
+                continue
+            count, rest = map(size_of, divided(var.extent, period))
+            if rest == 0:
+                outer, inner = Var(var.name, count), fresh_var(var.name, period, variables)
+                split = substitute(body, {var: outer * period + inner})
                 if len(_divisions(split)) < len(divisions):
                     yield var, outer, inner, split
 
 
-def _divisions(body: Term) -> list[Division]:
-    return [term for term in postorder([body]) if isinstance(term, Division)]
+def _divisions(body: Term) -> list[Division | DivisionBySize]:
+    return [term for term in postorder([body]) if isinstance(term, Division | DivisionBySize)]

@@ -27,6 +27,7 @@ _SHARING = 4  # copies in a register tile that use one load of a heavily reused 
 _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
+_LONE_VECTOR = 0.7  # of a whole tile, since it has too few accumulators to hide their latency
 
 Unrolls = tuple[tuple[Var, int], ...]
 
@@ -171,8 +172,14 @@ class TileCost:
         count = 1.0
         for var in variables:
             if var not in self.merged:
-                steps = (self.vectors if var is self.lane else var.typical) / unrolls.get(var, 1)
-                count *= (steps + ceil(steps)) / 2  # a partial tile costs less
+                unroll = unrolls.get(var, 1)
+                steps = (self.vectors if var is self.lane else var.typical) / unroll
+                if not var.varies:
+                    count *= (steps + ceil(steps)) / 2  # a partial tile costs less
+                elif var is self.lane:  # half a step is left over, to be done a vector at a time
+                    count *= steps + (unroll - 1) / 2 * max(_LONE_VECTOR - 1 / unroll, 0)
+                else:
+                    count *= steps + (unroll - 1) / 2 / unroll
         return count
 
     def _savings(self, unrolls: dict[Var, int]) -> tuple[int, int]:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from gradloom._native.machine_code import host_target
 from gradloom.compiler.codegen.module import emit_module
-from gradloom.compiler.ir.shapes import typical_shape
 from gradloom.compiler.loops.ir import Program
 from gradloom.runtime import llvm
 from gradloom.runtime.executable import Executable, Slot
@@ -42,9 +41,7 @@ def launch_times(
 
     The `inputs` include the constants.
     """
-    results = [
-        Slot(typical_shape(t.shape), t.dtype.numpy) for t in program.arguments[len(inputs) :]
-    ]
+    results = [Slot((t.capacity,), t.dtype.numpy) for t in program.arguments[len(inputs) :]]
     # Made-up data may fail a check, but is harmless to run: nothing reads out of range.
     ir = emit_module(replace(program, checks=()), host_target())
     call = Executable(
