@@ -13,6 +13,7 @@ from gradloom.compiler.frontend.rules import call_with_rule
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body, Refusal
 from gradloom.compiler.frontend.values import (
+    NEEDS_FIXED,
     Array,
     Misuse,
     Runaway,
@@ -69,7 +70,9 @@ def blaming(
         given = ", ".join(f"{key}={describe(value)}" for key, value in arguments.items())
         call = f"In the call {name}({given})."
         if in_library:
-            raise Misuse(f"{name}: {error.message}", f"{place}\n{call}") from None
+            # Any other hint is for whoever edits the source.
+            reason = [error.hint] if error.hint and error.hint.startswith(NEEDS_FIXED) else []
+            raise Misuse(f"{name}: {error.message}", "\n".join([*reason, place, call])) from None
         hint = f"{error.hint}\n{call}" if error.hint else call
         raise SourceError(error.span, error.message, hint) from None
 

@@ -36,6 +36,7 @@ Value: TypeAlias = (
 
 V = TypeVar("V", bound=Value)
 
+NEEDS_FIXED = "This needs a fixed size"
 _MOST_ITEMS_SHOWN = 12
 _MOST_LEVELS_SHOWN = 3
 
@@ -215,7 +216,7 @@ def varying_hint(*values: Value) -> str | None:
     """For a mistake that fixed sizes may have avoided."""
     terms = (v if isinstance(v, Index) else v.term for v in _leaves(values) if _is_of_sizes(v))
     reason = undecided(terms)
-    return f"This needs a fixed size, but {reason}." if reason else None
+    return f"{NEEDS_FIXED}, but {reason}." if reason else None
 
 
 def _is_of_sizes(value: Value) -> TypeGuard[Index | Array]:

@@ -90,6 +90,10 @@ class Index(Term):
     def __mod__(self, divisor: int) -> Index:
         return _remainder(self, divisor) if divisor > 0 else -_remainder(-self, -divisor)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A size is pickled with the Spec that holds it, and is interned again."""
+        return self._intern, tuple(getattr(self, name) for name in self.__match_args__)
+
     def __repr__(self) -> str:
         from gradloom.compiler.ir.printing import term_text  # which imports this module
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 # Costs are in cycles of one core.
 MEMORY_BYTES_PER_CYCLE = 12
 _LAUNCH = 1500
-_SMALLEST_TASK = 10000
+_SMALLEST_TILE, _SMALLEST_TASK = 4000, 10000
 _MOST_TASKS = 64
 _LONGEST_CHAIN = 32
 
@@ -89,20 +89,23 @@ class Dealer:
 
     def stretched(self, tiling: Tiling, bounds: Sequence[int]) -> Tiling:
         """An axis that is longer than planned gets more tasks, as far as they stay worth it."""
-        runs, chunks = list(tiling.runs), list(tiling.chunks)
-        task = tiling.cycles / ceil(tiling.tasks / self.cores) - _LAUNCH
+        tiles, runs, chunks = list(tiling.tiles), list(tiling.runs), list(tiling.chunks)
+        task = max(tiling.cycles / ceil(tiling.tasks / self.cores) - _LAUNCH, 1)
         for k in reversed(range(len(bounds))):
-            count = ceil(bounds[k] / tiling.tiles[k])
             if bounds[k] == self.extents[k]:
                 continue
+            if tiles[k] >= self.extents[k] and task < _SMALLEST_TILE:
+                larger = min(tiles[k] * ceil(_SMALLEST_TILE / task), bounds[k])
+                tiles[k], task = larger, task * larger / tiles[k]
+            count = ceil(bounds[k] / tiles[k])
             if chunks[k] == 1:
-                longer = min(ceil(2 * _SMALLEST_TASK / max(task, 1)), ceil(count / runs[k]))
+                longer = min(ceil(2 * _SMALLEST_TASK / task), ceil(count / runs[k]))
                 runs[k], task = runs[k] * longer, task * longer
             # Each chunk of a sum leaves a partial result, for which there must be room.
             summed = sum(size for axes, size in self.summed.items() if k in axes)
             room = _MOST_TASKS // tiling.tasks if _combining(summed, 2) < task / 5 else 1
             chunks[k] = min(ceil(count / runs[k]), chunks[k] * room if summed else count)
-        return tiling._replace(runs=tuple(runs), chunks=tuple(chunks))
+        return Tiling(tuple(tiles), tuple(runs), tuple(chunks), tiling.cycles)
 
     def _priced(
         self, tiles: tuple[int, ...], runs: tuple[int, ...], chunks: tuple[int, ...], cycles: float

@@ -147,9 +147,6 @@ class Size:
             "Narrow the bounds of the Dim, or leave the size to ops, which take it as it is."
         )
 
-    def __deepcopy__(self, memo: Any) -> Size:
-        return self
-
     def __repr__(self) -> str:
         return repr(self.index)
 
@@ -178,9 +175,6 @@ class Dim(Size):
         usual = usual if typical is None else _bound("typical", typical, low, high)
         super().__init__(index.Dim(str(name), low, high, usual))
         self.name, self.min, self.max, self.typical = name, low, high, usual
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dim, (self.name, self.max, self.min, self.typical)
 
 
 def _bound(name: str, value: Any, low: int, high: int) -> int:

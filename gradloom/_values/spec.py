@@ -49,9 +49,6 @@ class Spec:
         object.__setattr__(self, "_sizes", sizes)
         object.__setattr__(self, "dtype", DTYPE_NAMES[name].numpy)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Spec, (self.shape, self.dtype)
-
 
 def dtype_name(value: Any) -> str | None:
     if isinstance(value, np.dtype):
