@@ -113,6 +113,10 @@ def _operand_gradients(
             return [(a, [], apply("neg", gradient))]
         case "mul":
             return [(a, [], apply("mul", gradient, b)), (b, [], apply("mul", gradient, a))]
+        case "fma":
+            factor = term.children[1]
+            product = [(a, factor), (factor, a)]
+            return [*((p, [], apply("mul", gradient, q)) for p, q in product), (b, [], gradient)]
         case "div":
             if b.variables < a.variables:  # one reciprocal then serves a whole row
                 scaled = apply("mul", gradient, apply("div", const(1, b.dtype), b))

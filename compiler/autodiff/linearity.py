@@ -59,6 +59,9 @@ def _is_linear(body: Term, linear_tensors: set[Tensor], moving_tensors: Containe
             case Apply("mul" | "div" as op, (a, b)):
                 holds = a in linear and b not in moving
                 holds |= op == "mul" and b in linear and a not in moving
+            case Apply("fma", (a, b, c)):
+                holds = (a in linear and b not in moving) or (b in linear and a not in moving)
+                holds &= c in linear
             case Apply("select", (condition, *sides)):
                 holds = condition not in moving and linear.issuperset(sides)
             case _:

@@ -9,6 +9,7 @@ _PRICES = dict.fromkeys(MATH_FUNCTIONS, 25) | {
     "floor": 1,
     "ceil": 1,
     "round": 1,
+    "fma": 1,
     "exp": 11,
     "div": 5,
     "sqrt": 7,

@@ -26,6 +26,7 @@ MATH_FUNCTIONS = {
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
     **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
     **dict.fromkeys(["pow", "atan2", "fmod"], 2),
+    "fma": 3,
 }
 
 # No tensor is this long, and sums of such subscripts cannot overflow.
