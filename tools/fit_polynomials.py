@@ -1,5 +1,7 @@
 """Fits the polynomials of the math built-ins, and writes them out with their other constants.
 
+Also fits the quotient that the library's `gelu` rests on.
+
     python tools/fit_polynomials.py
 
 Prints each polynomial's worst error after its coefficients are rounded, in units of the largest
@@ -20,19 +22,24 @@ from mpmath import mp  # type: ignore[import-untyped]
 Number = Any  # mpmath has no type annotations.
 
 OUTPUT = Path(__file__).parent.parent / "compiler/codegen/math/constants.py"
+LOOM_OUTPUT = Path(__file__).parent.parent / "dsl/library/fits.loom"
 PRECISION = {"float": 24, "double": 53}
 GRID_POINTS = 600
 WORKING_BITS = 300
 
 TABLE_SIZE = {"float": 32, "double": 16}  # Two AVX-512 registers.
 ERF_SATURATION = {"float": 4, "double": 6}  # From here on, erf rounds to 1.
+NORMAL_TAIL_END = {"float": 15, "double": 39}  # From here on, exp(-x**2 / 2) rounds to 0.
 QUADRANT_BITS = {"float": 12, "double": 20}
 TWO_OVER_PI_BITS = 1168  # The largest exponent, and a window of 192 bits below it.
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A polynomial P(t) for `function`, whose error reaches the result multiplied by `weight`."""
+    """A polynomial P(t) for `function`, whose error reaches the result multiplied by `weight`.
+
+    With `lower_terms`, it is the quotient P(t) / (1 + t Q(t)), where Q has that many.
+    """
 
     name: str
     formula: str
@@ -40,6 +47,7 @@ class Fit:
     weight: Callable[[Number], Number]
     interval: tuple[Number, Number]
     terms: int
+    lower_terms: int = 0
 
 
 def odd_fit(name: str, formula: str, f: Callable[[Number], Number], end: Number, terms: int) -> Fit:
@@ -159,6 +167,22 @@ def erf_fits(element: str) -> Iterator[Fit]:
     )
 
 
+def normal_tail_fit(element: str) -> Fit:
+    def ratio(x: Number) -> Number:
+        return mp.ncdf(-x) * mp.exp(x**2 / 2)
+
+    terms = 5 if element == "float" else 10
+    return Fit(
+        "NORMAL_TAIL",
+        "erfc(x / sqrt(2)) / 2 = exp(-x ** 2 / 2) P(x) / Q(x)",
+        ratio,
+        lambda x: 1 / ratio(x),
+        (0, NORMAL_TAIL_END[element]),
+        terms,
+        lower_terms=terms,
+    )
+
+
 def erf_piece(centre: Number, step: Number) -> Fit:
     return Fit(
         "ERF_PIECES",
@@ -187,23 +211,36 @@ def erf_pieces(element: str) -> list[float]:
 
 
 def remez(fit: Fit, precision: int) -> tuple[list[float], float]:
-    """The minimax coefficients on a dense grid, rounded, and their worst weighted error."""
+    """The minimax coefficients on a dense grid, rounded, and their worst weighted error.
+
+    Those of Q follow those of P.
+    """
     low, high = fit.interval
     angles = (mp.pi * (i + 0.5) / GRID_POINTS for i in range(GRID_POINTS))
     grid = [low + (high - low) * (1 - mp.cos(angle)) / 2 for angle in angles]
     values = [fit.function(t) for t in grid]
     weights = [abs(fit.weight(t)) for t in grid]
 
-    def errors_of(coefficients: Sequence[Number]) -> list[Number]:
-        descending = coefficients[::-1]
-        return [(mp.polyval(descending, t) - v) * w for t, v, w in zip(grid, values, weights)]
+    def divisor(coefficients: Sequence[Number], t: Number) -> Number:
+        return mp.polyval([1, *coefficients[fit.terms :]][::-1], t)
 
-    count = fit.terms + 1
+    def errors_of(coefficients: Sequence[Number]) -> list[Number]:
+        descending = coefficients[: fit.terms][::-1]
+        results = (mp.polyval(descending, t) / divisor(coefficients, t) for t in grid)
+        return [(result - v) * w for result, v, w in zip(results, values, weights)]
+
+    count = fit.terms + fit.lower_terms + 1
     reference = [(2 * i + 1) * GRID_POINTS // (2 * count) for i in range(count)]
+    coefficients: list[Number] = []
     while True:
-        # The polynomial whose error has one size, and alternating signs, at the reference points.
+        # The function whose error has one size, and alternating signs, at the reference points.
+        # The last round's divisor scales that size, which keeps the equations linear.
         rows = [
-            [*(grid[i] ** k for k in range(fit.terms)), (-1) ** row / weights[i]]
+            [
+                *(grid[i] ** k for k in range(fit.terms)),
+                *(-values[i] * grid[i] ** (k + 1) for k in range(fit.lower_terms)),
+                (-1) ** row * divisor(coefficients, grid[i]) / weights[i],
+            ]
             for row, i in enumerate(reference)
         ]
         *coefficients, level = mp.lu_solve(rows, [values[i] for i in reference])
@@ -286,8 +323,12 @@ def report(fit: Fit, element: str, error: float) -> None:
     print(f"{fit.name:<13}{element:<7}{fit.terms:>3} terms {error * 2 ** PRECISION[element]:8.4f}")
 
 
+def listed(element: str, numbers: Sequence[float]) -> str:
+    return " ".join(f"{n:.9g}," if element == "float" else f"{n!r}," for n in numbers)
+
+
 def spell(element: str, numbers: Sequence[float]) -> str:
-    text = " ".join(f"{n:.9g}," if element == "float" else f"{n!r}," for n in numbers)
+    text = listed(element, numbers)
     if len(text) < 80:
         return f'    "{element}": ({text if len(numbers) == 1 else text[:-1]}),'
     body = textwrap.fill(text, 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
@@ -311,6 +352,26 @@ def module() -> Iterator[str]:
     yield ")"
 
 
+def loom_file() -> Iterator[str]:
+    yield "# Written by tools/fit_polynomials.py. Polynomials run from the constant term up."
+    yield "\ndef normal_tail_fit(dtype):"
+    yield f'    """An end, P and Q: from 0 to there, {normal_tail_fit("float").formula}."""'
+    for element, opening in (("float", "if dtype == f32:"), ("double", "else:")):
+        fit = normal_tail_fit(element)
+        coefficients, error = remez(fit, PRECISION[element])
+        report(fit, element, error)
+        yield f"    {opening}\n        end = {NORMAL_TAIL_END[element]}"
+        for name, numbers in (
+            ("P", coefficients[: fit.terms]),
+            ("Q", [1, *coefficients[fit.terms :]]),
+        ):
+            text, indent = listed(element, numbers), " " * 12
+            body = textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent)
+            yield f"        {name} = [\n{body}\n        ]"
+    yield "    return end, P, Q"
+
+
 if __name__ == "__main__":
     mp.prec = WORKING_BITS
     OUTPUT.write_text("\n".join(module()) + "\n")
+    LOOM_OUTPUT.write_text("\n".join(loom_file()) + "\n")

@@ -43,7 +43,7 @@ CHAINS = [
 
 @pytest.mark.parametrize("chain", CHAINS, ids=lambda chain: "-".join(t.__name__ for t in chain))
 def test_transforms_compose_in_any_order(chain):
-    # The rule of sigmoid saves an intermediate, and that of exp its result.
+    # The rule of sigmoid saves its input, and that of exp its result.
     fn = functools.reduce(
         lambda f, t: t(f), chain, lambda x: x * gl.ops.exp(x) + 1 / gl.ops.sigmoid(x)
     )

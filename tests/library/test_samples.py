@@ -85,8 +85,15 @@ def scattered(array):
     return view
 
 
+def is_brief(kernel):
+    """Whether it takes so few steps that it can only sample a large buffer."""
+    extents = re.findall(r"^ *(?:parallel )?for \S+ in (.*):$", kernel, re.MULTILINE)
+    counts = [re.fullmatch(r"0\.\.(\d+)", extent) for extent in extents]
+    return all(counts) and math.prod(int(count[1]) for count in counts) < 100
+
+
 def assert_no_stragglers(loops):
-    """Some kernel uses vectors and threads, and so does each that touches a large buffer."""
+    """Some kernel uses vectors and threads, and so does each that walks a large buffer."""
     program, *kernels = loops.split("\nkernel ")
     bulky = {
         name
@@ -95,7 +102,7 @@ def assert_no_stragglers(loops):
     }
     slow = [k for k in kernels if "lanes(" not in k or "parallel for task in 0..1:" in k]
     assert len(slow) < len(kernels), loops
-    for kernel in slow:
+    for kernel in filter(lambda kernel: not is_brief(kernel), slow):
         parameters = re.search(r"\((.*)\)", kernel)[1].split(", ")
         assert bulky.isdisjoint(parameters), kernel
 

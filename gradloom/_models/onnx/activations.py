@@ -7,16 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.layout import axis_of
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
 
-loom = LoomFile("onnx/activations.loom")
-
 op("PRelu")(ops.prelu)
+op("Softsign")(ops.softsign)
 
 
 @op("LeakyRelu")
@@ -48,8 +46,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 @op("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    is_tanh = {"none": False, "tanh": True}[approximate]
-    return ops.gelu(x, is_tanh) if is_tanh or x.dtype == "float64" else loom.gelu(x)
+    return ops.gelu(x, {"none": False, "tanh": True}[approximate])
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
@@ -70,7 +67,7 @@ def _enter_softmax(name: str, along: Callable[[Tensor, int], Tensor]) -> None:
 
 
 _enter_softmax("Softmax", ops.softmax)
-_enter_softmax("LogSoftmax", lambda x, axis: loom.log_softmax(x, axis))
+_enter_softmax("LogSoftmax", ops.log_softmax)
 _enter_softmax("Hardmax", _hardmax)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor
+from gradloom._models.shapes import Tensor, ops
 
 loom = LoomFile("onnx/losses.loom")
 
@@ -25,5 +25,5 @@ def negative_log_likelihood(
 
 @op("SoftmaxCrossEntropyLoss")
 def cross_entropy(scores: Tensor, *inputs: Tensor, **attributes: Any) -> list[Tensor]:
-    log_p = loom.log_probabilities(scores)
+    log_p = ops.log_softmax(scores, 1)
     return [negative_log_likelihood(log_p, *inputs, **attributes), log_p]

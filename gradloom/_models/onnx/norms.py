@@ -29,7 +29,10 @@ def batch_normalization(
         return [loom.batch_normalization(x, scale, bias, mean, variance, epsilon)]
     batch = ops.moments(x, [0, *range(2, x.ndim)])
     running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), batch)]
-    return [loom.batch_normalization(x, scale, bias, *batch, epsilon), *running]
+    # The statistics cannot fold here, and the folded form would cancel where the mean is large.
+    channels_last = [0, *range(2, x.ndim), 1]
+    y = ops.batch_norm(ops.transpose(x, channels_last), *batch, bias, scale, epsilon)
+    return [ops.transpose(y, [channels_last.index(k) for k in range(x.ndim)]), *running]
 
 
 def _as_rows(x: Tensor, axis: int) -> Tensor:

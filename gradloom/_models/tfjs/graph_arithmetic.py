@@ -33,7 +33,7 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh Ceil Cos Cosh Elu Erf Exp Expm1 Floor Log Log1p "
     "Maximum Minimum Pow Prelu Reciprocal Relu Relu6 Round Rsqrt Selu Sigmoid Sign Sin Sinh "
-    "Softmax Softplus Sqrt Square Tan Tanh"
+    "Softmax Softplus Softsign Sqrt Square Tan Tanh"
 )
 _LIBRARY_OPS = {name: name.lower() for name in _SAME_NAME.split()} | {
     "Inv": "reciprocal",
@@ -95,11 +95,6 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
 @OPS("DivNoNan")
 def divide_no_nan(a: Tensor, b: Tensor) -> Tensor:
     return loom.divide_no_nan(a, b)
-
-
-@OPS("Softsign")
-def softsign(x: Tensor) -> Tensor:
-    return loom.softsign(x)
 
 
 @OPS("LeakyRelu")

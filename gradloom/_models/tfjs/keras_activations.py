@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gradloom._models.shapes import Tensor, ops
-from gradloom._models.tfjs.table import loom
 
 # The reader gives this name to the `hard_sigmoid` of Keras 3, which has another slope.
 HARD_SIGMOID_3 = "hard_sigmoid_3"
@@ -36,7 +35,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": ops.silu,
     "softmax": ops.softmax,
     "softplus": ops.softplus,
-    "softsign": lambda x: loom.softsign(x),
+    "softsign": ops.softsign,
     "swish": ops.silu,
     "tanh": ops.tanh,
 }

@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradloom._models.shapes import Tensor, ops
 from gradloom._models.tfjs.keras_activations import ACTIVATIONS
 from gradloom._models.tfjs.layer_table import layer, require_shapes
+from gradloom._models.tfjs.table import loom
 
 Axes = int | Sequence[int]
 
@@ -200,7 +201,7 @@ def dot(a: Tensor, b: Tensor, *, axes: Axes, normalize: bool = False) -> Tensor:
         letters[axis] = "Z"
         subscripts.append("".join(letters))
         if normalize:
-            x = x * ops.rsqrt(ops.clip_by_value(ops.sum(x * x, axis, True), 1e-7, np.inf))
+            x = loom.l2_normalize(x, axis)
         operands.append(x)
     kept = "".join(letter for letter in "".join(subscripts) if letter not in "zZ")
     y = ops.einsum(f"{','.join(subscripts)}->z{kept}", operands)

@@ -73,6 +73,7 @@ MATH = [
     unary("tanh", np.tanh),
 ]
 ACTIVATIONS = [
+    unary("softsign", lambda x: x / (1 + np.abs(x))),
     unary("elu", elu),
     unary("gelu", lambda x: x * (1 + erf(x / math.sqrt(2))) / 2),
     unary("relu", lambda x: np.maximum(x, 0), integers=True),
