@@ -95,7 +95,7 @@ class Dealer:
             if bounds[k] == self.extents[k]:
                 continue
             if tiles[k] >= self.extents[k] and task < _SMALLEST_TILE:
-                larger = min(tiles[k] * ceil(_SMALLEST_TILE / task), bounds[k])
+                larger = min(tiles[k] << ceil(log2(_SMALLEST_TILE / task)), bounds[k])
                 tiles[k], task = larger, task * larger / tiles[k]
             count = ceil(bounds[k] / tiles[k])
             if chunks[k] == 1:

@@ -59,8 +59,7 @@ def test_fixed_shapes_compile_too():
 
 def test_a_training_step_takes_any_batch_size():
     def step(w, x, labels):
-        loss = lambda w: ops.mean(ops.softmax_cross_entropy(x @ w, labels))
-        return w - 0.1 * gl.grad(loss)(w)
+        return w - 0.1 * gl.grad(lambda w: ops.mean(ops.softmax_cross_entropy(x @ w, labels)))(w)
 
     w = random(12, 5)
     f = gl.jit(step).lower(w, gl.Spec((N, 12)), gl.Spec((N,), "int32")).compile()
