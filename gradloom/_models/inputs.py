@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._models.network import HELD_AS, Port
+from gradloom._models.sizes import are_same
 from gradloom._tracing.trace import Tracer
 from gradloom._values.foreign_arrays import read_array
 from gradloom._values.spec import Spec
@@ -69,7 +70,7 @@ def _stands_for(traced: np.dtype[Any], declared: str) -> bool:
 def check_shape(port: Port, value: Any) -> None:
     if port.shape is not None:
         fits = (
-            size == wanted or isinstance(wanted, str)
+            isinstance(wanted, str) or are_same([size], [wanted])
             for size, wanted in zip(value.shape, port.shape)
         )
         if len(value.shape) != len(port.shape) or not all(fits):

@@ -1,23 +1,29 @@
 """Shape arithmetic, which is evaluated while tracing.
 
-In an importer a tensor is traced, or else known: a small NumPy array, such as a shape or a weight.
+In an importer a tensor is traced, or else known: a small NumPy array, such as a shape or a weight,
+or a `SizeTensor` if sizes in it vary.
 `ops` is the library, except that a few ops keep known tensors known. Python's operators do too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradloom import ops as library
+from gradloom._models import size_tensors
+from gradloom._models.size_tensors import NoSize, SizeTensor, tensor_of
 from gradloom._native.calls import run_graph
 from gradloom._tracing.trace import Tracer, current_trace
+from gradloom._values.sizes import Size, UnknownSize
 from gradloom._values.trees import flatten
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.sizes import undecided
 from gradloom.compiler.ir.traversal import needed_by
 from gradloom.dsl.diagnostics import Error
 
@@ -32,8 +38,25 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return current_trace().run_time_value(name, value)
 
 
-def shape_of(x: Tensor) -> NDArray[np.int64]:
-    return np.array(x.shape, np.int64)
+def shape_of(x: Tensor) -> Tensor:
+    return tensor_of(x.shape)
+
+
+def is_known(x: Tensor) -> bool:
+    return isinstance(x, SizeTensor) or not isinstance(x, Tracer)
+
+
+def is_few(count: Any) -> bool:
+    """Whether a tensor of so many elements can be known."""
+    return isinstance(count, int) and count <= MOST_KNOWN
+
+
+def subscripted(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """`x[key]`, where NumPy would refuse a size that varies."""
+    parts = [(k.start, k.stop, k.step) if isinstance(k, slice) else (k,) for k in key]
+    if not isinstance(x, Tracer) and any(isinstance(n, Size) for part in parts for n in part):
+        x = current_trace().run_time_value("known", x)
+    return x[key]
 
 
 def is_constant(x: Tensor) -> bool:
@@ -43,14 +66,20 @@ def is_constant(x: Tensor) -> bool:
 
 
 def known(x: Tensor) -> NDArray[Any]:
-    """The values of a tensor that depends on weights and shapes alone."""
-    if not isinstance(x, Tracer):
-        return np.asarray(x)
+    """The values of a tensor that depends on weights and shapes alone. Some may be sizes."""
+    if is_known(x):
+        return x.values() if isinstance(x, SizeTensor) else np.asarray(x)
     builder, tensor = current_trace().builder, current_trace().tensor("value", x)
     if tensor in builder.constants:
         return builder.constants[tensor]
-    if not needed_by(builder.nodes, [tensor]).keys().isdisjoint(builder.finish([tensor]).inputs):
+    needed, graph = needed_by(builder.nodes, [tensor]).keys(), builder.finish([tensor])
+    if not needed.isdisjoint(graph.inputs):
         raise Error("a shape or a branch depends on values that are known only at run time")
+    if dims := [dim for stage in graph.stages if stage.tensor in needed for dim in stage.dims]:
+        raise Error(
+            f"a shape or a branch is computed from a size that varies: {undecided(dims)}\n"
+            "Gradloom follows sums, products, comparisons, and divisions that round to an integer."
+        )
     return np.asarray(
         run_graph(Graph((), tuple(builder.nodes), (tensor,), builder.constants), [])[0]
     )
@@ -73,9 +102,9 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
     return reduce
 
 
+_REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 # Each takes what the library's op takes, and may give None to leave the call to that.
-_ON_KNOWN: dict[str, Callable[..., Any]] = {
-    "cast": _cast,
+_MOVES: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "reshape": lambda x, shape: x.reshape(shape),
     "expand_dims": lambda x, axis=0: np.expand_dims(x, axis),
@@ -84,26 +113,52 @@ _ON_KNOWN: dict[str, Callable[..., Any]] = {
     "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
     "concat": lambda tensors, axis=0: np.concatenate(tensors, axis),
     "stack": lambda tensors, axis=0: np.stack(tensors, axis),
-    "where": lambda condition, a, b: np.where(condition, a, b),
-    "sum": _reduction(np.add),
-    "prod": _reduction(np.multiply),
-    "max": _reduction(np.maximum),
-    "min": _reduction(np.minimum),
+}
+_ON_ARRAYS: dict[str, Callable[..., Any]] = {
+    **_MOVES,
+    **{name: _reduction(getattr(np, ufunc)) for name, ufunc in _REDUCTIONS.items()},
     **{name: getattr(np, name) for name in ("maximum", "minimum", "abs", "sign", "floor", "ceil")},
+    "cast": _cast,
+    "where": lambda condition, a, b: np.where(condition, a, b),
     "sqrt": lambda x: np.sqrt(x) if x.dtype.kind == "f" else None,
 }
+
+
+def _moving_sizes(move: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if any(isinstance(arg, Tracer) for arg in args):
+        raise NoSize
+    return size_tensors.rearranged(lambda elements: move(elements, *args, **kwargs), x)
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    **{name: partial(_moving_sizes, move) for name, move in _MOVES.items()},
+    **{name: partial(size_tensors.reduced, ufunc) for name, ufunc in _REDUCTIONS.items()},
+    **{name: partial(size_tensors.elementwise, name) for name in size_tensors.ELEMENTWISE},
+    "cast": size_tensors.cast,
+}
+
+
+def _on_known(name: str, args: Any, kwargs: Any) -> Tensor | None:
+    """On None the library says what is wrong, or takes what NumPy does not."""
+    leaves = flatten(args)[0]
+    if not all(map(is_known, leaves)):
+        return None
+    table = _ON_SIZES if any(isinstance(x, SizeTensor) for x in leaves) else _ON_ARRAYS
+    try:
+        result = table[name](*args, **kwargs)
+    except (AttributeError, LookupError, NoSize, TypeError, UnknownSize, ValueError):
+        return None
+    if result is None or isinstance(result, SizeTensor):
+        return result
+    result = np.asarray(result)
+    return result if is_few(result.size) and result.dtype != object else None
 
 
 class _Ops:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if name in _ON_KNOWN and not any(isinstance(x, Tracer) for x in flatten(args)[0]):
-                try:
-                    result = _ON_KNOWN[name](*args, **kwargs)
-                except (AttributeError, LookupError, TypeError, ValueError):
-                    result = None  # the library says what is wrong, or takes what NumPy does not
-                if result is not None and np.size(result) <= MOST_KNOWN:
-                    return np.asarray(result)
+            if name in _ON_ARRAYS and (result := _on_known(name, args, kwargs)) is not None:
+                return result
             return getattr(library, name)(*args, **kwargs)  # parsed only if a model uses it
 
         return call

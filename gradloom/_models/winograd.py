@@ -13,6 +13,7 @@ import numpy as np
 
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.shapes import Tensor, is_constant, ops
+from gradloom._models.sizes import typical
 
 loom = LoomFile("winograd.loom")
 
@@ -40,7 +41,7 @@ def conv(
     out = y.shape[2:] if channels_first else y.shape[1:3]
     halves = filter.shape[:2], filter.shape[2:]
     channels, window = halves if channels_first else halves[::-1]
-    if not _pays(channels, window, x.shape[0], out):
+    if not _pays(channels, window, typical(x.shape[0]), list(map(typical, out))):
         return y
     if channels_first:
         return _by_tiles(x, filter, pad, out)

@@ -8,6 +8,7 @@ from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
 from gradloom._models.onnx.windows import conv
 from gradloom._models.shapes import Tensor, ops
+from gradloom._models.sizes import require_equal
 from gradloom.dsl.diagnostics import Error
 
 loom = LoomFile("onnx/attention.loom")
@@ -92,8 +93,8 @@ def causal_conv(
     history = (*x.shape[:2], (w.shape[2] - 1) * dilation)
     if past is None:
         past = ops.broadcast_to(np.zeros((), x.dtype), history)
-    elif past.shape != history:
-        raise Error(f"its past_state must be {list(history)}, but is {list(past.shape)}")
+    given = list(past.shape)
+    require_equal(given, history, lambda: f"its past_state must be {list(history)}, but is {given}")
     whole = ops.concat([past, x], 2)
     y = conv(whole, w, bias, group=x.shape[1], dilations=[dilation])
     return [y if activation == "none" else ops.silu(y), whole[:, :, x.shape[2] :]]

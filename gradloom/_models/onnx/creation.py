@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import MOST_KNOWN, Tensor, ops, shape_of
+from gradloom._models.shapes import Tensor, is_few, ops, shape_of
+from gradloom._models.sizes import Size, count_steps
 
 loom = LoomFile("onnx/indexing.loom")
 
 
-def arange(count: int) -> Tensor:
-    return np.arange(count, dtype=np.int64) if count <= MOST_KNOWN else loom.arange(count)
+def arange(count: Size) -> Tensor:
+    return np.arange(count, dtype=np.int64) if is_few(count) else loom.arange(count)
 
 
 @op("Shape", shape_only=["x"])
@@ -38,9 +37,10 @@ def stepped(
     start: float, limit: float, delta: float, *, stash_type: int = 1, result_type: str
 ) -> Tensor:
     start, limit, delta = (np.asarray(bound).item() for bound in (start, limit, delta))
+    steps = arange(count_steps(start, limit, delta))
     if "int" in result_type:
-        return start + arange(max(int(-((start - limit) // delta)), 0)) * delta
-    steps = ops.cast(arange(max(math.ceil((limit - start) / delta), 0)), "float64")
+        return steps * delta + start
+    steps = ops.cast(steps, "float64")
     return ops.cast(start + steps * delta, "float64" if result_type == "float64" else "float32")
 
 

@@ -60,7 +60,10 @@ def cast(
 @op("Div")
 def div(a: Tensor, b: Tensor) -> Tensor:
     """Integers are rounded towards zero."""
-    return a / b if a.dtype.kind == "f" else (a - _truncated_remainder(a, b)) // b
+    if a.dtype.kind == "f":
+        return a / b
+    floored = a // b
+    return ops.where(_is_negative_fraction(a, b), floored + 1, floored)
 
 
 @op("Mod")
@@ -72,7 +75,11 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 def _truncated_remainder(a: Tensor, b: Tensor) -> Tensor:
     floored = a % b
-    return ops.where((floored != 0) & ((a < 0) != (b < 0)), floored - b, floored)
+    return ops.where(_is_negative_fraction(a, b), floored - b, floored)
+
+
+def _is_negative_fraction(a: Tensor, b: Tensor) -> Tensor:
+    return (a % b != 0) & ((a < 0) != (b < 0))
 
 
 @op("Pow")

@@ -9,7 +9,7 @@ import numpy as np
 from gradloom._models.onnx.creation import arange, loom
 from gradloom._models.onnx.layout import along, axis_of
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor, ops
+from gradloom._models.shapes import Tensor, is_known, known, ops, shape_of, subscripted
 
 
 def _from_the_start(indices: Tensor, length: Tensor) -> Tensor:
@@ -19,8 +19,8 @@ def _from_the_start(indices: Tensor, length: Tensor) -> Tensor:
 @op("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.ndim)
-    if isinstance(indices, np.ndarray) and not indices.ndim:
-        return x[along(axis, indices.item())]
+    if is_known(indices) and not indices.ndim:
+        return subscripted(x, along(axis, known(indices).item()))
     return ops.gather(x, _from_the_start(indices, x.shape[axis]), axis)
 
 
@@ -32,7 +32,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @op("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    lengths = np.array(x.shape[batch_dims : batch_dims + indices.shape[-1]], np.int64)
+    lengths = shape_of(x)[batch_dims : batch_dims + int(indices.shape[-1])]
     return loom.gather_batched(x, _from_the_start(indices, lengths), batch_dims)
 
 
@@ -52,7 +52,7 @@ def scatter_elements(
 
 @op("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    depth = indices.shape[-1]
+    depth = int(indices.shape[-1])
     return loom.scatter(
         x, gather_nd(_numbered(x.shape[:depth]), indices), updates, depth, reduction
     )
@@ -62,7 +62,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 def tensor_scatter(
     cache: Tensor, update: Tensor, starts: Tensor = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
-    starts = np.zeros(cache.shape[0], np.int64) if starts is None else starts
+    starts = ops.broadcast_to(np.int64(0), cache.shape[:1]) if starts is None else starts
     return loom.write_runs(cache, update, starts, axis, {"linear": False, "circular": True}[mode])
 
 

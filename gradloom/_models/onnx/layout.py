@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor, ops
+from gradloom._models.shapes import Tensor, is_known, ops, subscripted
+from gradloom._models.sizes import (
+    are_same,
+    at_most,
+    broadcast_shapes,
+    larger,
+    most,
+    require_at_most,
+    require_equal,
+    smaller,
+)
 from gradloom.dsl.diagnostics import Error
 
 # Exporters and ONNX Runtime take these for the far end in either direction.
@@ -33,10 +45,21 @@ def identity(x: Tensor) -> Tensor:
 
 @op("Reshape", static=["shape"])
 def reshape(x: Tensor, shape: list[int], *, allowzero: int = 0) -> Tensor:
-    if min(shape, default=0) < -1:
+    if any(at_most(size, -2) for size in shape):
         raise Error(f"the shape {shape} has a size below -1")
-    sizes = [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(shape)]
-    return x if tuple(sizes) == x.shape else ops.reshape(x, sizes)
+    sizes = shape if allowzero else [_unless_zero(n, x.shape, k) for k, n in enumerate(shape)]
+    return x if are_same(sizes, x.shape) else ops.reshape(x, sizes)
+
+
+def _unless_zero(size: int, old: tuple[int, ...], axis: int) -> int:
+    """A 0 stands for the old size, so one that varies must not be 0, unless it is that size."""
+    if isinstance(size, int):
+        return size or old[axis]
+    if not are_same([size], old[axis : axis + 1]):
+        require_at_most(
+            1, size, lambda: f"the size {size} must be positive, as 0 keeps the old one"
+        )
+    return size
 
 
 @op("Flatten")
@@ -67,8 +90,8 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @op("Expand", static=["shape"])
 def expand(x: Tensor, shape: list[int]) -> Tensor:
-    both = np.broadcast_shapes(x.shape, tuple(shape))
-    return x if both == x.shape else ops.broadcast_to(x, list(both))
+    both = broadcast_shapes(x.shape, shape)
+    return x if are_same(both, x.shape) else ops.broadcast_to(x, both)
 
 
 @op("Tile", static=["repeats"])
@@ -88,12 +111,17 @@ def split(
     axis = axis_of(axis, x.ndim)
     length, count = x.shape[axis], num_outputs or outputs
     if not split:
-        most = -(-length // count)
-        split = [min(most, max(length - k * most, 0)) for k in range(count)]
-    if min(split) < 0 or sum(split) != length:
-        raise Error(f"it cannot split an axis of size {length} into {split}")
-    if isinstance(x, np.ndarray):
-        return np.split(x, np.cumsum(split)[:-1], axis)
+        piece = (length + count - 1) // count
+        split = [smaller(piece, larger(length - k * piece, 0)) for k in range(count)]
+
+    def problem() -> str:
+        return f"it cannot split an axis of size {length} into {split}"
+
+    require_equal([sum(split)], [length], problem)
+    require_at_most(0, reduce(smaller, split), problem)
+    if is_known(x):
+        ends = pairwise(accumulate(split, initial=0))
+        return [subscripted(x, along(axis, slice(*pair))) for pair in ends]
     return list(ops.split(x, split, axis))
 
 
@@ -112,9 +140,10 @@ def sliced(
         if step < 0 and end in _OPEN_ENDS:
             end = -length - 1
         # Backwards from before the first element, Python takes nothing, and ONNX takes that one.
-        longest = max(length, 1)
-        key[axis] = slice(max(start, -length), end, min(max(step, -longest), longest))
-    return x[tuple(key)]
+        start = larger(start + length, 0) if start < 0 else start
+        longest = max(most(length), 1)
+        key[axis] = slice(start, end, min(max(step, -longest), longest))
+    return subscripted(x, tuple(key))
 
 
 @op("Pad", static=["pads", "axes"])
@@ -130,16 +159,18 @@ def pad(
     axes = list(range(x.ndim)) if axes is None else axes
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         margins[axis_of(axis, x.ndim)] = before, after
-    if any(length + sum(margin) < 0 for length, margin in zip(x.shape, margins)):
-        raise Error(f"the pads {pads} take away more than the shape {list(x.shape)}")
-    added = [[max(before, 0), max(after, 0)] for before, after in margins]
+    least = reduce(smaller, (length + sum(margin) for length, margin in zip(x.shape, margins)), 0)
+    require_at_most(
+        0, least, lambda: f"the pads {pads} take away more than the shape {list(x.shape)}"
+    )
+    added = [[larger(before, 0), larger(after, 0)] for before, after in margins]
     if mode == "constant":
         return _cropped(_padded_with(x, added, 0 if value is None else value), margins)
     x = _cropped(x, margins)
-    if mode == "reflect" and all(max(pair) < length for pair, length in zip(added, x.shape)):
+    if mode == "reflect" and all(at_most(larger(*p) + 1, n) for p, n in zip(added, x.shape)):
         return ops.mirror_pad(x, added, mode)
     for axis, (before, after) in enumerate(added):
-        if before or after:
+        if not are_same([before, after], [0, 0]):
             places = arange(before + x.shape[axis] + after) - before
             x = ops.gather(x, _brought_inside(places, x.shape[axis], mode), axis)
     return x
@@ -151,13 +182,14 @@ def _brought_inside(places: Tensor, length: int, mode: str) -> Tensor:
     if mode == "wrap":
         return places % length
     if mode == "reflect":
-        return length - 1 - abs(places % max(2 * length - 2, 1) - (length - 1))
+        return length - 1 - abs(places % larger(2 * length - 2, 1) - (length - 1))
     raise Error(f"it has the unknown mode {mode!r}")
 
 
 def _cropped(x: Tensor, margins: list[tuple[int, int]]) -> Tensor:
     """A negative margin takes elements away."""
-    return x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in margins)]
+    ends = ((-before, n + after) for n, (before, after) in zip(x.shape, margins))
+    return subscripted(x, tuple(slice(larger(start, 0), larger(end, 0)) for start, end in ends))
 
 
 def _padded_with(x: Tensor, margins: list[list[int]], value: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
 from gradloom.dsl.diagnostics import Error
@@ -52,7 +53,7 @@ def _run(
     names = activations or usual_activations * len(directions)
     functions = list(_activations(names, iter(activation_alpha), iter(activation_beta)))
     x = x if layout else ops.transpose(x, [1, 0, 2])
-    mask = None if lengths is None else lengths[:, None] > np.arange(x.shape[1])
+    mask = None if lengths is None else lengths[:, None] > arange(x.shape[1])
     runs = [
         layer(
             functions[d * count : (d + 1) * count],
@@ -73,7 +74,7 @@ def _run(
 
 
 def _halves(bias: Tensor | None) -> Sequence[Tensor | None]:
-    return (None, None) if bias is None else (bias[: len(bias) // 2], bias[len(bias) // 2 :])
+    return (None, None) if bias is None else (bias[: bias.size // 2], bias[bias.size // 2 :])
 
 
 def _sum_of_halves(bias: Tensor | None) -> Tensor | None:

@@ -12,6 +12,8 @@ from gradloom._models.onnx.elementwise import div
 from gradloom._models.onnx.layout import along, axis_of
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
+from gradloom._models.size_tensors import tensor_of
+from gradloom._models.sizes import at_most
 
 loom = LoomFile("onnx/reductions.loom")
 
@@ -22,7 +24,7 @@ def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     if x.dtype.kind == "f":
         return ops.mean(x, axes, keep)
     count = math.prod(x.shape[axis] for axis in axes)
-    return div(ops.sum(ops.cast(x, "int64"), axes, keep), np.array(count))
+    return div(ops.sum(ops.cast(x, "int64"), axes, keep), tensor_of(count))
 
 
 def _real(x: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ def _enter_reduction(name: str, reduction: Reduction) -> None:
         if axes is None or not len(axes):
             axes = [] if noop_with_empty_axes else list(range(x.ndim))
         y = reduction(x, sorted({axis_of(axis, x.ndim) for axis in axes}), bool(keepdims))
-        if not x.size and "int" in result_type and result_type != "uint64":
+        if not at_most(1, x.size) and "int" in result_type and result_type != "uint64":
             # The extreme of nothing is a limit of the narrow type, and not of that which holds it.
             return ops.clip_by_value(y, np.iinfo(result_type).min, np.iinfo(result_type).max)
         return y

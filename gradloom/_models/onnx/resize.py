@@ -6,7 +6,6 @@ sees which pixels are read.
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -14,25 +13,25 @@ import numpy as np
 
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor
+from gradloom._models.shapes import Tensor, known, ops
+from gradloom._models.size_tensors import tensor_of
+from gradloom._models.sizes import Size, are_same, common_factor, larger, most, smaller
 from gradloom.dsl.diagnostics import Error
 
 loom = LoomFile("onnx/resize.loom")
-
-_HALF = Fraction(1, 2)
 
 
 class _Ruler(NamedTuple):
     """Pixel `i` comes from `(i * slope + shift) / unit`."""
 
-    slope: int
-    shift: int
-    unit: int
+    slope: Size
+    shift: Size
+    unit: Size
 
     @classmethod
-    def of(cls, slope: Fraction, shift: Fraction) -> _Ruler:
-        unit = math.lcm(slope.denominator, shift.denominator)
-        return cls(int(slope * unit), int(shift * unit), unit)
+    def of(cls, *parts: Size) -> _Ruler:
+        common = common_factor(*parts)
+        return cls(*(part // common for part in parts))
 
     def rounding(self, mode: str) -> _Ruler:
         """One whose positions, rounded down, are these rounded by `mode`. It is in lowest terms."""
@@ -44,8 +43,21 @@ class _Ruler(NamedTuple):
         }
         if mode not in nudges:
             raise Error(f"there is no nearest_mode {mode!r}")
-        common = math.gcd(self.slope, self.unit)
+        common = common_factor(self.slope, self.unit)
         return _Ruler(*(n // common for n in (self.slope, self.shift + nudges[mode], self.unit)))
+
+
+class _Scale(NamedTuple):
+    """So many new pixels for so many old ones."""
+
+    new: Size
+    old: Size
+
+    @classmethod
+    def of(cls, new: Size, old: Size) -> _Scale:
+        """Of ints, if it is the same in every call."""
+        top, bottom = Fraction(most(new), most(old)).as_integer_ratio()
+        return cls(top, bottom) if are_same([new * bottom], [old * top]) else cls(new, old)
 
 
 def _fraction(number: float) -> Fraction:
@@ -53,42 +65,45 @@ def _fraction(number: float) -> Fraction:
     return Fraction(number).limit_denominator(100_000)
 
 
-def _ruler(mode: str, old: int, new: int, scale: Fraction, start: float, end: float) -> _Ruler:
-    slope, zero = 1 / scale, Fraction(0)
-    centred = slope / 2 - _HALF
+def _ruler(mode: str, old: Size, new: Size, scale: _Scale, start: float, end: float) -> _Ruler:
+    slope, unit, centred = 2 * scale.old, 2 * scale.new, scale.old - scale.new
     match mode:
         case "asymmetric":
-            return _Ruler.of(slope, zero)
-        case "align_corners" | "pytorch_half_pixel" if new == 1:
-            return _Ruler.of(zero, zero)
+            return _Ruler.of(slope, 0, unit)
         case "align_corners":
-            return _Ruler.of(Fraction(old - 1, new - 1), zero)
-        case "half_pixel" | "pytorch_half_pixel":
-            return _Ruler.of(slope, centred)
+            return _Ruler.of(old - 1, 0, larger(new - 1, 1))
+        case "half_pixel":
+            return _Ruler.of(slope, centred, unit)
+        case "pytorch_half_pixel":  # a single pixel comes from the first
+            return _Ruler.of(slope, centred * smaller(new - 1, 1), unit)
         case "half_pixel_symmetric":
-            return _Ruler.of(slope, centred + (old - new * slope) / 2)
+            return _Ruler.of(slope, centred + old * scale.new - new * scale.old, unit)
         case "tf_half_pixel_for_nn":
-            return _Ruler.of(slope, slope / 2)
+            return _Ruler.of(slope, scale.old, unit)
         case "tf_crop_and_resize":
-            first, last = (_fraction(edge) * (old - 1) for edge in (start, end))
+            (a, b), (c, d) = (_fraction(edge).as_integer_ratio() for edge in (start, end))
+            first, last, unit = a * d * (old - 1), c * b * (old - 1), b * d
             if new == 1:
-                return _Ruler.of(zero, (first + last) / 2)
-            return _Ruler.of((last - first) / (new - 1), first)
+                return _Ruler.of(0, first + last, 2 * unit)
+            return _Ruler.of(last - first, first * (new - 1), unit * (new - 1))
     raise Error(f"there is no coordinate_transformation_mode {mode!r}")
 
 
 def _sizes_and_scales(
-    old: list[int], scales: list[float] | None, sizes: list[int] | None, policy: str
-) -> list[tuple[int, Fraction]]:
+    old: list[Size], scales: list[float] | None, sizes: list[Size] | None, policy: str
+) -> list[tuple[Size, _Scale]]:
     given = scales or sizes or []
-    if (scales and sizes) or len(given) != len(old) or min(given) <= 0:
+    if (scales and sizes) or len(given) != len(old) or any(n <= 0 for n in given):
         raise Error(f"it needs either scales or sizes: {len(old)} positive numbers")
     if scales:
-        return [(int(np.float32(n) * np.float32(s)), _fraction(s)) for n, s in zip(old, scales)]
-    ratios = [Fraction(int(new), n) for n, new in zip(old, given)]
-    if policy != "stretch":
-        ratios = [{"not_larger": min, "not_smaller": max}[policy](ratios)] * len(old)
-    return [(int(n * ratio + _HALF), ratio) for n, ratio in zip(old, ratios)]
+        products = ops.cast(tensor_of(old), "float32") * np.array(list(map(float, scales)), "f")
+        news = known(ops.cast(products, "int64")).tolist()
+        return [(n, _Scale(*_fraction(s).as_integer_ratio())) for n, s in zip(news, scales)]
+    if policy == "stretch":
+        return [(new, _Scale.of(new, n)) for n, new in zip(old, given)]
+    ratios = [Fraction(int(new), int(n)) for n, new in zip(old, given)]
+    ratio = {"not_larger": min, "not_smaller": max}[policy](ratios)
+    return [(int(n * ratio + Fraction(1, 2)), _Scale(*ratio.as_integer_ratio())) for n in old]
 
 
 @op("Resize", since=11, static=["roi", "scales", "sizes"])
@@ -118,10 +133,10 @@ def resize(
     # The last axis is the hardest to vectorise, so it goes first, before the others have grown.
     for axis, (new, scale), start, end in sorted(plans, reverse=True):
         old = x.shape[axis]
-        if new == old and scale == 1 and not is_crop:
+        if are_same([new, scale.new], [old, scale.old]) and not is_crop:
             continue
         ruler = _ruler(coordinate_transformation_mode, old, new, scale, start, end)
-        stretch = min(float(scale), 1.0) if antialias else 1.0
+        stretch = min(int(scale.new) / int(scale.old), 1.0) if antialias else 1.0
         if mode == "nearest":
             x = loom.copy_nearest(x, axis, new, list(ruler.rounding(nearest_mode)))
         elif mode == "linear" and stretch == 1:

@@ -8,6 +8,7 @@ from gradloom._models import winograd
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
+from gradloom._models.sizes import are_same, larger, require_at_most, require_equal, smaller
 from gradloom.dsl.diagnostics import Error
 
 loom = LoomFile("onnx/windows.loom")
@@ -40,18 +41,20 @@ class Windows(NamedTuple):
 
     def counts(self, sizes: tuple[int, ...], ceil_mode: int = 0) -> list[int]:
         """How many windows fit. One that only `ceil_mode` adds may not start in the padding."""
-        counts = []
-        for size, span, step, (before, after) in zip(sizes, self.spans, self.step, self.pads):
-            room = before + size + after - span
-            last = -(-room // step) if ceil_mode else room // step
-            if last < -1:
-                raise Error(f"a window that spans {span} does not fit an axis of {size}")
-            counts.append(last if ceil_mode and last * step >= before + size else last + 1)
-        return counts
+        axes = zip(sizes, self.spans, self.step, self.pads)
+        return [_count(*axis, ceil_mode) for axis in axes]
 
     def extents(self, counts: tuple[int, ...]) -> list[int]:
         """What so many windows cover, with the padding."""
         return [(n - 1) * step + span for n, step, span in zip(counts, self.step, self.spans)]
+
+
+def _count(size: int, span: int, step: int, pads: tuple[int, int], ceil_mode: int) -> int:
+    last = (size + sum(pads) - span + (step - 1 if ceil_mode else 0)) // step
+    require_at_most(-1, last, lambda: f"a window that spans {span} does not fit an axis of {size}")
+    starting_inside = (pads[0] + size + step - 1) // step
+    count: int = larger(last, smaller(last + 1, starting_inside)) if ceil_mode else last + 1
+    return count
 
 
 def read_windows(
@@ -69,20 +72,20 @@ def read_windows(
     )
     if any(len(entries) != rank for entries in windows):
         raise Error(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
-    if min(windows.taps + windows.step + windows.gap) < 1 or min(pads) < 0:
+    if any(n < 1 for n in windows.taps + windows.step + windows.gap) or min(pads) < 0:
         raise Error("its kernel, strides and dilations must be positive, and its pads not negative")
     if auto_pad in ("NOTSET", "VALID"):
         return windows
     if auto_pad not in _SAME:
         raise Error(f"there is no auto_pad {auto_pad!r}")
-    extents = windows.extents(tuple(-(-size // step) for size, step in zip(sizes, windows.step)))
-    return windows.padded_by([max(e - size, 0) for e, size in zip(extents, sizes)], auto_pad)
+    extents = windows.extents(tuple((n + step - 1) // step for n, step in zip(sizes, windows.step)))
+    return windows.padded_by([larger(e - size, 0) for e, size in zip(extents, sizes)], auto_pad)
 
 
 def filter_windows(
     x: Tensor, w: Tensor, kernel_shape: list[int] | None = None, **attributes: Any
 ) -> Windows:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+    if kernel_shape and not are_same(kernel_shape, w.shape[2:]):
         raise Error(f"its kernel_shape is {kernel_shape}, but its weight is {list(w.shape)}")
     return read_windows(x.shape[2:], w.shape[2:], **attributes)
 
@@ -128,7 +131,7 @@ def conv_transpose(
     full = [extent + extra for extent, extra in zip(at.extents(sizes), extras, strict=True)]
     if output_shape or auto_pad in _SAME:
         out = (output_shape or [n * step for n, step in zip(sizes, at.step)])[-len(sizes) :]
-        at = at.padded_by([max(whole - n, 0) for whole, n in zip(full, out)], auto_pad)
+        at = at.padded_by([larger(whole - n, 0) for whole, n in zip(full, out)], auto_pad)
     else:
         out = [whole - sum(pads) for whole, pads in zip(full, at.pads)]
     y = ops.conv_transpose(x, w, at.step, at.pads, at.gap, group, True, output_size=out)
@@ -140,8 +143,9 @@ def _pool(x: Tensor, ceil_mode: int = 0, **attributes: Any) -> tuple[Windows, li
     auto_pad = attributes.get("auto_pad")
     out = at.counts(x.shape[2:], ceil_mode and auto_pad not in _SAME)
     # The standard drops that window, and ONNX Runtime keeps it.
-    if auto_pad == "VALID" and out != at.counts(x.shape[2:]):
-        raise Error("ceil_mode with auto_pad VALID is ambiguous for a partial window")
+    if auto_pad == "VALID":
+        problem = "ceil_mode with auto_pad VALID is ambiguous for a partial window"
+        require_equal(out, at.counts(x.shape[2:]), lambda: problem)
     return at, out
 
 
@@ -158,8 +162,9 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
     at, out = _pool(x, **attributes)
     # The divisor stops at the padded edge. Without pads the flag could only mean to count what
     # lies beyond, which ONNX's tests do and ONNX Runtime does not.
-    if count_include_pad and "pads" not in attributes and out != at.counts(x.shape[2:]):
-        raise Error("count_include_pad is ambiguous for a partial window; give it `pads`")
+    if count_include_pad and "pads" not in attributes:
+        problem = "count_include_pad is ambiguous for a partial window; give it `pads`"
+        require_equal(out, at.counts(x.shape[2:]), lambda: problem)
     counted = at.pads if count_include_pad else [(0, 0)] * len(out)
     return loom.window_means(x, out, at.taps, at.step, at.gap, at.before, counted)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from gradloom._models.shapes import MOST_KNOWN, Tensor, ops, shape_of
+from gradloom._models.shapes import Tensor, is_few, ops, shape_of, subscripted
+from gradloom._models.size_tensors import tensor_of
+from gradloom._models.sizes import broadcast_shapes, count_steps
 from gradloom._models.tfjs.graph_table import OPS
 from gradloom._models.tfjs.table import loom
 from gradloom.dsl.diagnostics import Error
@@ -42,8 +43,8 @@ def rank(x: Tensor) -> Tensor:
 
 
 @OPS("BroadcastArgs", static=[0, 1])
-def broadcast_shapes(a: Sizes, b: Sizes) -> Tensor:
-    return np.array(np.broadcast_shapes(a, b), np.int32)
+def broadcast_args(a: Sizes, b: Sizes) -> Tensor:
+    return ops.cast(tensor_of(broadcast_shapes(a, b)), "int32")
 
 
 @OPS("Fill", static=[0])
@@ -53,9 +54,9 @@ def fill(shape: Sizes, value: Tensor) -> Tensor:
 
 @OPS("Range", static=[0, 1, 2])
 def arange(start: float, limit: float, delta: float) -> Tensor:
-    count = max(0, math.ceil((limit - start) / delta))
-    dtype = "int32" if isinstance(start, int) else "float32"
-    if count <= MOST_KNOWN:
+    count = count_steps(start, limit, delta)
+    dtype = "float32" if any(isinstance(n, float) for n in (start, limit, delta)) else "int32"
+    if is_few(count) and all(isinstance(n, int | float) for n in (start, delta)):
         return (start + delta * np.arange(count)).astype(dtype)
     return loom.arange(start, delta, count, dtype)
 
@@ -167,7 +168,7 @@ def strided_slice(
         return slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step)
 
     items = enumerate(zip(begin, end, strides, strict=True))
-    return x[tuple(item(1 << k, *bounds) for k, bounds in items)]
+    return subscripted(x, tuple(item(1 << k, *bounds) for k, bounds in items))
 
 
 @OPS("Gather", "GatherV2", static=[2])
