@@ -61,8 +61,9 @@ class Executable:
     `call(*inputs)` returns the outputs, or raises `on_failure(check, value)`. It does nothing and
     returns None unless every input is exactly of its slot's kind: an `ndarray` (no subclass) of
     that shape and dtype, C-contiguous and aligned, or a Python number. It keeps the code alive.
-    When memory runs out, it raises an `OutOfMemory` that opens with `name`. Between tasks it
-    runs Python's signal handlers, and raises what they raise.
+    When memory runs out, it raises an `OutOfMemory` that opens with `name`, and ends with
+    `workspace_note` if the workspace is to blame. Between tasks it runs Python's signal handlers,
+    and raises what they raise.
 
     Code that is loaded already, or whose entry has another name, is given as an `Entry`.
     """
@@ -79,6 +80,7 @@ class Executable:
         returns_tuple: bool,
         on_failure: Callable[[int, int], Exception],
         name: str = "compiled code",
+        workspace_note: str = "",
     ) -> None:
         if not returns_tuple and len(outputs) != 1:
             raise ValueError(f"{len(outputs)} outputs can only be returned as a tuple")
@@ -100,7 +102,7 @@ class Executable:
             frame_bytes=min(frame_bytes, _IMPOSSIBLE_BYTES),
             returns_tuple=returns_tuple,
             on_failure=on_failure,
-            no_memory_message=_no_memory_message(name, outputs, workspace_bytes),
+            no_memory_message=_no_memory_message(name, outputs, workspace_bytes, workspace_note),
             run_watched=entry.dispatcher and pool().run_watched,
         )
         self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
@@ -126,14 +128,14 @@ def workspace_size(arena_bytes: int, scratch_bytes: int) -> int:
     return max(64, arena_bytes + thread_count() * scratch_bytes)
 
 
-def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int) -> str:
+def _no_memory_message(name: str, outputs: Sequence[Slot], workspace_bytes: int, note: str) -> str:
     total = workspace_bytes + sum(slot.bytes for slot in outputs)
     largest = max(outputs, key=lambda slot: slot.bytes, default=None)
     if largest is None or largest.bytes < workspace_bytes:
-        part = f"{size_text(workspace_bytes)} of it for intermediate values"
+        part = f"{size_text(workspace_bytes)} of it for intermediate values.{note}"
     else:
-        part = f"and its largest result is {largest.dtype}{list(largest.shape)}"
-    return f"{name}: there is not enough memory. The call needs {size_text(total)}, {part}."
+        part = f"and its largest result is {largest.dtype}{list(largest.shape)}."
+    return f"{name}: there is not enough memory. The call needs {size_text(total)}, {part}"
 
 
 def _records(slots: Sequence[Slot]) -> Array[SlotRecord]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from gradloom.dsl.diagnostics import Error
 
 # An int, the name of a size, or `[operation, formula, formula]`.
 Formula = Any
@@ -45,10 +47,34 @@ def evaluate(formula: Formula, sizes: Mapping[str, int]) -> int:
     return OPERATIONS[operation](evaluate(left, sizes), evaluate(right, sizes))
 
 
+def validate(formula: Any, names: Container[str]) -> None:
+    """For what a file holds."""
+    match formula:
+        case int() if type(formula) is int and abs(formula) < 1 << 63:
+            pass
+        case str() if formula in names:
+            pass
+        case [str(operation), left, right] if operation in OPERATIONS:
+            validate(left, names)
+            validate(right, names)
+        case _:
+            raise Error(f"{formula!r:.60} is not a whole number, a known size or a formula")
+
+
+def renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
+    if isinstance(formula, list):
+        return [formula[0], renamed(formula[1], names), renamed(formula[2], names)]
+    return names[formula] if isinstance(formula, str) else formula
+
+
 def names_in(formula: Formula) -> set[str]:
     if isinstance(formula, list):
         return names_in(formula[1]) | names_in(formula[2])
     return {formula} if isinstance(formula, str) else set()
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def formula_text(formula: Formula, is_operand: bool = False) -> str:

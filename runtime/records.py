@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, get_args, get_origin, get_type_hints
 
 from gradloom.dsl.diagnostics import Error
@@ -30,9 +30,10 @@ def as_record(kind: Any, value: Any, path: str = "") -> Any:
     if expected is not dict:
         return value
     parts = {}
-    for name, part in _annotations(kind).items():
-        place = f"{path}.{name}" if path else name
-        if name not in value:
+    for field in fields(kind):
+        place = f"{path}.{field.name}" if path else field.name
+        if field.name in value:
+            parts[field.name] = as_record(_annotations(kind)[field.name], value[field.name], place)
+        elif field.default_factory is MISSING:
             raise Error(f"`{place}` is missing")
-        parts[name] = as_record(part, value[name], place)
     return kind(**parts)

@@ -12,13 +12,17 @@ from numpy.typing import NDArray
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.call import Builtin
 from gradloom.runtime.executable import Entry, Executable, Slot
-from gradloom.runtime.formulas import Variable, evaluate, formula_text, names_in
+from gradloom.runtime.formulas import Variable, evaluate, formula_text, names_in, sizes_text
 
 _MOST_SHAPES = 1024  # for which a call is kept ready
 
 Shapes = tuple[tuple[int, ...], ...]
 # From the slots of the inputs and the outputs, and the value of each size.
 Prepare = Callable[[Sequence[Slot], Sequence[Slot], Mapping[str, int]], Builtin]
+
+
+class UnfitSizes(Error):
+    """The code cannot take the sizes of a call, and nothing has run."""
 
 
 def native_call(
@@ -35,28 +39,47 @@ def native_call(
 ) -> Builtin:
     """`Executable.call`, or if sizes vary, the like. The sizes go before the constants.
 
-    Each way to fail has a message, in parts that the value at fault goes between.
+    Each way to fail has a message, in parts that the value at fault goes between. One about sizes
+    has a single part.
     """
 
     def prepare(
         inputs: Sequence[Slot], outputs: Sequence[Slot], sizes: Mapping[str, int]
     ) -> Builtin:
         values = [np.array([*sizes.values()], np.int64)] if sizes else []
-        listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-        note = f"\nIn this call, {listed}." if sizes else ""
+
+        def on_failure(number: int, value: int) -> Error:
+            parts = messages[number - 1]
+            note = f"\nIn this call, {sizes_text(sizes)}." if sizes else ""
+            return (Error if parts[1:] else UnfitSizes)(str(value).join(parts) + note)
+
         return Executable(
             entry,
             inputs=inputs,
             constants=[*values, *constants],
             outputs=outputs,
-            on_failure=lambda check, value: Error(str(value).join(messages[check - 1]) + note),
+            on_failure=on_failure,
             name=name,
+            workspace_note=bounds_note(variables),
             **options,
         ).call
 
     if not variables:
         return prepare(inputs, outputs, {})
-    return _VaryingCall(name, variables, names, inputs, outputs, prepare)
+    return _VaryingCall(SizeReader(name, variables, names, inputs), outputs, prepare)
+
+
+def bounds_note(variables: Sequence[Variable]) -> str:
+    """Follows a complaint about the size of a workspace."""
+    bounds = sizes_text({variable.name: variable.max for variable in variables})
+    return bounds and (
+        f"\nEvery call has room for the `max` of each Dim: {bounds}. A lower `max` needs less."
+    )
+
+
+def sized(slot: Slot, sizes: Mapping[str, int]) -> Slot:
+    """At sizes that make one negative, the code refuses to run."""
+    return replace(slot, shape=tuple(max(evaluate(n, sizes), 0) for n in slot.shape))
 
 
 def _declines(*arguments: Any) -> None:
@@ -70,10 +93,7 @@ class _VaryingCall:
     The shapes of its slots hold formulas. All sizes share the code, but each has a plan of its own.
     """
 
-    name: str
-    variables: Sequence[Variable]
-    names: Sequence[str]  # of the inputs
-    inputs: Sequence[Slot]
+    reader: SizeReader
     outputs: Sequence[Slot]
     prepare: Prepare
     _latest: Builtin = field(default_factory=lambda: _declines)
@@ -84,7 +104,7 @@ class _VaryingCall:
             return results
         shapes = tuple([x.shape if type(x) is np.ndarray else () for x in arguments])
         if (call := self._by_shapes.get(shapes)) is None:
-            if not self._could_fit(shapes):
+            if not self.reader.could_fit(shapes):
                 return None
             if len(self._by_shapes) >= _MOST_SHAPES:
                 self._by_shapes = {}
@@ -92,27 +112,38 @@ class _VaryingCall:
         self._latest = call
         return call(*arguments)
 
-    def _could_fit(self, shapes: Shapes) -> bool:
+    def _prepared(self, shapes: Shapes) -> Builtin:
+        sizes = self.reader.read(shapes)
+        inputs = [sized(slot, sizes) for slot in self.reader.inputs]
+        return self.prepare(inputs, [sized(slot, sizes) for slot in self.outputs], sizes)
+
+
+@dataclass(frozen=True)
+class SizeReader:
+    """Finds the sizes of a call from the shapes of its inputs."""
+
+    name: str
+    variables: Sequence[Variable]
+    names: Sequence[str]  # of the inputs
+    inputs: Sequence[Slot]
+
+    def could_fit(self, shapes: Shapes) -> bool:
         return len(shapes) == len(self.inputs) and all(
             len(shape) == len(slot.shape)
             and all(n == wanted or type(wanted) is not int for n, wanted in zip(shape, slot.shape))
             for shape, slot in zip(shapes, self.inputs)
         )
 
-    def _prepared(self, shapes: Shapes) -> Builtin:
-        sizes: dict[str, int] = {}
+    def read(self, shapes: Shapes, others: Mapping[str, int] | None = None) -> dict[str, int]:
+        """`others` are sizes that these inputs do not tell."""
+        sizes = dict(others or {})
         for variable in self.variables:
             sizes[variable.name] = self._read(variable, shapes, sizes)
         for position, (shape, slot) in enumerate(zip(shapes, self.inputs)):
             for axis, formula in enumerate(slot.shape):
                 if shape[axis] != evaluate(formula, sizes):
                     raise self._disagreement(position, axis, shapes, sizes)
-
-        def sized(slot: Slot) -> Slot:
-            """At sizes that make one negative, the code refuses to run."""
-            return replace(slot, shape=tuple(max(evaluate(n, sizes), 0) for n in slot.shape))
-
-        return self.prepare([*map(sized, self.inputs)], [*map(sized, self.outputs)], sizes)
+        return sizes
 
     def _read(self, variable: Variable, shapes: Shapes, known: Mapping[str, int]) -> int:
         name, position, axis = variable.name, variable.input, variable.axis
@@ -121,12 +152,12 @@ class _VaryingCall:
         formula = formula_text(self.inputs[position].shape[axis])
         given = f"{self.name}: {self._place(position, axis, shapes)}"
         if excess:
-            raise Error(f"{given}, which is not {formula} for any whole `{name}`")
+            raise UnfitSizes(f"{given}, which is not {formula} for any whole `{name}`")
         if not variable.min <= value <= variable.max:
             limit = (
                 f"at least {variable.min}" if value < variable.min else f"at most {variable.max}"
             )
-            raise Error(f"{given}, so `{name}` is {value}, but it must be {limit}")
+            raise UnfitSizes(f"{given}, so `{name}` is {value}, but it must be {limit}")
         return value
 
     def _disagreement(
@@ -140,7 +171,7 @@ class _VaryingCall:
         ]
         wanted = f"{formula_text(formula)} = {evaluate(formula, sizes)}"
         problem = f"{self._place(position, axis, shapes)}, but must be {wanted}"
-        return Error(f"{self.name}: {problem}\n{'; '.join(sources)}.")
+        return UnfitSizes(f"{self.name}: {problem}\n{'; '.join(sources)}.")
 
     def _place(self, position: int, axis: int, shapes: Shapes) -> str:
         return f"axis {axis} of `{self.names[position]}` has the size {shapes[position][axis]}"

@@ -14,6 +14,7 @@ from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.runtime.call import Builtin
 from gradloom.runtime.executable import Slot
 from gradloom.runtime.formulas import formula_text
+from gradloom.runtime.varying import UnfitSizes
 
 
 class Variant(NamedTuple):
@@ -48,8 +49,11 @@ class Compiled:
 
     def _run(self, leaves: Sequence[Any]) -> Any:
         for _, call in self._variants:
-            if (results := call(*leaves)) is not None:
-                return results
+            try:
+                if (results := call(*leaves)) is not None:
+                    return results
+            except UnfitSizes:  # another may take them, and if none does, `_run_converted` says why
+                continue
         return None
 
     def _leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -64,12 +68,20 @@ class Compiled:
 
     def _run_converted(self, leaves: Sequence[Any]) -> Any:
         arguments = list(map(as_argument, self._names, leaves))
+        forms = []
         for inputs, call in self._variants:
-            if (results := call(*map(_as_lowered, arguments, inputs))) is not None:
-                return results
+            form = self._described(inputs)
+            try:
+                if (results := call(*map(_as_lowered, arguments, inputs))) is not None:
+                    return results
+            except UnfitSizes as refusal:
+                if len(self._variants) == 1:
+                    raise
+                form = "\n    ".join([form, *str(refusal).splitlines()])
+            forms.append(form)
         given = self._described([*map(np.asarray, arguments)])
         problem = f"{self.__name__} got {given}, but was {self._origin} for:"
-        raise Error("\n  ".join([problem, *(self._described(v.inputs) for v in self._variants)]))
+        raise Error("\n  ".join([problem, *forms]))
 
     def _described(self, tensors: Sequence[Any]) -> str:
         return ", ".join(

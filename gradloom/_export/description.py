@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from gradloom._export.names import identifiers
 from gradloom._export.nesting import encode_nesting
+from gradloom._native.formulas import formula_of, variables_of
 from gradloom._native.machine_code import scheduled
 from gradloom._tracing.signature import Signature
 from gradloom._version import __version__
 from gradloom.compiler.codegen.module import program_is_parallel
 from gradloom.compiler.ir.graph import Check
-from gradloom.compiler.ir.shapes import as_fixed
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.artifact import Buffer, Failure, Function, Manifest, Platform, Status
+from gradloom.runtime.artifact import Buffer, Failure, Function, Manifest, Platform, Size, Status
+from gradloom.runtime.varying import bounds_note
 
 _WASM_BYTES = 1 << 31  # what a module can count on addressing
 
@@ -31,9 +32,10 @@ def describe(
     signature, target = signatures[0], compilations[0].target
     if target.triple.startswith("wasm"):
         for function, compilation in zip(functions, compilations):
-            needed = function.workspace_bytes + sum(t.bytes for t in compilation.program.arguments)
-            if needed >= _WASM_BYTES:
-                raise Error(f"{name} needs {needed >> 20} MiB, and wasm32 has room for 2048")
+            tensor_bytes = sum(tensor.most_bytes for tensor in compilation.program.arguments)
+            if (needed := function.workspace_bytes + tensor_bytes) >= _WASM_BYTES:
+                problem = f"{name} needs {needed >> 20} MiB, and wasm32 has room for 2048"
+                raise Error(problem + bounds_note(function.sizes))
     return Manifest(
         name=name,
         gradloom=__version__,
@@ -52,11 +54,13 @@ def _function(
     names = [*signature.arguments, *signature.results]
     are_numbers = [*signature.are_numbers, *[False] * len(signature.results)]
     buffers = [
-        Buffer(name, identifier, tensor.dtype.value, list(as_fixed(tensor.shape)), is_number)
+        Buffer(name, identifier, tensor.dtype.value, [*map(formula_of, tensor.shape)], is_number)
         for name, identifier, tensor, is_number in zip(
             names, identifiers(names), (*source.inputs, *source.outputs), are_numbers, strict=True
         )
     ]
+    variables = variables_of(source.inputs)
+    spellings = identifiers((v.name for v in variables), "size", (b.identifier for b in buffers))
     scratch = (
         k.scratch_bytes * (max_threads if k.task.extent != 1 else 1) for k in program.kernels
     )
@@ -70,11 +74,17 @@ def _function(
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,
         workspace_bytes=program.arena_bytes + max(scratch, default=0),
+        sizes=[Size(**vars(v), identifier=spelling) for v, spelling in zip(variables, spellings)],
+        requirements=list(map(_first_line, source.requirements.values())),
     )
 
 
 def _failure(check: Check) -> Failure:
     before, after = check.message
     status = Status.INDEX_OUT_OF_RANGE if check.is_subscript else Status.VALUE_DOES_NOT_FIT
-    # The lines that follow quote the source, under its path on this machine.
-    return Failure(status.value, [before, after.partition("\n")[0]])
+    return Failure(status.value, [before, _first_line(after)])
+
+
+def _first_line(message: str) -> str:
+    """Those that follow quote the source, under its path on this machine."""
+    return message.partition("\n")[0]

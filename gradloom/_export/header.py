@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
+from gradloom._export.size_macros import arithmetic_macros, size_macros
 from gradloom.runtime.artifact import Buffer, Function, Manifest, Status
+from gradloom.runtime.formulas import formula_text
 
 _C_TYPES = {
     "float32": "float",
@@ -19,6 +21,10 @@ _MEANINGS = {
     Status.BAD_WORKSPACE: "it is null or not aligned; nothing ran",
     Status.INDEX_OUT_OF_RANGE: "an index in the data is outside its tensor",
     Status.VALUE_DOES_NOT_FIT: "an integer cannot be held by the type that an op declares",
+}
+_MEANINGS_WITH_SIZES = {
+    Status.SIZE_OUT_OF_RANGE: "a size is outside its bounds; nothing ran",
+    Status.UNMET_REQUIREMENT: "an op cannot take these sizes; nothing ran",
 }
 
 _HEADER = """\
@@ -40,7 +46,7 @@ _HEADER = """\
 extern "C" {{
 #endif
 
-/* What a call returns. After the last two, the outputs are unspecified, and the workspace starts
+/* What a call returns. After 3 or 4, the outputs are unspecified, and the workspace starts
  * with the value at fault, as an int64_t. */
 {statuses}
 
@@ -70,7 +76,10 @@ void {name}_set_threads(int count);
 
 def header_text(manifest: Manifest) -> str:
     prefix = manifest.name.upper()
-    statuses = [f"#define {prefix}_{s.name} {s.value} /* {_MEANINGS[s]} */" for s in Status]
+    meanings = _MEANINGS | (_MEANINGS_WITH_SIZES if manifest.has_sizes else {})
+    statuses = [f"#define {prefix}_{s.name} {s.value} /* {text} */" for s, text in meanings.items()]
+    arithmetic = [arithmetic_macros(prefix)] if manifest.has_sizes else []
+    declarations = [_declaration(function, manifest.name) for function in manifest.functions]
     return _HEADER.format(
         name=manifest.name,
         NAME=prefix,
@@ -80,7 +89,7 @@ def header_text(manifest: Manifest) -> str:
         statuses="\n".join(statuses),
         workspace_bytes=max(function.workspace_bytes for function in manifest.functions),
         max_threads=manifest.max_threads,
-        functions="\n\n".join(_declaration(f, manifest.name) for f in manifest.functions),
+        functions="\n\n".join([*arithmetic, *declarations]),
         labels="\n".join(_label(function, manifest) for function in manifest.functions),
     )
 
@@ -93,19 +102,28 @@ def _label(function: Function, manifest: Manifest) -> str:
 
 def _declaration(function: Function, name: str) -> str:
     prefix = function.symbol.upper()
-    macros = [
-        f"#define {prefix}_{buffer.identifier.upper()}_ELEMENTS {math.prod(buffer.shape)}"
-        for buffer in (*function.inputs, *function.outputs)
-    ]
+    if function.sizes:
+        macros = list(size_macros(function, name.upper()))
+    else:
+        macros = [
+            f"#define {prefix}_{buffer.identifier.upper()}_ELEMENTS {math.prod(buffer.shape)}"
+            for buffer in (*function.inputs, *function.outputs)
+        ]
     if function.symbol != name:
         macros.append(f"#define {prefix}_WORKSPACE_BYTES {function.workspace_bytes}")
     parameters = [
-        *(_parameter(buffer, "const ", "in") for buffer in function.inputs),
-        *(_parameter(buffer, "", "out") for buffer in function.outputs),
+        *(_parameter(f"int64_t {s.identifier}", f"{s.min} to {s.max}") for s in function.sizes),
+        *(_tensor(function, buffer, "const ", "in") for buffer in function.inputs),
+        *(_tensor(function, buffer, "", "out") for buffer in function.outputs),
     ]
     return "\n".join([*macros, "", f"int {function.symbol}(", *parameters, "    void *workspace);"])
 
 
-def _parameter(buffer: Buffer, qualifier: str, direction: str) -> str:
-    declaration = f"{qualifier}{_C_TYPES[buffer.dtype]} *{buffer.identifier},"
-    return f"    {declaration:<40} /* {direction:<3} {buffer.dtype}{buffer.shape} */"
+def _tensor(function: Function, buffer: Buffer, qualifier: str, direction: str) -> str:
+    shape = ", ".join(map(formula_text, function.shape_in_c(buffer)))
+    declaration = f"{qualifier}{_C_TYPES[buffer.dtype]} *{buffer.identifier}"
+    return _parameter(declaration, f"{direction:<3} {buffer.dtype}[{shape}]")
+
+
+def _parameter(declaration: str, comment: str) -> str:
+    return f"    {declaration + ',':<40} /* {comment} */"

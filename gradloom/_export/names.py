@@ -50,17 +50,19 @@ def require_symbol(name: str) -> None:
         )
 
 
-def identifiers(names: Iterable[str]) -> list[str]:
-    """Distinct even in capitals, as macros spell them, and never `workspace`."""
-    chosen, taken = [], {"WORKSPACE"}
+def identifiers(
+    names: Iterable[str], noun: str = "tensor", beside: Iterable[str] = ()
+) -> list[str]:
+    """Distinct even in capitals, as macros spell them, from `workspace` and those `beside` too."""
+    chosen, taken = [], {"WORKSPACE", *map(str.upper, beside)}
     for name in names:
         base = "_".join(re.findall(r"[A-Za-z0-9]+", name))
         if not base[:1].isalpha():
-            base = f"tensor_{base}".rstrip("_")
+            base = f"{noun}_{base}".rstrip("_")
         if base.isupper():  # such as I or NAN, which are macros
             base = base.lower()
         if base in _NOT_PARAMETERS:
-            base += "_tensor"
+            base += f"_{noun}"
         candidates = itertools.chain([base], (f"{base}_{k}" for k in itertools.count(2)))
         chosen.append(next(free for free in candidates if free.upper() not in taken))
         taken.add(chosen[-1].upper())

@@ -72,12 +72,16 @@ def _module(manifest: Manifest, compilations: Sequence[Compilation], target: Tar
 
 
 def _c_function(function: Function, is_threaded: bool) -> str:
-    """`int symbol(inputs..., outputs..., void *workspace)`."""
+    """`int symbol(sizes..., inputs..., outputs..., void *workspace)`."""
     b = Builder()
     count = len(function.inputs) + len(function.outputs)
     pointers = [Value(PTR, f"%{b.fresh('buffer')}") for _ in range(count)]
     workspace = Value(PTR, f"%{b.fresh('workspace')}")
-    buffers = b.let(PTR, f"alloca [{count} x ptr]", "buffers")
+    sizes = [Value(I64, f"%{b.fresh('size')}") for _ in function.sizes]
+    table = list(pointers)
+    if sizes:
+        table.insert(len(function.inputs), _on_stack(b, "i64", sizes, "sizes"))
+    buffers = _on_stack(b, "ptr", table, "buffers")
 
     def require(holds: Value, otherwise: Status) -> None:
         b.return_unless(holds, constant(I32, otherwise))
@@ -88,21 +92,27 @@ def _c_function(function: Function, is_threaded: bool) -> str:
     require(b.compare("ne", address, zero), Status.BAD_WORKSPACE)
     require(b.compare("eq", excess, zero), Status.BAD_WORKSPACE)
 
-    for position, pointer in enumerate(pointers):
-        b.do(f"store {pointer}, {b.offset(buffers, 'ptr', position)}")
     dispatcher = b.call(standalone.OWN_DISPATCHER, PTR) if is_threaded else Value(PTR, "null")
     failed = b.call(function.entry, I32, buffers, workspace, dispatcher)
     status = constant(I32, Status.OK)
-    for number, check in enumerate(function.checks, start=1):
+    for number, failure in enumerate(function.failures, start=1):
         is_this = b.compare("eq", failed, constant(I32, number))
-        status = b.select(is_this, constant(I32, check.status), status)
-    parameters = ", ".join(map(str, [*pointers, workspace]))
+        status = b.select(is_this, constant(I32, failure.status), status)
+    parameters = ", ".join(map(str, [*sizes, *pointers, workspace]))
     header = f"define i32 @{function.symbol}({parameters}) {standalone.BASELINE} {{"
     return "\n".join([header, *b.lines, f"  ret {status}", "}"])
 
 
+def _on_stack(b: Builder, element: str, values: Sequence[Value], name: str) -> Value:
+    array = b.let(PTR, f"alloca [{len(values)} x {element}]", name)
+    for position, value in enumerate(values):
+        b.do(f"store {value}, {b.offset(array, element, position)}")
+    return array
+
+
 def _alias(symbol: str, function: Function) -> str:
-    parameters = ", ".join(["ptr"] * (len(function.inputs) + len(function.outputs) + 1))
+    pointers = ["ptr"] * (len(function.inputs) + len(function.outputs) + 1)
+    parameters = ", ".join(["i64"] * len(function.sizes) + pointers)
     return f"@{symbol} = alias i32 ({parameters}), ptr @{function.symbol}"
 
 

@@ -54,8 +54,8 @@ def compile_graph(
     return native_call(
         load_entry(code.objects, threads),
         name=name,
-        variables=variables_of(graph),
-        names=names,
+        variables=variables_of(graph.inputs),
+        names=names or [tensor.name for tensor in graph.inputs],
         inputs=list(map(slot_of, graph.inputs, are_numbers)),
         constants=code.arrays(graph),
         outputs=list(map(slot_of, graph.outputs)),

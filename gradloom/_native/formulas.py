@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+
+import numpy as np
 
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
@@ -11,7 +13,8 @@ from gradloom.compiler.ir.index import Dim, Product, Quotient, Remainder, Size
 from gradloom.compiler.ir.shapes import readings
 from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
 from gradloom.runtime.executable import Slot
-from gradloom.runtime.formulas import Formula, Variable
+from gradloom.runtime.formulas import Formula, Variable, evaluate
+from gradloom.runtime.varying import SizeReader
 
 
 def formula_of(size: Size) -> Formula:
@@ -40,12 +43,26 @@ def slot_of(tensor: Tensor, is_number: bool = False) -> Slot:
     return Slot(tuple(map(formula_of, tensor.shape)), tensor.dtype.numpy, is_number)
 
 
-def variables_of(graph: Graph) -> list[Variable]:
+def variables_of(inputs: Sequence[Tensor]) -> list[Variable]:
     """In the order of `graph.dims`."""
     return [
         Variable(dim.name, dim.low, dim.high, place, axis, formula_of(scale), formula_of(offset))
-        for dim, place, axis, scale, offset in readings([tensor.shape for tensor in graph.inputs])
+        for dim, place, axis, scale, offset in readings([tensor.shape for tensor in inputs])
     ]
+
+
+def size_at(size: Size, sizes: Mapping[str, int]) -> int:
+    return max(evaluate(formula_of(size), sizes), 0)
+
+
+def sample_sizes(name: str, graph: Graph, given: Mapping[str, object]) -> dict[str, int]:
+    """For a trial run: what the arrays among the `given` inputs tell, or else the typical ones."""
+    arrays = [(x, a) for x in graph.inputs if isinstance(a := given.get(x.name), np.ndarray)]
+    inputs = [tensor for tensor, _ in arrays]
+    names, slots = [tensor.name for tensor in inputs], list(map(slot_of, inputs))
+    typical = {dim.name: dim.typical for dim in graph.dims}
+    reader = SizeReader(name, variables_of(inputs), names, slots)
+    return reader.read(tuple(array.shape for _, array in arrays), typical)
 
 
 def precondition_messages(graph: Graph) -> list[str]:

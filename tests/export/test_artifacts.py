@@ -97,7 +97,7 @@ def test_loading_imports_no_compiler(original):
         (".json", lambda data: data.replace(b"512", b"513"), "checksum"),
         (".json", lambda data: data[:-9], "damaged"),
         (".json", lambda data: b"[]", "not a manifest"),
-        (".json", lambda data: b'{"format": 2}', "format 2, and this Gradloom reads up to 1"),
+        (".json", lambda data: b'{"format": 3}', "format 3, and this Gradloom reads up to 2"),
     ],
 )
 def test_damage_is_refused(stem, suffix, damage, message):

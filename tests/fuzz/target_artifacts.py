@@ -40,6 +40,14 @@ def exported():
         return read(Path(folder, "embed"))
 
 
+@functools.cache
+def exported_with_a_dim():
+    with tempfile.TemporaryDirectory() as folder:
+        tokens = gl.Spec((2 * gl.Dim("n", max=3) - 1,), "int32")
+        gl.jit(embed).lower({"tokens": tokens}, 2.0).export(Path(folder, "embed"))
+        return read(Path(folder, "embed"))
+
+
 def places(node):
     """Each container in a JSON document, with each of its keys."""
     keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
@@ -110,6 +118,7 @@ def load_and_call(files, folder):
 TARGETS = [
     Target("artifact-bytes", draw_damaged, load_and_call, quick=500),
     Target("manifest", lambda rng: draw_edited(rng, *exported()), load_and_call, quick=500),
+    Target("sizes", lambda rng: draw_edited(rng, *exported_with_a_dim()), load_and_call, quick=300),
     # This object has no stamp, so nothing can tell wrong sizes under a renewed checksum.
     Target("first-manifest", lambda rng: draw_edited(rng, *read(FORMAT_1)), load, quick=300),
 ]
