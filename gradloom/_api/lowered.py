@@ -58,7 +58,10 @@ class Lowered:
             return listing(compilation, stage, kernel)
 
     def profile(self) -> Profile:
-        """Runs on random data, and gives the time and speed of each kernel. Prints as a table."""
+        """Runs on random data, and gives the time and speed of each kernel. Prints as a table.
+
+        Each Dim has its typical size.
+        """
         return self._profile({})
 
     def explore(self, path: str | os.PathLike[str]) -> None:
@@ -69,7 +72,7 @@ class Lowered:
 
     def _profile(self, inputs: Mapping[str, Argument]) -> Profile:
         with compiling(self._name):
-            return measure(self._outline(), inputs)
+            return measure(self._name, self._outline(), inputs)
 
     def _page(self, inputs: Mapping[str, Argument] | None) -> str:
         """Without `inputs` nothing is run, and the page has no profile."""

@@ -88,9 +88,10 @@ def kernel_texts(compilation: Compilation, stage: str) -> list[str]:
 
 def _alone(outline: Outline, run: Run, form: Form) -> str:
     """A complete program of one kernel, which keeps its number."""
-    program = replace(
-        outline.program, arguments=run.launch.arguments, arena={}, launches=(run.launch,), checks=()
-    )
+    whole, arguments = outline.program, run.launch.arguments
+    if whole.sizes and whole.sizes.buffer not in arguments:
+        arguments += (whole.sizes.buffer,)
+    program = replace(whole, arguments=arguments, arena={}, launches=(run.launch,), checks=())
     text = form.text(outline.compilation, program)
     return re.sub(r"(?<=kernel[. ])0(?=\.|$)", str(run.number), text, flags=re.MULTILINE)
 

@@ -47,10 +47,11 @@ def page(name: str, outline: Outline, profile: Profile | None) -> str:
         for asset in ("page.html", "page.css", *(f"{script}.js" for script in _SCRIPTS))
     )
     script = "\n".join(scripts)
+    at_bounds = " at the largest sizes" if outline.program.sizes else ""
     facts = [
         counted(len(outline.kernels), "kernel"),
         counted(len(outline.runs), "call"),
-        f"an arena of {size_text(outline.program.arena_bytes)}",
+        f"an arena of {size_text(outline.program.arena_bytes)}{at_bounds}",
         *([caption(profile)] if profile else []),
     ]
     return Template(template).substitute(
@@ -160,14 +161,14 @@ def _arena(outline: Outline) -> Json:
         {
             "name": outline.name_of(tensor),
             "type": type_text(tensor),
-            "size": size_text(tensor.bytes),
-            "bytes": tensor.bytes,
+            "size": size_text(tensor.most_bytes),
+            "bytes": tensor.most_bytes,
             "offset": program.arena[tensor],
             "first": steps[0],
             "last": steps[-1],
             "role": _role(outline, tensor),
         }
-        for tensor, steps in sorted(uses.items(), key=lambda use: -use[0].bytes)
+        for tensor, steps in sorted(uses.items(), key=lambda use: -use[0].most_bytes)
         if steps
     ]
     spacing = 1 << (program.arena_bytes // _MOST_TICKS).bit_length()

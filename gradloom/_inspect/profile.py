@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,22 +12,27 @@ import numpy as np
 from gradloom._inspect.limits import copy_bandwidth, peak_flops
 from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.timing import launch_times
-from gradloom._inspect.wording import counted, duration, shortened
+from gradloom._inspect.wording import chosen_sizes, counted, duration, shortened
+from gradloom._native.formulas import precondition_messages, sample_sizes, size_at, variables_of
 from gradloom._values.arrays import Argument
 from gradloom._values.random_data import filled
 from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import F64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.index import Size
 from gradloom.compiler.ir.printing import printable
-from gradloom.compiler.ir.shapes import typical_shape
 from gradloom.compiler.ir.terms import postorder
+from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.host import host, thread_count
+from gradloom.runtime.varying import bounds_note
 
 COLUMNS = ("#", "kernel", "calls", "time", "share", "GFLOP/s", "peak", "GB/s", "copy", "of limit")
 _SECONDS = 0.3
 _LONGEST_NAME = 40
 _CLOCK_TICK = 1e-9
+
+Sizes = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class KernelProfile:
 
 class Profile(tuple[KernelProfile, ...]):
     """The kernels, slowest first. It prints as a table."""
+
+    _sizes = ""  # at which it ran, in words, if any vary
 
     def __repr__(self) -> str:
         table = [COLUMNS, *(cells(self, kernel) for kernel in self)]
@@ -77,62 +85,87 @@ def cells(profile: Profile, kernel: KernelProfile) -> tuple[str, ...]:
 
 def caption(profile: Profile) -> str:
     total = duration(sum(kernel.seconds for kernel in profile))
-    return f"{total} in all, on {counted(thread_count(), 'thread')} of {host().cpu}"
+    text = f"{total} in all, on {counted(thread_count(), 'thread')} of {host().cpu}"
+    return f"{text}, at {profile._sizes}" if profile._sizes else text
 
 
-def measure(outline: Outline, given: Mapping[str, Argument]) -> Profile:
-    """An input that is not `given`, by name, is filled at random. Sizes are typical."""
-    graph = outline.compilation.graph
-    wanted = {
-        f"{k}: {tensor.name}": given.get(
-            tensor.name, Spec(typical_shape(tensor.shape), tensor.dtype.numpy)
+def measure(name: str, outline: Outline, given: Mapping[str, Argument]) -> Profile:
+    """An input for which no array is `given`, by name, is filled at random."""
+    graph = outline.compilation.source
+    sizes = sample_sizes(name, graph, given)
+
+    def wanted(tensor: Tensor) -> Argument:
+        spec = Spec([size_at(size, sizes) for size in tensor.shape], tensor.dtype.numpy)
+        return spec if isinstance(value := given.get(tensor.name, spec), Spec) else value
+
+    def refusal(number: int, _: int) -> Error:
+        return Error(
+            f"{precondition_messages(graph)[number - 1]}\n"
+            f"The profile of {name} is taken at {chosen_sizes(graph, sizes)}. "
+            "Give each Dim a `typical` size that suits."
         )
-        for k, tensor in enumerate(graph.inputs)
-    }
-    values = zip(filled(wanted, is_positive=True).values(), graph.inputs)
-    inputs = [np.asarray(value, tensor.dtype.numpy) for value, tensor in values]
-    inputs += [np.array([dim.typical for dim in graph.dims], np.int64)] if graph.dims else []
+
+    values = filled({f"{k}: {x.name}": wanted(x) for k, x in enumerate(graph.inputs)}, True)
+    inputs = [np.asarray(value, x.dtype.numpy) for value, x in zip(values.values(), graph.inputs)]
+    inputs += [np.array([*sizes.values()], np.int64)] if sizes else []
     times = launch_times(
-        outline.program, [*inputs, *outline.compilation.constants.values()], _SECONDS
+        outline.program,
+        [*inputs, *outline.compilation.constants.values()],
+        _SECONDS,
+        sizes,
+        on_failure=refusal,
+        name=name,
+        workspace_note=bounds_note(variables_of(graph.inputs)),
     )
     seconds = np.bincount([run.number for run in outline.runs], np.median(times, axis=0))
-    kernels = (_rated(runs, float(time)) for runs, time in zip(outline.runs_of, seconds))
-    return Profile(sorted(kernels, key=lambda kernel: -kernel.seconds))
+    kernels = (_rated(runs, float(time), sizes) for runs, time in zip(outline.runs_of, seconds))
+    profile = Profile(sorted(kernels, key=lambda kernel: -kernel.seconds))
+    profile._sizes = chosen_sizes(graph, sizes)
+    return profile
 
 
-def _rated(runs: list[Run], seconds: float) -> KernelProfile:
+def _rated(runs: list[Run], seconds: float, sizes: Sizes) -> KernelProfile:
     run, seconds = runs[0], max(seconds, _CLOCK_TICK)
-    stages, traffic, rate = run.group.stages, _traffic(run), len(runs) / seconds / 1e9
+    stages, traffic, rate = run.group.stages, _traffic(run, sizes), len(runs) / seconds / 1e9
     is_double = any(stage.tensor.dtype is F64 for stage in stages)
+    busiest = max(stages, key=lambda stage: (_operations(stage, sizes), _iterations(stage, sizes)))
     return KernelProfile(
         run.number,
         run.name,
         len(runs),
         seconds,
-        gflops=sum(map(_operations, stages)) * rate,
+        gflops=sum(_operations(stage, sizes) for stage in stages) * rate,
         peak_gflops=peak_flops() / (2e9 if is_double else 1e9),
         gbps=traffic * rate,
         copy_gbps=copy_bandwidth(traffic) / 1e9,
-        busiest=printable(max(stages, key=lambda s: (_operations(s), s.iterations)).tensor.name),
+        busiest=printable(busiest.tensor.name),
     )
 
 
-def _operations(stage: Stage) -> int:
+def _volume(shape: Iterable[Size], sizes: Sizes) -> int:
+    return math.prod(size_at(size, sizes) for size in shape)
+
+
+def _iterations(stage: Stage, sizes: Sizes) -> int:
+    return _volume((var.extent for var in stage.variables), sizes)
+
+
+def _operations(stage: Stage, sizes: Sizes) -> int:
     """On floats, as written: `exp` is one."""
     arithmetic = (term for term in postorder([stage.body]) if isinstance(term, Apply))
     count = sum(term.dtype.is_float and term.op not in ("select", "cast") for term in arithmetic)
-    return stage.iterations * (count + bool(stage.reducer and stage.tensor.dtype.is_float))
+    return _iterations(stage, sizes) * (count + bool(stage.reducer and stage.tensor.dtype.is_float))
 
 
-def _traffic(run: Run) -> int:
+def _traffic(run: Run, sizes: Sizes) -> int:
     """The bytes of its buffers, each once, less what a lookup in a large one cannot reach."""
     reached: Counter[Tensor] = Counter()
     for stage in run.group.stages:
         for read in stage.loads:
-            reached[read.tensor] += stage.iterations
+            reached[read.tensor] += _iterations(stage, sizes)
     unread = (
-        max(0, tensor.size - count) * tensor.dtype.bytes
+        max(0, _volume(tensor.shape, sizes) - count) * tensor.dtype.bytes
         for tensor, count in reached.items()
         if tensor not in run.group.writes
     )
-    return sum(tensor.bytes for tensor in run.launch.arguments) - sum(unread)
+    return sum(_volume(t.shape, sizes) * t.dtype.bytes for t in run.launch.arguments) - sum(unread)

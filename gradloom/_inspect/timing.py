@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gradloom._native.formulas import slot_of
 from gradloom._native.machine_code import host_target
 from gradloom.compiler.codegen.module import emit_module
 from gradloom.compiler.loops.ir import Program
 from gradloom.runtime import llvm
 from gradloom.runtime.executable import Executable, Slot
+from gradloom.runtime.varying import sized
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 1000
 _LAUNCH = re.compile(r"^  call void .*@kernel\..*$", re.MULTILINE)
@@ -35,13 +37,18 @@ define internal void @gradloom.stamp(ptr %arguments, i64 %number) {{
 
 
 def launch_times(
-    program: Program, inputs: Sequence[NDArray[Any]], seconds: float
+    program: Program,
+    inputs: Sequence[NDArray[Any]],
+    seconds: float,
+    sizes: Mapping[str, int] | None = None,
+    on_failure: Callable[[int, int], Exception] = AssertionError,
+    **options: Any,
 ) -> NDArray[np.float64]:
     """Calls the program for about this long. Gives a row for each call, and a column a launch.
 
-    The `inputs` include the constants.
+    The `inputs` include any sizes and the constants. The `options` are those of `Executable`.
     """
-    results = [Slot((t.capacity,), t.dtype.numpy) for t in program.arguments[len(inputs) :]]
+    results = [sized(slot_of(t), sizes or {}) for t in program.arguments[len(inputs) :]]
     # Made-up data may fail a check, but is harmless to run: nothing reads out of range.
     ir = emit_module(replace(program, checks=()), host_target())
     call = Executable(
@@ -52,7 +59,8 @@ def launch_times(
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,
         returns_tuple=True,
-        on_failure=AssertionError,
+        on_failure=on_failure,
+        **options,
     ).call
     call()  # wakes the threads, and touches the memory
     times: list[NDArray[np.float64]] = []

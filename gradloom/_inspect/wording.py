@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from gradloom.compiler.ir.graph import Graph
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def chosen_sizes(graph: Graph, sizes: Mapping[str, int]) -> str:
+    """Each is typical, unless an array gave another."""
+    origins = ("typical" if sizes[dim.name] == dim.typical else "given" for dim in graph.dims)
+    return ", ".join(f"{d.name} = {sizes[d.name]} ({how})" for d, how in zip(graph.dims, origins))
 
 
 def duration(seconds: float) -> str:

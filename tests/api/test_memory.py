@@ -35,3 +35,10 @@ def test_a_gradient_outside_jit_warns_once_too(compilations, monkeypatch, transf
         for size in range(1, 5):
             transform(lambda x: gl.ops.sum(x), np.ones(size))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_workspace_that_a_dim_makes_huge_is_blamed_on_it():
+    square = gl.Spec([gl.Dim("n", max=1 << 23, typical=16)] * 2)
+    cube = gl.jit(lambda x: x @ (x @ x)).lower(square).compile()
+    with pytest.raises(MemoryError, match=r"(?s)intermediate.*`max` of each Dim: n = 8388608"):
+        cube(np.ones((2, 2), np.float32))

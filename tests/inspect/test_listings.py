@@ -93,3 +93,11 @@ def test_every_run_prints_the_same():
         for seed in "12"
     )
     assert first == second
+
+
+@pytest.mark.parametrize("stage", ["graph", "loops", "llvm", "llvm-opt", "asm", "mlir"])
+def test_each_kernel_alone_where_only_some_have_sizes_that_vary(stage):
+    specs = gl.Spec([gl.Dim("n", max=1 << 20)]), gl.Spec([1 << 20], "i32")
+    lowered = gl.jit(lambda x, fixed: (-x, -fixed)).lower(*specs)
+    for number in (0, 1):
+        assert f"kernel {number}," in lowered.text(stage, kernel=number)

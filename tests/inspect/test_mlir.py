@@ -31,21 +31,33 @@ conv2d max_pool resize_bilinear matmul einsum layer_norm
 """
 
 
+def descriptor(array):
+    return [array.ctypes, array.ctypes, *map(ctypes.c_int64, (0, array.size, 1))]
+
+
 @pytest.fixture
 def run_mlir(tool, tmp_path):
     steps = [
-        [tool("mlir-opt-19"), *LOWERING],
         [tool("mlir-translate-19"), "--mlir-to-llvmir"],
         [tool("llc-19"), "-O1", "--relocation-model=pic"],
         [tool("gcc"), "-shared", "-x", "assembler", "-", "-lm", "-o", tmp_path / "code.so"],
     ]
+    libraries = {}
 
-    def run(text, arrays):
-        for command in steps:
+    def run(text, arrays, has_dims=False):
+        """A memref of a varying length is passed as its descriptor, and then so are all."""
+        if text not in libraries:
+            libraries[text] = build(text, has_dims)
+        arguments = [part for a in arrays for part in (descriptor(a) if has_dims else [a.ctypes])]
+        return libraries[text].gradloom_entry(*arguments)
+
+    def build(text, has_dims):
+        lowering = [flag.partition("=")[0] for flag in LOWERING] if has_dims else LOWERING
+        for command in [[tool("mlir-opt-19"), *lowering], *steps]:
             process = subprocess.run(command, input=text, capture_output=True, text=True)
             assert process.returncode == 0, process.stderr
             text = process.stdout
-        return ctypes.CDLL(tmp_path / "code.so").gradloom_entry(*(a.ctypes for a in arrays))
+        return ctypes.CDLL(tmp_path / "code.so")
 
     return run
 
@@ -107,6 +119,23 @@ def test_constants_are_included_and_another_target_schedules_it(both_ways):
         return (gl.ops.where(keep, x * weights, x),)
 
     assert_agree(*both_ways(function, [np.ones((5, 37), np.float32)], target="aarch64"))
+
+
+def test_sizes_that_vary(run_mlir):
+    @gl.jit
+    def function(x, y):
+        return gl.value_and_grad(lambda x: gl.ops.mean(gl.ops.cumsum(x[::2] * y, 1) ** 2))(x)
+
+    n, m = gl.Dim("n", max=70), gl.Dim("m", max=70)
+    text = function.lower(gl.Spec((n, n)), gl.Spec((m,))).text("mlir")
+    random = np.random.default_rng(0)
+    for size in (1, 37):
+        x, y = random.random((size, size), np.float32), random.random(size, np.float32)
+        results = [np.full((), 77, np.float32), np.full_like(x, 77)]
+        assert run_mlir(text, [x, y, np.int64([size, size]), *results], has_dims=True) == 0
+        assert_agree(results, function(x, y))
+    assert run_mlir(text, [x, y, np.int64([71, 71]), *results], has_dims=True) == 1
+    assert run_mlir(text, [x, y, np.int64([3, 4]), *results], has_dims=True) == 3
 
 
 def test_a_failed_check_is_returned(run_mlir):

@@ -26,3 +26,10 @@ def test_numbers_constants_and_failing_checks_are_no_obstacle():
     lookup = gl.jit(lambda at, scale: gl.ops.gather(table, at - 5) * scale)
     profile = lookup.lower(gl.Spec([8], "i32"), 0.5).profile()
     assert 0 < sum(kernel.gbps * kernel.seconds * 1e9 for kernel in profile) < table.nbytes / 100
+
+
+def test_a_dim_has_its_typical_size():
+    spec = gl.Spec([gl.Dim("n", max=1 << 40, typical=48)])
+    profile = gl.ops.add.lower(spec, spec).profile()
+    assert profile[0].gflops * profile[0].seconds * 1e9 == pytest.approx(48)
+    assert str(profile).endswith("at n = 48 (typical)")
