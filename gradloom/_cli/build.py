@@ -13,6 +13,8 @@ SUMMARY = "compile ahead of time, to an object file and a C header that need no 
 EXAMPLES = """\
   gradloom build softmax logits=f32:8x1000 --grad -o out/softmax
   gradloom build model.py:predict x=f32:1x64 --also x=f32:8x64 --target wasm32 -o out/predict
+  gradloom build softmax n=1..512 logits=f32:nx1000 -o out/softmax
+  gradloom build minilm.onnx batch_size=1 sequence_length=1..512 -o out/minilm
   gradloom build resnet18.onnx images=f32:1x3x224x224 -o out/resnet
 """
 
@@ -42,8 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     target, words = find_target(options.target), options.arguments
-    calls = [words, *(_changed(words, also, target.argument_names) for also in options.also)]
-    first, *others = (Invocation.parse(target, call).lower(options.grad) for call in calls)
+    invocation = Invocation.parse(target, words)
+    first = invocation.lower(options.grad)
+    calls = (_changed(words, also, target.argument_names) for also in options.also)
+    others = [
+        Invocation.parse(target, c, invocation.sizes.in_use).lower(options.grad) for c in calls
+    ]
     written = first.export(
         options.output,
         *others,

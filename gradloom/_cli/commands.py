@@ -28,6 +28,7 @@ Its arguments are given in order, or as name=value:
   x=scores.npy      a tensor from a file
   x=all.npz:y       one array of an archive; all.npz alone gives them all, by name
   x=f32:64x768      a type and shape (f32: is a scalar), filled at random if need be
+  n=1..512          a size that varies, for shapes such as f32:nx768; or min..typical..max
   xs=a.npy,b.npy    several tensors
   dim=-1 pad=same   a value: a number, true, false, None, a string, or a list like [1,2]
 """

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import inspect
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,24 @@ from typing import Any
 from gradloom._api.lowered import Lowered
 from gradloom._api.vjp import vjp
 from gradloom._cli.array_files import Member, how_to_choose, names_in
+from gradloom._cli.named_sizes import RANGE, NamedSizes
 from gradloom._cli.targets import Named, Target, find_target, named_leaves
+from gradloom._cli.terminal import note
 from gradloom._cli.values import file_hint, parse_arguments, split_name
 from gradloom._export.names import identifiers
+from gradloom._inspect.wording import chosen_sizes
 from gradloom._native.folding import fold_constants
+from gradloom._native.formulas import formula_of, sample_sizes
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.signature import Signature
 from gradloom._tracing.trace import Trace, Tracer, current_trace
 from gradloom._values.arrays import Argument, is_float
+from gradloom._values.sizes import Size
 from gradloom._values.spec import Spec
-from gradloom._values.trees import flatten, unflatten
+from gradloom._values.trees import flatten, tree_map, unflatten
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.formulas import evaluate
 
 
 def add_grad_option(parser: argparse.ArgumentParser, cotangent: str = "an input, y.grad") -> None:
@@ -41,16 +48,36 @@ class CommandGraph:
     cotangents: dict[str, Spec]  # the inputs of the graph that follow the target's own
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A value for each Dim."""
+
+    sizes: Mapping[str, int]
+
+    def fix(self, arguments: Named) -> Named:
+        fixed: Named = tree_map(self._fixed, arguments)
+        return fixed
+
+    def _fixed(self, leaf: Any) -> Any:
+        if isinstance(leaf, Spec):
+            return Spec([max(self._fixed(size), 0) for size in leaf.shape], leaf.dtype)
+        return evaluate(formula_of(leaf.index), self.sizes) if isinstance(leaf, Size) else leaf
+
+
 class Invocation:
-    def __init__(self, target: Target, positional: Sequence[Any], named: Named) -> None:
-        self.target = target
+    def __init__(
+        self, target: Target, positional: Sequence[Any], named: Named, sizes: NamedSizes
+    ) -> None:
+        self.target, self.sizes = target, sizes
         declared = {port.name for port in target.inputs}
         self.cotangents = {
             name: value
             for name, value in named.items()
             if name.endswith(".grad") and name not in declared
         }
-        own = {name: value for name, value in named.items() if name not in self.cotangents}
+        others = {*self.cotangents, *(n for n in sizes.in_use if not target.has_parameter(n))}
+        own = {name: value for name, value in named.items() if name not in others}
+        own |= target.implied(len(positional), own, sizes)
         tensors, self._values = target.bind(positional, own)
         self._parameters, self._structure = list(tensors), flatten(list(tensors.values()))[1]
         self.inputs: dict[str, Argument] = named_leaves(tensors)
@@ -61,22 +88,27 @@ class Invocation:
         self.files += [word.archive for word in words if isinstance(word, Member)]
 
     @staticmethod
-    def parse(target: Target | str, words: Sequence[str]) -> Invocation:
+    def parse(
+        target: Target | str, words: Sequence[str], size_names: Iterable[str] = ()
+    ) -> Invocation:
+        """The `size_names` name sizes even if no shape uses them."""
         target = find_target(target) if isinstance(target, str) else target
         names = target.argument_names
         archives: dict[Path, list[str]] = {}
+        in_use: Container[str] | None = None
         try:
-            given, named = parse_arguments(words, names)
-            positional = []
+            given, named, sizes = parse_arguments(words, names, [*target.axis_names, *size_names])
+            positional, in_use = [], sizes.in_use
             for value in given:
                 if isinstance(value, Path) and len(held := names_in(value) or []) > 1:
                     archives[value] = held
                 else:
                     positional.append(value)
-            return Invocation(target, positional, _members(archives, named) | named)
+            return Invocation(target, positional, _members(archives, named) | named, sizes)
         except Error as error:
             hints = [file_hint(word) for word in words if split_name(word, names)[0]]
             hints += [how_to_choose(archive, held) for archive, held in archives.items()]
+            hints += _size_hints(target, words, in_use)
             raise Error("\n".join([str(error), *filter(None, hints)])) from None
 
     def function(self) -> Callable[..., Named]:
@@ -107,12 +139,29 @@ class Invocation:
             arrays = {name: trace.array(name, value).settled() for name, value in results.items()}
             return {name: trace.tracer(a.copy(trace.builder, name)) for name, a in arrays.items()}
 
-        traced = trace_program(self.target.name, apply, self.inputs.items())
+        traced = trace_program(self.target.name, apply, self._traced_inputs().items())
         for name in self.cotangents:
             if name not in cotangents:
                 hint = f"There is: {', '.join(cotangents)}." if cotangents else "It needs --grad."
                 raise Error(f"{self.target.name} has no cotangent `{name}`\n{hint}")
         return CommandGraph(fold_constants(traced.graph), list(traced.returned), cotangents)
+
+    def _traced_inputs(self) -> dict[str, Argument]:
+        return {name: self.target.traced_as(name, x, self.sizes) for name, x in self.inputs.items()}
+
+    def trial(self, graph: Graph) -> Trial:
+        """Chooses the sizes to run at, and says so."""
+        sizes = sample_sizes(self.target.name, graph, self.inputs)
+        if sizes:
+            note(f"the sizes are {chosen_sizes(graph, sizes)}")
+        return Trial(sizes)
+
+    def fixed(self, trial: Trial) -> Invocation:
+        """The same call, with nothing left to vary."""
+        fixed = copy.copy(self)
+        fixed.inputs, fixed.cotangents = trial.fix(self.inputs), trial.fix(self.cotangents)
+        fixed._values, fixed.sizes = trial.fix(self._values), NamedSizes()
+        return fixed
 
     def lower(self, with_gradients: bool = False) -> Lowered:
         traced = self.trace(with_gradients)
@@ -145,6 +194,21 @@ class Invocation:
         if taken := results.keys() & gradients:
             raise Error(f"{self.target.name} has an output `{min(taken)}`, which --grad would hide")
         return {**results, **gradients}
+
+
+def _size_hints(target: Target, words: Sequence[str], in_use: Container[str] | None) -> list[str]:
+    """`in_use` is None if the words could not be read."""
+    if in_use is None:
+        return []
+    pairs = (split_name(word, target.argument_names) for word in words)
+    hints = [
+        f"`{name}` has a range, but no shape uses it, as f32:{name}x64 would."
+        for name, text in pairs
+        if name and name not in in_use and RANGE.fullmatch(text)
+    ]
+    if axes := [name for name in target.axis_names if name not in in_use]:
+        hints.append(f"In place of shapes, give its axes a number or a range: {axes[0]}=1..512.")
+    return hints
 
 
 def _members(archives: Mapping[Path, Sequence[str]], overridden: Container[str]) -> Named:

@@ -48,9 +48,11 @@ def execute(options: argparse.Namespace) -> int:
     vet_destinations(options.output, invocation.files)
     traced = invocation.trace(options.grad)
     _check_destination_count(options.output, traced.outputs)
+    trial = invocation.trial(traced.graph)
+    invocation = invocation.fixed(trial)
     inputs = invocation.inputs | {
         name: _cotangent(name, spec, invocation.cotangents.get(name, 1))
-        for name, spec in traced.cotangents.items()
+        for name, spec in trial.fix(traced.cotangents).items()
     }
     announce_filling(inputs)
     results = dict(zip(traced.outputs, run_graph(traced.graph, list(filled(inputs).values()))))

@@ -10,17 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gradloom import ops
 from gradloom._api.jit import Jitted
 from gradloom._api.modules import load
 from gradloom._api.op import Op
 from gradloom._cli.array_files import ArrayFile, read_array
+from gradloom._cli.named_sizes import NamedSizes
 from gradloom._cli.python_files import blaming, import_file
 from gradloom._models.inputs import bind, in_declared_type
 from gradloom._models.loading import FORMATS, load_model
 from gradloom._models.network import HELD_AS, Port
 from gradloom._tracing.parameters import parameter_names
-from gradloom._values.arrays import as_argument
+from gradloom._values.arrays import Argument, as_argument
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten, leaf_names, tree_map
 from gradloom.compiler.frontend.signatures import match_arguments
@@ -39,7 +42,27 @@ class Target(ABC):
 
     @property
     def argument_names(self) -> list[str]:
-        return [*(port.name for port in self.inputs), *(f"{y.name}.grad" for y in self.outputs)]
+        cotangents = (f"{y.name}.grad" for y in self.outputs)
+        return [*(port.name for port in self.inputs), *cotangents, *self.axis_names]
+
+    @property
+    def axis_names(self) -> list[str]:
+        """Those that a model's inputs declare, unless an input has the same."""
+        sizes = (size for port in self.inputs for size in port.shape or ())
+        taken = {"?", *(port.name for port in self.inputs)}
+        return [
+            size for size in dict.fromkeys(sizes) if isinstance(size, str) and size not in taken
+        ]
+
+    @abstractmethod
+    def has_parameter(self, name: str) -> bool: ...
+
+    def implied(self, count: int, named: Named, sizes: NamedSizes) -> Named:
+        """The arguments that may be left out, beside `count` positional ones and these."""
+        return {}
+
+    def traced_as(self, name: str, value: Argument, sizes: NamedSizes) -> Argument:
+        return value
 
     @abstractmethod
     def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
@@ -54,6 +77,9 @@ class OpTarget(Target):
     def __init__(self, op: Op, file: Path | None = None) -> None:
         super().__init__(op.__name__, file)
         self._op, self._syntax = op, op._definition.syntax
+
+    def has_parameter(self, name: str) -> bool:
+        return any(parameter.name == name for parameter in self._syntax.parameters)
 
     def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
         try:
@@ -85,11 +111,17 @@ class FunctionTarget(Target):
         self._function, self._file = function, file
         self._positional: list[str] = []
 
-    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+    def has_parameter(self, name: str) -> bool:
+        return name in self._signature().parameters
+
+    def _signature(self) -> inspect.Signature:
         try:
-            signature = inspect.signature(self._function)
+            return inspect.signature(self._function)
         except ValueError:
             raise Error(f"`{self.name}` is not a function of ops") from None
+
+    def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
+        signature = self._signature()
         try:
             signature.bind(*positional, **named)
         except TypeError as error:
@@ -125,17 +157,35 @@ class ModelTarget(Target):
         self._network = network = self._model._network
         self.inputs, self.outputs = network.inputs, network.outputs
 
+    def has_parameter(self, name: str) -> bool:
+        return any(port.name == name for port in self.inputs)
+
+    def implied(self, count: int, named: Named, sizes: NamedSizes) -> Named:
+        return {
+            port.name: spec
+            for port in self.inputs[count:]
+            if port.name not in (*named, *self._network.static_inputs)
+            and (spec := declared_spec(port, sizes))
+        }
+
+    def traced_as(self, name: str, value: Argument, sizes: NamedSizes) -> Argument:
+        """The axes of an array vary if the command line gives their names a range."""
+        declared = _declared_sizes(next(p for p in self.inputs if p.name == name), sizes)
+        if not isinstance(value, np.ndarray) or len(declared) != value.ndim or not sizes.in_use:
+            return value
+        for axis, (own, size) in enumerate(zip(value.shape, declared)):
+            if isinstance(size, int) and own != size:
+                problem = f"axis {axis} of `{name}` has the size {own}, but must be {size}"
+                raise Error(f"{self.name}: {problem}")
+        shape = [own if size is None else size for own, size in zip(value.shape, declared)]
+        return Spec(shape, value.dtype)
+
     def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
         static = self._network.static_inputs
-        left_out = {
-            port.name: spec
-            for port in self.inputs[len(positional) :]
-            if port.name not in (*named, *static) and (spec := declared_spec(port))
-        }
         tensors: Named = {}
         values: Named = {}
         try:
-            for port, value in zip(self.inputs, bind(self.inputs, positional, named | left_out)):
+            for port, value in zip(self.inputs, bind(self.inputs, positional, named)):
                 value = in_declared_type(port, _with_file_read(port.name, value))
                 if port.name in static:
                     values[port.name] = value
@@ -149,11 +199,16 @@ class ModelTarget(Target):
         return self._model(**arguments)
 
 
-def declared_spec(port: Port) -> Spec | None:
-    sizes = [size for size in port.shape or () if isinstance(size, int)]
-    if port.shape is None or port.dtype is None or len(sizes) < len(port.shape):
+def declared_spec(port: Port, sizes: NamedSizes | None = None) -> Spec | None:
+    shape = _declared_sizes(port, sizes or NamedSizes())
+    if port.shape is None or port.dtype is None or any(size is None for size in shape):
         return None
-    return Spec(sizes, HELD_AS[port.dtype])
+    return Spec(shape, HELD_AS[port.dtype])
+
+
+def _declared_sizes(port: Port, sizes: NamedSizes) -> list[Any]:
+    """With None for each that the command line does not give."""
+    return [size if isinstance(size, int) else sizes.size(size) for size in port.shape or ()]
 
 
 def find_target(text: str) -> Target:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gradloom._cli.array_files import Member
+from gradloom._cli.named_sizes import NamedSizes
 from gradloom._values.spec import Spec
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.dsl.builtin_names import ELEMENT_TYPES
@@ -22,9 +23,23 @@ _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
 def parse_arguments(
-    words: Iterable[str], names: Sequence[str] = ()
+    words: Sequence[str], names: Sequence[str] = (), size_names: Iterable[str] = ()
+) -> tuple[list[Any], dict[str, Any], NamedSizes]:
+    """The positional and the named ones. A file is a Path, and a type with a shape is a Spec.
+
+    The named ones include the sizes: those in `size_names`, and those that a shape uses.
+    """
+    pairs = (split_name(word, names) for word in words)
+    sizes = NamedSizes({name: text for name, text in pairs if name}, size_names)
+    positional, named = _parse_words(words, names, sizes)
+    if sizes.in_use:  # only now is it known which words stand for sizes
+        positional, named = _parse_words(words, names, sizes)
+    return positional, named | sizes.in_use, sizes
+
+
+def _parse_words(
+    words: Sequence[str], names: Sequence[str], sizes: NamedSizes
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The positional and the named ones. A file is a Path, and a type with a shape is a Spec."""
     positional: list[Any] = []
     named: dict[str, Any] = {}
     for word in words:
@@ -32,7 +47,7 @@ def parse_arguments(
         if name in named:
             raise Error(f"`{name}` is given twice\nFor a list, write `{name}=first,second`.")
         try:
-            value = parse_value(text)
+            value = parse_value(text, sizes)
         except Error as error:
             raise Error(f"in `{word:.200}`: {error}") from None
         except RecursionError:
@@ -60,8 +75,8 @@ def file_hint(word: str) -> str | None:
     return file and f"To pass the file {file}, write .{os.sep}{file}."
 
 
-def parse_value(text: str) -> Any:
-    text = text.strip()
+def parse_value(text: str, sizes: NamedSizes | None = None) -> Any:
+    text, sizes = text.strip(), sizes or NamedSizes()
     if not text:
         raise Error("a value is missing")
     is_array_file = text.lower().endswith((".npy", ".npz"))
@@ -71,9 +86,11 @@ def parse_value(text: str) -> Any:
     if member and os.path.exists(member[1]) and "," not in member[2]:
         return Member(Path(member[1]), member[2])
     if len(parts := list(_split_at_commas(text))) > 1:
-        return _parse_list(parts)
+        return _parse_list(parts, sizes)
+    if (size := sizes.size(text)) is not None:
+        return size
     if text[0] + text[-1] in ("[]", "()"):
-        return _parse_list(list(_split_at_commas(text[1:-1])))
+        return _parse_list(list(_split_at_commas(text[1:-1])), sizes)
     if len(text) > 1 and text[0] + text[-1] in ("''", '""'):
         return text[1:-1]
     if member:
@@ -83,21 +100,26 @@ def parse_value(text: str) -> Any:
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
-    return _parse_spec(text) or _CONSTANTS.get(text.lower(), text)
+    return _parse_spec(text, sizes) or _CONSTANTS.get(text.lower(), text)
 
 
-def _parse_list(parts: list[str]) -> list[Any]:
-    items = [parse_value(part) for part in (parts if parts[-1].strip() else parts[:-1])]
+def _parse_list(parts: list[str], sizes: NamedSizes) -> list[Any]:
+    items = [parse_value(part, sizes) for part in (parts if parts[-1].strip() else parts[:-1])]
     if items and isinstance(items[0], Spec) and any(type(item) is int for item in items):
         raise Error("the sizes of a shape are joined by `x`, as in f32:64x768")
     return items
 
 
-def _parse_spec(text: str) -> Spec | None:
+def _parse_spec(text: str, sizes: NamedSizes) -> Spec | None:
     dtype, colon, shape = text.partition(":")
     if colon and dtype in DTYPE_NAMES:
         if not _SHAPE.fullmatch(shape):
-            raise Error(f"`{shape}` is not a shape\nJoin sizes with `x`, as in {dtype}:64x768.")
+            if (with_names := sizes.shape(shape)) is not None:
+                return Spec(with_names, dtype)
+            raise Error(
+                f"`{shape}` is not a shape\nJoin sizes with `x`, as in {dtype}:64x768. "
+                f"A name needs a number or a range, as in n=1..512 {dtype}:nx768."
+            )
         try:
             return Spec([int(size) for size in re.findall(r"\d+", shape)], dtype)
         except ValueError:  # thousands of digits
