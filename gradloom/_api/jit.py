@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gradloom._api.pickling import picklable
 from gradloom._native.calls import NO_CODE, Code, are_numbers, compile_graph
 from gradloom._native.folding import fold_constants
+from gradloom._native.size_advice import Call
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
 from gradloom._tracing.arguments import Arguments
@@ -95,8 +96,15 @@ class Jitted:
             code = compile_graph(fold_constants(graph), flags, name=name), structure
         if self._compiled.is_crowded:
             self._latest, self._latest_by_form = NO_CODE, {}
-        self._compiled.add(key, code)
+        self._compiled.add(key, code, self._written(call, arguments))
         return code
+
+    def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> Call:
+        trees = unflatten(call.structure, arguments) | dict.fromkeys(call.static)
+        written = Call("jitted", call.labels, trees, call.form())
+        # A model's function has other parameters than its user sees.
+        reword = getattr(type(self._fn), "_as_written", None)
+        return reword(self._fn, written) if reword else written
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""

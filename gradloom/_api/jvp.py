@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom._api.transforms import evaluate
+from gradloom._api.transforms import evaluate, written_in_step
 from gradloom._tracing.arguments import Arguments
 from gradloom._tracing.parameters import Function, require_function, static_keys
 from gradloom._tracing.recording import Recording
@@ -46,7 +46,9 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
         for name in [arguments.names[place]]
         for pair in [(name, arguments.leaves[place]), (f"{name}.tangent", tangent)]
     ]
-    result: tuple[Any, Any] = evaluate("jvp", fn, push, inputs)
+    result: tuple[Any, Any] = evaluate(
+        "jvp", fn, push, inputs, lambda: written_in_step("jvp", arguments)
+    )
     return result
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy import ndarray
 
 from gradloom._native.calls import NO_CODE, Code, NativeCall, are_numbers, compile_graph, no_code
+from gradloom._native.size_advice import Call
 from gradloom._native.variants import Variants
 from gradloom._process.progress import compiling
 from gradloom._tracing.arguments import Arguments
@@ -99,8 +100,13 @@ class Op:
                 code = compile_graph(graph, flags, structure is not None, self.__name__), structure
             if self._compiled.is_crowded:
                 self._latest, self._by_spelling = no_code, {}
-            self._compiled.add(key, code)
+            self._compiled.add(key, code, self._written(given, attributes))
         return code, arguments
+
+    def _written(self, given: dict[str, Any], attributes: Hashable) -> Call:
+        function = f"gl.ops.{self.__name__}" if self._home == "gradloom.ops" else self.__name__
+        trees: dict[Any, Any] = dict.fromkeys(given) | self._tensors(given)
+        return Call(function, {name: name for name in given}, trees, attributes)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom._api.transforms import written_in_step
 from gradloom._native.calls import ready_to_run, run_graph
 from gradloom._native.variants import recompilations_of
 from gradloom._process.progress import compiling, enter_phase
@@ -73,7 +74,10 @@ def _eager_vjp(arguments: Arguments) -> tuple[Any, Pullback]:
             graph = run_passes(traced.graph, SIMPLIFYING_PASSES)
         forward, backward = partition(graph, len(outputs), len(graph.inputs) - len(inputs))
         feed = [value for _, value in inputs]
-        run_forward = ready_to_run(forward, feed, name, recompilations_of(arguments.fn))
+        counter = recompilations_of(arguments.fn)
+        run_forward = ready_to_run(
+            forward, feed, name, counter, lambda: written_in_step("vjp", arguments)
+        )
     results = run_forward()
     saved = results[len(outputs) :]
 

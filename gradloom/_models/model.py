@@ -13,6 +13,7 @@ from gradloom._models.inputs import bind, check_shape, in_declared_type
 from gradloom._models.network import HELD_AS, Network, Port
 from gradloom._models.shapes import MOST_KNOWN, Tensor, as_tensor, ops
 from gradloom._native.folding import fold_constants
+from gradloom._native.size_advice import Call
 from gradloom._process.progress import compiling
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.trace import Tracer, active_trace
@@ -142,6 +143,16 @@ class _Function:
                 raise
             raise Error(f"{self.__name__}: {error}") from error.__cause__
         return {port.name: result for port, result in zip(network.outputs, results, strict=True)}
+
+    def _as_written(self, call: Call) -> Call:
+        """The user's call of the model, from the one that `jit` saw."""
+        ports, params = self._network.inputs, call.trees[1]
+        inputs = {port.name: call.trees[k] for k, port in enumerate(self._ports, start=2)}
+        labels = [p.name if p.name.isidentifier() else f"input_{k}" for k, p in enumerate(ports)]
+        function, trees = "model", [inputs.get(port.name) for port in ports]
+        if params:
+            function, labels, trees = "gl.jit(model.apply)", ["params", *labels], [params, *trees]
+        return Call(function, dict(enumerate(labels)), dict(enumerate(trees)), call.settings)
 
     def _check_params(self, params: dict[str, Any]) -> None:
         names = set(self._network.params)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradloom._native.formulas import precondition_messages, slot_of, variables_of
 from gradloom._native.machine_code import host_target, machine_code
+from gradloom._native.size_advice import Call
 from gradloom._native.variants import Recompilations, Variants
 from gradloom._process.progress import compiling
 from gradloom._values.arrays import Argument
@@ -81,8 +82,12 @@ def ready_to_run(
     arguments: Sequence[Argument],
     name: str,
     recompilations: Recompilations | None = None,
+    written: Callable[[], Call] | None = None,
 ) -> Callable[[], tuple[Any, ...]]:
-    """Compiles a graph that is traced anew for each call. Equal graphs share their machine code."""
+    """Compiles a graph that is traced anew for each call. Equal graphs share their machine code.
+
+    `written` describes the user's call, in case that is worth a warning.
+    """
     graph = prune(graph)
     arguments = [*arguments, *graph.constants.values()]
     graph = replace(graph, inputs=(*graph.inputs, *graph.constants), constants={})
@@ -91,5 +96,5 @@ def ready_to_run(
     if (call := _shared_code.get(key)) is None:
         _shared_code.add(key, call := compile_graph(graph, flags, name=name))
         if recompilations:
-            recompilations.count(name)
+            recompilations.count(name, written() if written else None)
     return functools.partial(call, *arguments)

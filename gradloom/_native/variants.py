@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from gradloom._native.size_advice import Call, Shapes, advice
+
 Code = TypeVar("Code")
 
 MOST_VARIANTS = 256
 WARN_AT_COMPILATION = 100
+WARN_AT_SIZES = 12  # calls that differ in nothing else, for which a Dim is the cure
 
 
 @dataclass
@@ -48,13 +51,13 @@ class Variants(Generic[Code]):
         variant.last_use = next(self._clock)
         return variant.code
 
-    def add(self, key: Hashable, code: Code) -> None:
+    def add(self, key: Hashable, code: Code, call: Call | None = None) -> None:
         self._variants[key] = _Variant(code, next(self._clock))
         by_age = sorted(self._variants.copy().items(), key=lambda item: item[1].last_use)
         for oldest, _ in by_age[:-MOST_VARIANTS]:
             self._variants.pop(oldest, None)
         if self._name is not None:
-            self._recompilations.count(self._name)
+            self._recompilations.count(self._name, call)
 
     def cache_clear(self) -> None:
         self._variants.clear()
@@ -64,17 +67,29 @@ class Recompilations:
     """Warns, once, about a function that is compiled again and again."""
 
     def __init__(self) -> None:
-        self._numbers = itertools.count(1)
+        self._numbers, self._warnings = itertools.count(1), itertools.count()
+        self._shapes: dict[object, dict[Shapes, None]] = {}  # by all else about a call
 
-    def count(self, name: str) -> None:
-        if next(self._numbers) == WARN_AT_COMPILATION:
-            warnings.warn(
+    def count(self, name: str, call: Call | None = None) -> None:
+        number = next(self._numbers)
+        if call and number <= WARN_AT_COMPILATION:
+            seen = self._shapes.setdefault(call.form(), {})
+            seen[call.shapes()] = None
+            if len(seen) == WARN_AT_SIZES:
+                self._warn(
+                    f"{name} keeps recompiling: {WARN_AT_SIZES} times so far for calls that differ "
+                    f"only in sizes. To compile once for all of them:\n{advice(call, list(seen))}"
+                )
+        if number == WARN_AT_COMPILATION:
+            self._warn(
                 f"{name} keeps recompiling: {WARN_AT_COMPILATION} times so far, once for each new "
                 "shape, type or compile-time value. Pad arrays to a few sizes, and pass numbers "
-                "that change as run-time arguments.",
-                RuntimeWarning,
-                stacklevel=_depth_of_user_code(),
+                "that change as run-time arguments."
             )
+
+    def _warn(self, message: str) -> None:
+        if next(self._warnings) == 0:
+            warnings.warn(message, RuntimeWarning, stacklevel=_depth_of_user_code())
 
 
 _by_function: WeakKeyDictionary[object, Recompilations] = WeakKeyDictionary()
