@@ -23,7 +23,7 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.graph import identity
-from gradloom.compiler.ir.index import Index, Size, Var
+from gradloom.compiler.ir.index import Index, Size, Var, literal
 from gradloom.compiler.ir.proofs import is_within
 from gradloom.compiler.ir.reductions import first_extreme
 from gradloom.compiler.ir.sizes import at_most, dims_in, ends, is_size
@@ -76,7 +76,9 @@ def demand_inside(
         if is_within(index, extent, guard):
             continue
         varies = bool(current_sizes().dims and dims_in([index, extent, guard]))
-        if varies and is_within(index, extent, all_of([guard, *required])):
+        # A loop that does not run reads nothing, even where the subscript does not use its index.
+        runs = all_of([guard, *(in_range(literal(0), var.extent) for var in scope.indices)])
+        if varies and is_within(index, extent, all_of([runs, *required])):
             continue
         place = f"axis {axis} of `{name}`, whose size is {extent}"
         # If sizes vary, it may be right for some and wrong for others.
@@ -84,7 +86,7 @@ def demand_inside(
             low, high = ends(index)
             reach = f"from {low} to {high}" if index.variables else f"{index}"
             raise SourceError(node.span, f"the subscript, {reach}, may be outside {place}", hint)
-        fails = all_of([guard, negation(in_range(index, extent))])
+        fails = all_of([runs, negation(in_range(index, extent))])
         source = f"\n{node.span}\n{node.span.excerpt()}"
         if node.span.source.in_library:  # its text would mean nothing to the caller
             source = _origin(subscript, node, scope)
