@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 from reference.agreement import check, graph_of
 from reference.cases import random_case
+from reference.expressions import Input
+from reference.extents import varying
 from reference.interpreter import interpret, push_forward
 from reference.machine import target_with
 from reference.shrinking import shrink
 from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
+from reference.varying import check_varying
 from reference.worker import Failure, Worker
 
 import gradloom as gl
@@ -77,10 +80,39 @@ def test_dual_numbers_agree_with_finite_differences(name):
     np.testing.assert_allclose(tangent, (above - below) / 2e-6, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("statement", "complaint"),
+    [
+        ("y = x if is_fixed(N) else x + 1", "The traced graph is already wrong"),
+        ('require not is_fixed(N) or N > 1, "no"\n  y = x', "only fixed sizes give"),
+        ('require is_fixed(N) or N > 1, "no"\n  y = x', "only varying sizes are refused"),
+    ],
+)
+def test_a_program_that_differs_at_varying_sizes_is_noticed(statement, complaint):
+    op = gl.loads(f"op f(x: T[N]) -> y:\n  {statement}").f
+    inputs = [Input("f32", (varying("n", max=5),), -3, 3, 0)]
+    with pytest.raises(AssertionError, match=complaint):
+        check_varying(op, inputs, target_with(16), [], [{"n": 1}])
+
+
+def test_a_varying_case_shrinks_to_a_small_test_that_runs():
+    cases = (random_case(seed, varies=True) for seed in range(100))
+    large = next(case for case in cases if len(case.dims) > 1)
+    small = shrink(large, lambda case: bool(case.dims))
+    assert len(small.dims) == 1
+    assert small.size < large.size
+
+    names = {}
+    exec(small.as_test(), names)
+    names["test_found_by_fuzzing"]()
+
+
 def test_replaying_the_decisions_gives_the_same_case():
     for seed in range(100):
         case = random_case(seed)
         assert random_case(case.decisions) == case
+        case = random_case(seed, varies=True)
+        assert random_case(case.decisions, varies=True) == case
 
 
 def test_a_case_shrinks_to_a_small_test_that_runs():

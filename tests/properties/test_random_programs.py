@@ -8,6 +8,7 @@ from reference.machine import cpus
 from reference.worker import Failure
 
 SEEDS = range(250)
+VARYING_SEEDS = range(16)
 
 
 def test_machine_code_agrees_with_the_interpreter_on_every_path():
@@ -19,3 +20,13 @@ def test_machine_code_agrees_with_the_interpreter_on_every_path():
     missed = [name for name, count in reached.items() if not count]
     # Without the widest vectors, the same seeds have other schedules.
     assert missed == [] or cpus()[0].vector_bytes < 64
+
+
+def test_code_for_varying_sizes_agrees_with_the_interpreter_at_fixed_ones():
+    reached = Counter()
+    for seed, outcome in outcomes(VARYING_SEEDS, jobs=1, varies=True):
+        if isinstance(outcome, Failure):
+            pytest.fail(report(seed, outcome, most_trials=300, varies=True), pytrace=False)
+        reached.update(outcome)
+    assert reached["varying: a loop"] > len(VARYING_SEEDS) / 2
+    assert reached["varying: tasks"] and reached["varying: from 0"]

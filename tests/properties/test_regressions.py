@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from reference.agreement import check, graph_of
+from reference.expressions import Input
+from reference.extents import varying
 from reference.transforms import Vjp, with_gradients
+from reference.varying import check_varying
 
 import gradloom as gl
 from gradloom._native.machine_code import host_target
@@ -105,3 +108,15 @@ op wrapped(scale: T[], x: T[M, N]) -> y: T[N]:
     y[(i + j + 1) % N] += x[i, j] * w[i, j]
 """).wrapped
     check(wrapped, [np.array(2, dtype), numbers(6, length).astype(dtype)], host_target())
+
+
+def check_sizes(function, shapes, sizes, transforms=()):
+    """With these values for the size `n`. Returns what was refused."""
+    inputs = [Input("f64", shape, -3, 3, seed) for seed, shape in enumerate(shapes)]
+    calls = [{"n": size} for size in sizes]
+    return check_varying(function, inputs, host_target(), transforms, calls)[1]
+
+
+def test_a_loop_that_does_not_run_fails_no_check():
+    n, first = varying("n", max=5, min=0), op("y[i] = x[i] + w[0] + x[cast(w[0] * 0, i32)]")
+    assert not check_sizes(first, [(n,), (n,)], [0, 1, 5])

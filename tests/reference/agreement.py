@@ -37,10 +37,10 @@ def check(op, arguments, target, transforms=_GRADIENT):
     compiled = Compiled(graph, target)
     assert_same_outcome(outcome(compiled.run, arguments), expected, graph, "output")
     _check_with_constants(graph, arguments, target, expected)
-    spoiled = _with_nans(arguments)
+    spoiled = with_nans(arguments)
     expected = outcome(interpret, graph, spoiled)
     assert_same_outcome(outcome(compiled.run, spoiled), expected, graph, "with NaNs, output")
-    check_bits(compiled, _with_fractions(arguments))
+    check_bits(compiled, with_fractions(arguments))
     return compiled.compilation
 
 
@@ -70,7 +70,7 @@ def check_bits(compiled, arguments):
         assert bits(compiled.run_apart, side) == alone, "bits differ when tasks run apart"
 
 
-def _with_nans(arguments):
+def with_nans(arguments):
     """About one in every other float argument."""
     rng = np.random.default_rng(2)
     return [
@@ -79,7 +79,7 @@ def _with_nans(arguments):
     ]
 
 
-def _with_fractions(arguments):
+def with_fractions(arguments):
     """Sums of whole numbers would come out the same in any order."""
     rng = np.random.default_rng(3)
     return [

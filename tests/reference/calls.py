@@ -3,9 +3,8 @@
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
-from reference.expressions import Tensor, volume
+from reference.expressions import Tensor, most_elements, volume
+from reference.extents import least, most
 
 OWN_OPS = {
     "difference": """\
@@ -100,19 +99,20 @@ class Calls:
         margins = [[self.pick(0, 0, 1, 2), self.pick(0, 0, 1, 3)] for _ in x.shape]
         shape = [n + sum(pair) for n, pair in zip(x.shape, margins)]
         text = f"pad({x}, {margins}, {self.pick(0, 1)})"
-        if self.make.chance(0.4) and all(max(pair) < n for n, pair in zip(x.shape, margins)):
+        sides = zip(map(self.make.assumed, x.shape), margins)
+        if self.make.chance(0.4) and all(max(pair) < n for n, pair in sides):
             text = f'mirror_pad({x}, {margins}, "{self.pick("reflect", "symmetric")}")'
         return _like(x, text, shape, bound=max(x.element.bound, 1))
 
     def _slice(self, x):
-        begin = [min(self.pick(0, 1, 2), n // 2) for n in x.shape]
+        begin = [min(self.pick(0, 1, 2), max(self.make.assumed(n), 0) // 2) for n in x.shape]
         size = [self.pick(n - b, (n - b + 1) // 2) for n, b in zip(x.shape, begin)]
         return _like(x, f"slice({x}, {begin}, {size})", size)
 
     def _concat(self, x):
         if x.shape:
             axis, spelled = self._axis(x)
-            extent = self.pick(1, 0, 3, x.shape[axis])
+            extent = self.make.size_by_chance(0.4) or self.pick(1, 0, 3, x.shape[axis])
             other = self.make.new_input(_with(x.shape, axis, extent), x.element.kind)
             pieces = self.pick([x, other], [other, x], [x, other, x])
             shape = _with(x.shape, axis, sum(piece.shape[axis] for piece in pieces))
@@ -156,13 +156,14 @@ class Calls:
     def _reduction(self, x):
         axes, keeps = self._axes(x), self.make.chance(0.5)
         shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keeps or k not in axes]
-        count, element = prod(x.shape[axis] for axis in axes), x.element
+        count, element = most_elements(x.shape[axis] for axis in axes), x.element
+        is_filled = all(least(x.shape[axis]) > 0 for axis in axes)
         changes = {"sum": {"bound": element.bound * count}}
         if element.kind == "bool":
             changes = {"any": {}, "all": {}}
-        elif count and element.is_exact and not keeps and self.make.chance(0.5):
+        elif is_filled and element.is_exact and not keeps and self.make.chance(0.5):
             return _like(x, f"peak({x}, {sorted(axes)})", shape)
-        elif count and element.kind == "float":
+        elif is_filled and element.kind == "float":
             changes["mean"] = {"is_whole": False}
             if element.bound <= _LARGEST_CURVED:
                 changes["log_sum_exp"] = {"bound": element.bound + 15, "is_whole": False}
@@ -172,9 +173,9 @@ class Calls:
     def _cumulative(self, x):
         if x.shape and x.element.kind != "bool":
             axis, spelled = self._axis(x)
-            if x.shape[axis] * max(volume(x.shape), 3000) <= _MOST_RECURRENCE_WORK:
+            if most(x.shape[axis]) * max(volume(x.shape), 3000) <= _MOST_RECURRENCE_WORK:
                 text = f"cumsum({x}, {spelled}, {self.make.chance(0.5)}, {self.make.chance(0.5)})"
-                return _like(x, text, bound=x.element.bound * x.shape[axis])
+                return _like(x, text, bound=x.element.bound * most(x.shape[axis]))
 
     def _normalisation(self, x):
         element = x.element
@@ -202,16 +203,16 @@ class Calls:
             matrix = [columns, depth] if flips[1] else [depth, columns]
             w = self.make.new_input([*self.pick([], batch), *matrix], x.element.kind)
             text = f"matmul({x}, {w}, {flips[0]}, {flips[1]})" if any(flips) else f"{x} @ {w}"
-            return _like(x, text, [*batch, rows, columns], bound=3 * depth * x.element.bound)
+            return _like(x, text, [*batch, rows, columns], bound=3 * most(depth) * x.element.bound)
 
     def _window(self, x, gap=1):
         """Over the two axes before the last: taps, strides, padding, and the positions it takes."""
         taps, strides = [self.pick(1, 2, 3, 3) for _ in "hw"], [self.pick(1, 1, 2) for _ in "hw"]
         strides = strides if gap == 1 else [1, 1]
-        room = np.array(x.shape[-3:-1]) - gap * (np.array(taps) - 1)
-        padding = self.pick("same", "valid") if room.min() > 0 else "same"
-        reach = room.tolist() if padding == "valid" else x.shape[-3:-1]
-        return taps, strides, f'"{padding}"', [-(-n // k) for n, k in zip(reach, strides)]
+        room = [n - gap * (k - 1) for n, k in zip(x.shape[-3:-1], taps)]
+        padding = self.pick("same", "valid") if min(map(self.make.assumed, room)) > 0 else "same"
+        reach = room if padding == "valid" else x.shape[-3:-1]
+        return taps, strides, f'"{padding}"', [(n + k - 1) // k for n, k in zip(reach, strides)]
 
     def _pool(self, x):
         if _is_image(x):
@@ -231,7 +232,7 @@ class Calls:
                 name, width = "depthwise_conv2d", channels * count
             w = self.make.new_input([*taps, channels, count], "float")
             text = f"{name}({x}, {w}, {strides}, {padding}, dilations={gap})"
-            bound = 3 * prod(taps) * channels * x.element.bound
+            bound = 3 * prod(taps) * most(channels) * x.element.bound
             return _like(x, text, [*x.shape[:-3], *positions, width], bound=bound)
 
 

@@ -1,14 +1,19 @@
 """A case of the fuzzer: a random program, a target, and a chain of transforms."""
 
-from dataclasses import dataclass
-from math import prod
+from contextlib import nullcontext
+from dataclasses import astuple, dataclass
+from operator import attrgetter
 
 import gradloom as gl
 from reference.agreement import check
 from reference.chains import random_chain
 from reference.choices import Choices, Part
-from reference.machine import target_with
+from reference.expressions import most_elements
+from reference.extents import dims_of
+from reference.machine import eager_scheduler, target_with
 from reference.programs import Program, random_program
+from reference.transforms import Vmap
+from reference.varying import check_varying
 
 # Fixed, so that a seed gives the same schedule on any host with these vectors. Tiny ones have
 # little programs tiled, and their outputs streamed.
@@ -18,8 +23,10 @@ from textwrap import dedent
 
 from reference.agreement import check
 from reference.expressions import Input
-from reference.machine import target_with
+from reference.extents import varying
+from reference.machine import eager_scheduler, target_with
 from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
+from reference.varying import check_varying
 
 import gradloom as gl
 
@@ -31,30 +38,50 @@ class Case:
     program: Program
     target: dict[str, int]  # the arguments of `target_with`
     transforms: list
+    calls: list[dict[str, int]] | None  # the sizes of each, if they were drawn to vary
+    is_eager: bool  # whether it is for `eager_scheduler`
     decisions: Part
 
+    @property
+    def dims(self):
+        return _dims(self.program, self.transforms)
+
     def check(self):
-        op, arguments = gl.loads(self.program.text).f, [x.array() for x in self.program.inputs]
-        return check(op, arguments, target_with(**self.target), self.transforms)
+        """Returns the compilation, if there is one, and what was refused."""
+        op, inputs, target = (
+            gl.loads(self.program.text).f,
+            self.program.inputs,
+            target_with(**self.target),
+        )
+        if self.dims:
+            with eager_scheduler() if self.is_eager else nullcontext():
+                return check_varying(op, inputs, target, self.transforms, self.calls)
+        return check(op, [x.array() for x in inputs], target, self.transforms), set()
 
     @property
     def size(self):
-        elements = sum(prod(x.shape) for x in self.program.inputs)
+        elements = sum(most_elements(x.shape) for x in self.program.inputs)
         return len(self.program.text), elements, len(self.transforms), len(repr(self.transforms))
 
     def as_test(self):
         """A module of tests, with this one in it."""
         source = [f"        {line}".rstrip() for line in self.program.text.splitlines()]
-        inputs = [f"        {x}.array()," for x in self.program.inputs]
+        inputs = [f"        {x}{'' if self.dims else '.array()'}," for x in self.program.inputs]
         target = ", ".join(f"{name}={value}" for name, value in self.target.items())
-        lines = [_IMPORTS, "def test_found_by_fuzzing():", '    source = """', *source, '    """']
+        lines = [_IMPORTS, *["@eager_scheduler()"] * self.is_eager]
+        lines += ["def test_found_by_fuzzing():", '    source = """', *source, '    """']
+        lines += [f"    {dim.name} = varying{astuple(dim)}" for dim in self.dims]
         lines += ["    arguments = [", *inputs, "    ]", f"    target = target_with({target})"]
         lines += [f"    transforms = {self.transforms}"]
-        lines += ["    check(gl.loads(dedent(source)).f, arguments, target, transforms)"]
+        given = "gl.loads(dedent(source)).f, arguments, target, transforms"
+        if self.dims:
+            lines += [f"    calls = {self.calls}", f"    check_varying({given}, calls)"]
+        else:
+            lines += [f"    check({given})"]
         return "\n".join(lines)
 
 
-def random_case(source):
+def random_case(source, varies=False):
     """From a seed, which always gives the same case, or from the decisions of another."""
     choices = Choices(source)
     l1_bytes, l2_bytes = choices.pick(*_CACHES)
@@ -64,5 +91,24 @@ def random_case(source):
         "l2_bytes": l2_bytes,
         "cores": choices.pick(8, 2, 64),
     }
-    program = random_program(choices)
-    return Case(program, target, random_chain(choices, program), choices.made)
+    program = random_program(choices, varies)
+    transforms = random_chain(choices, program, varies)
+    calls = _random_calls(choices, _dims(program, transforms)) if varies else None
+    return Case(program, target, transforms, calls, varies and choices.chance(0.5), choices.made)
+
+
+def _dims(program, transforms):
+    batches = [step.size for step in transforms if isinstance(step, Vmap) and program.inputs]
+    return dims_of([*batches, *(n for x in program.inputs for n in x.shape)])
+
+
+def _random_calls(choices, dims):
+    """At the least sizes, at the greatest, and at random ones, which are often small."""
+
+    def size(dim):
+        highest = choices.pick(dim.max, dim.max, min(dim.min + 20, dim.max))
+        return choices.pick(*[choices.between(dim.min, highest)] * 6, dim.min, dim.max)
+
+    with choices.part("sizes"):
+        picks = attrgetter("min"), attrgetter("max"), size
+        return [{dim.name: pick(dim) for dim in dims} for pick in picks]

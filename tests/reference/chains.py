@@ -1,5 +1,9 @@
 """Random chains of transforms, as long as a program can afford."""
 
+from dataclasses import replace
+
+from reference.extents import dims_of, most, varying
+from reference.programs import random_dim
 from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
 
 _LENGTHS = [1, 1, 2, 2, 2, 3, 3, 4]
@@ -11,18 +15,20 @@ _LARGEST_BATCH = 50_000  # in elements of all its items, which the interpreter r
 _LARGEST_FOR_JACOBIAN = 150
 
 
-def random_chain(choices, program):
+def random_chain(choices, program, varies=False):
     """The first is applied first."""
     chain, elements = [], max(program.elements, 1)
     derivatives = sum(len(program.text) <= longest for longest in _LONGEST_TEXTS)
     for _ in range(choices.count("transform", _LENGTHS)):
         with choices.part("transform"):
             transform = _random_transform(choices)
+            if varies and isinstance(transform, Vmap) and choices.chance(0.6):
+                transform = replace(transform, size=_batch_size(choices, program, transform, chain))
         match transform:
             case Checkpoint():
                 pass
-            case Vmap(size) if size == 1 or elements * size <= _LARGEST_BATCH:
-                elements *= size
+            case Vmap(size) if size == 1 or elements * most(size) <= _LARGEST_BATCH:
+                elements *= most(size)
             case Vjp() | Jvp() if derivatives:
                 derivatives, elements = derivatives - 1, 2 * elements
             case Jacobian() if derivatives and elements <= _LARGEST_FOR_JACOBIAN:
@@ -31,6 +37,13 @@ def random_chain(choices, program):
                 continue
         chain.append(transform)
     return chain
+
+
+def _batch_size(choices, program, transform, chain):
+    """One of its own, or one that the items have too."""
+    own = random_dim(choices, f"b{len(chain)}", transform.size)
+    shared = dims_of(n for x in program.inputs for n in x.shape)
+    return choices.pick(own, own, own, *(varying(**vars(dim)) for dim in shared))
 
 
 def _random_transform(choices):

@@ -4,6 +4,9 @@ import re
 from itertools import combinations, product
 
 from gradloom.compiler.ir.graph import Scan
+from gradloom.compiler.ir.index import Dim, Index
+from gradloom.compiler.ir.shapes import is_fixed
+from gradloom.compiler.ir.sizes import DivisionBySize
 from gradloom.compiler.ir.terms import postorder
 from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Prefetch, Read, Store, terms_of
 from reference.calls import OWN_OPS
@@ -31,10 +34,48 @@ _SPELLINGS = {
 }
 
 
-def features(case, compilation):
+def features(case, compilation, refusals):
     """Every feature's name, with whether the case has it."""
-    drawn = _of_case(case) | _of_transforms(case.transforms)
-    return drawn | _of_schedule(compilation.schedule) | _of_loops(compilation)
+    found = _of_case(case) | _of_transforms(case.transforms)
+    if compilation:
+        found |= _of_schedule(compilation.schedule) | _of_loops(compilation)
+    if compilation and case.dims:
+        found |= _of_sizes(compilation)
+    return found | {f"refused: {name}": True for name in refusals}
+
+
+def _of_sizes(compilation):
+    program, schedule = compilation.program, compilation.schedule
+    graph = schedule.graph
+    stages = [stage for stage in graph.stages if any(var.varies for var in stage.variables)]
+    nests = [nest for group in schedule.groups for nest in group.nests.values()]
+    loops = [loop for nest in nests for loop in nest.loops if isinstance(loop.extent, Index)]
+    shares = [share for group in schedule.groups for share in group.shares]
+    sizes = [size for stage in stages for size in stage.tensor.shape if isinstance(size, Index)]
+    terms = list(postorder(term for s in graph.stages for term in (s.body, *s.subscripts)))
+    written = [tensor for group in schedule.groups for tensor in group.writes]
+    found = {
+        "anything computed": any(stage.dims for stage in graph.stages),
+        "a loop": bool(stages),
+        "several sizes": len(graph.dims) > 1,
+        "from 0": any(dim.low == 0 for dim in graph.dims),
+        "derived size": not all(isinstance(size, Dim) for size in sizes),
+        "division by a size": any(isinstance(term, DivisionBySize) for term in terms),
+        "requirement": bool(graph.requirements),
+        "scatter": any(stage.is_scatter for stage in stages),
+        "scan": any(isinstance(n, Scan) and isinstance(n.length, Index) for n in graph.nodes),
+        "lanes": any(loop.lanes > 1 and not loop.is_reduction for loop in loops),
+        "lanes along a reduction": any(loop.lanes > 1 and loop.is_reduction for loop in loops),
+        "unrolled loop": any(loop.unroll > 1 for loop in loops),
+        "phases": any(loop.phases > 1 for loop in loops),
+        "run of tiles": any(isinstance(share.run, Index) for share in shares),
+        "tasks": any(kernel.task.varies for kernel in program.kernels),
+        "partial results": any(stage in schedule.partials for stage in stages),
+        "packed operand": any(
+            t.name.endswith(".packed") and not is_fixed(t.shape) for t in written
+        ),
+    }
+    return {f"varying: {name}": is_reached for name, is_reached in found.items()}
 
 
 def _of_case(case):
@@ -100,7 +141,7 @@ def _of_loops(compilation):
     terms = list(postorder(term for statement in statements for term in terms_of(statement)))
     stores = [statement for statement in statements if isinstance(statement, Store)]
     return {
-        "masked tail": any(isinstance(t, Lane) and t.extent < t.width for t in terms),
+        "masked tail": any(isinstance(t, Lane) and t.extent != t.width for t in terms),
         "masked read": any(isinstance(t, Read) and t.mask.variables for t in terms),
         "transposed block": any(isinstance(t, Column) for t in terms),
         "sum across lanes": any(isinstance(t, AcrossLanes) for t in terms),

@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from reference.extents import Extent, at, capped, least, most, natural
 
 _LARGEST_EXACT = 1 << 24
 _LARGEST_PRODUCT = 1 << 14
@@ -36,7 +37,7 @@ class Expression:
 
 @dataclass(frozen=True)
 class Tensor:
-    shape: tuple[int, ...]
+    shape: tuple[int | Extent, ...]
     element: Expression  # its text is the tensor's name
 
     def __format__(self, spec):
@@ -48,25 +49,26 @@ class Input:
     """Whole numbers from `low` to `high`."""
 
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[int | Extent, ...]
     low: int
-    high: int
+    high: int | Extent
     seed: int
 
-    def array(self):
-        values = np.random.default_rng(self.seed).integers(self.low, self.high + 1, self.shape)
+    def array(self, sizes=None):
+        shape, high = [max(at(n, sizes), 0) for n in self.shape], at(self.high, sizes)
+        values = np.random.default_rng(self.seed).integers(self.low, max(high, self.low) + 1, shape)
         return np.array(values, DTYPE_NAMES[self.dtype].numpy)
 
 
 @dataclass(frozen=True)
 class Subscript:
     text: str
-    low: int
-    high: int
+    low: int | Extent
+    high: int | Extent
     is_data: bool = False
 
     def is_within(self, extent):
-        return self.low >= 0 and self.high < extent
+        return least(self.low) >= 0 and least(extent - self.high) > 0
 
 
 def part(label):
@@ -85,7 +87,11 @@ def part(label):
 
 def volume(extents):
     """An empty axis counts as 1: a sum or a gradient may bring the others back without it."""
-    return prod(max(extent, 1) for extent in extents)
+    return prod(max(most(extent), 1) for extent in extents)
+
+
+def most_elements(extents):
+    return prod(map(most, extents))
 
 
 def binders(indices):
@@ -98,10 +104,19 @@ class Expressions:
     def __init__(self, choices, sizes, floats, budget):
         self.choices, self.sizes, self.floats = choices, sizes, floats
         self.chance, self.pick = choices.chance, choices.pick
+        self.varying = [size for size in sizes if isinstance(size, Extent)]
         self.budget = budget  # of iterations for one statement
         self.inputs = {}
         self.tensors = []
         self._index_count = 0
+
+    def size_by_chance(self, probability):
+        """One that varies, or None."""
+        return self.pick(*self.varying) if self.varying and self.chance(probability) else None
+
+    def assumed(self, size):
+        """What a size is taken to reach. Now and then the least calls fall short, and must fail."""
+        return most(size) if isinstance(size, Extent) and self.chance(0.15) else least(size)
 
     @part("indices")
     def new_indices(self, count, around=None, extents=()):
@@ -109,8 +124,12 @@ class Expressions:
         indices, room = {}, self.budget // volume((around or {}).values())
         for position in range(count):
             extent = extents[position] if position < len(extents) else self.pick(*self.sizes)
-            extent = extent if extent <= room else self.choices.between(1, max(min(room, 5), 1))
-            room //= max(extent, 1)
+            if self.varying and not self._index_count:
+                extent = capped(self.pick(*self.varying), room)
+            if most(extent) > room:
+                limit = self.choices.between(1, max(min(room, 5), 1))
+                extent = capped(extent, limit)
+            room //= volume([extent])
             self._index_count += 1
             indices[f"i{self._index_count}"] = extent
         return indices
@@ -121,7 +140,7 @@ class Expressions:
         low, high = (0, 1) if kind == "bool" else (low, high)
         name = f"x{len(self.inputs)}"
         self.inputs[name] = Input(dtype, tuple(shape), low, high, self.choices.between(0, 999))
-        self.tensors.append(Tensor(tuple(shape), Expression(name, kind, max(-low, high))))
+        self.tensors.append(Tensor(tuple(shape), Expression(name, kind, max(-low, most(high)))))
         return self.tensors[-1]
 
     def dtype(self, kind):
@@ -146,12 +165,18 @@ class Expressions:
 
     @part("condition")
     def condition(self, indices, depth):
+        if size := self.size_by_chance(0.1):
+            other = self.pick(self.choices.between(least(size), most(size)), *self.varying)
+            form = self.pick("{} < {}", "{} >= {}", "{} == {}", "{} % 2 != {} % 3")
+            return Expression(f"({form.format(size, other)})", "bool", 1)
         match self.choices.number(range(7 if depth > 0 else 4), 7):
             case 0:
                 return self.read("bool", indices)
             case 1 | 2 if indices:
                 a, b = self._index_form(indices), self._index_form(indices)
-                right = self.pick(b.text, self.choices.between(a.low, a.high))
+                right = self.pick(b.text, self.choices.between(least(a.low), most(a.high)))
+                if size := self.size_by_chance(0.3):
+                    right = self.pick(size, size // 2, size - 2)
                 text = f"{a.text} {self.pick('<', '<=', '>', '>=', '==', '!=')} {right}"
             case 4 | 5:
                 a, b = self.condition(indices, depth - 1), self.condition(indices, depth - 1)
@@ -180,9 +205,11 @@ class Expressions:
         """The other operand settles the type, so this may be a literal or an index."""
         if self.chance(0.1):
             return Expression(self.pick("0", "1", "2", "(-3)"), "int", 3)
+        if size := self.size_by_chance(0.15):
+            return Expression(f"{size}", "int", most(size))
         if indices and self.chance(0.1):
             index = self._index_form(indices)
-            return Expression(f"({index.text})", "int", max(-index.low, index.high))
+            return Expression(f"({index.text})", "int", max(-least(index.low), most(index.high)))
         return self.value(kind, indices, depth)
 
     def _kink(self, kind, indices, depth):
@@ -214,6 +241,8 @@ class Expressions:
 
     def _smooth(self, kind, indices, depth):
         a = self.value(kind, indices, depth)
+        if size := self.size_by_chance(0.2):
+            return Expression(f"({a} / {size + int(least(size) < 1)})", kind, a.bound, False)
         if a.bound > 50:  # the error of a long sum could be magnified
             return Expression(f"({a} / 64)", kind, a.bound / 64, False)
         forms = [f"exp({a} / {max(a.bound, 1)})", f"log({a} ** 2 + 1)", f"rsqrt({a} ** 2 + 1)"]
@@ -236,7 +265,7 @@ class Expressions:
 
     def reduction(self, kind, indices, depth):
         over = self.new_indices(self.pick(1, 1, 2), indices)
-        inner, count = indices | over, prod(over.values())
+        inner, count = indices | over, most_elements(over.values())
         loops = self._loops(over, indices)
         reducer = self.pick("sum", "sum", "sum", "max", "min", "prod")
         if reducer in ("max", "min"):
@@ -268,7 +297,7 @@ class Expressions:
                 data[name] = Subscript(
                     f"{stride} * {name} + {gap} * {tap} - {before}", -before, high
                 )
-                shape[axis] = max(high + 1 - self.pick(0, before), 0)
+                shape[axis] = natural(high + 1 - self.pick(0, before))
                 weights.insert(0, Subscript(tap, 0, taps[tap] - 1))
                 over |= taps
         order = self.choices.sample(range(len(shape)))
@@ -277,14 +306,14 @@ class Expressions:
         b = self._read_at(self.new_input([s.high + 1 for s in weights], kind), weights, indices)
         text = self.pick(f"{a} * {b}", f"{a} * {b}", f"({a} - {b}) ** 2")
         text = f"sum({text} for {binders(over)})" if over else text
-        return Expression(text, kind, (a.bound + b.bound) ** 2 * prod(over.values()))
+        return Expression(text, kind, (a.bound + b.bound) ** 2 * most_elements(over.values()))
 
     def _position(self, kind, indices, depth):
         over = self.new_indices(self.pick(1, 1, 2), indices)
         a = self.exact(self.pick("int", "float"), indices | over, depth)
         loops = self._loops(over, indices)
         text = f"cast({self.pick('argmax', 'argmin')}({a} {loops}), {self.dtype(kind)})"
-        return Expression(text, kind, prod(over.values()))
+        return Expression(text, kind, most_elements(over.values()))
 
     def read(self, kind, indices):
         known = [tensor for tensor in self.tensors if tensor.element.kind == kind]
@@ -313,12 +342,12 @@ class Expressions:
             extent = indices[name]
             if self.chance(0.3):
                 subscript = self._index_form(indices, name)
-                extent = max(subscript.high + 1 + self.pick(0, 0, 0, 1, -1, -2), 0)
+                extent = natural(subscript.high + 1 + self.pick(0, 0, 0, 1, -1, -2))
             elif self.chance(0.07):
                 extent = self.pick(*self.sizes)
                 subscript = self._lookup(indices, extent)
             subscripts.append(subscript)
-            shape.append(min(extent, 4 * self.budget // volume(shape)))
+            shape.append(capped(extent, 4 * self.budget // volume(shape)))
         return self._read_at(self.new_input(shape, kind), subscripts, indices)
 
     @part("edge")
@@ -343,27 +372,29 @@ class Expressions:
     def subscript(self, indices, extent):
         """For an axis of this extent, which it may leave."""
         if not indices:
-            position = self.choices.between(0, max(extent - 1, 0))
+            position = self.choices.between(0, max(most(extent) - 1, 0))
+            if isinstance(extent, Extent):
+                position = self.pick(position, 0, extent - 1, extent // 2)
             return Subscript(str(position), position, position)
         if self.chance(0.2):
             return self._lookup(indices, extent)
         form = self._index_form(indices)
-        if extent and self.chance(0.3):
+        if least(extent) > 0 and self.chance(0.3):
             return Subscript(f"({form.text}) % {extent}", 0, extent - 1)
         return form
 
     @part("lookup")
     def _lookup(self, indices, extent):
         names = [name for name in indices if self.chance(0.6)]
-        low, high = (0, extent - 1) if extent and self.chance(0.6) else (-2, extent + 1)
+        low, high = (0, extent - 1) if least(extent) > 0 and self.chance(0.6) else (-2, extent + 1)
         table = self.new_input([indices[name] for name in names], "int", low, high).element
         text = f"{table}[{', '.join(names)}]" if names else table.text
         if self.chance(0.2):
             name = self.pick(*indices)
             return Subscript(f"{text} + {name}", low, high + indices[name], True)
-        if extent and self.chance(0.15):
+        if least(extent) > 0 and self.chance(0.15):
             return Subscript(f"minimum(maximum({text}, 0), {extent - 1})", 0, extent - 1)
-        if extent and self.chance(0.1):
+        if least(extent) > 0 and self.chance(0.1):
             return Subscript(f"({text} * {_OVERFLOWING_FACTOR}) % {extent}", 0, extent - 1)
         return Subscript(text, low, high, True)
 
@@ -373,9 +404,12 @@ class Expressions:
         name = name or self.pick(*indices)
         factors = {name: self.pick(1, 1, 1, 2, 3, -1, -2)}
         if self.chance(0.5):
-            factors.setdefault(self.pick(*indices), self.pick(1, 1, 2, -1, max(indices[name], 1)))
-        reaches = [factor * max(indices[index] - 1, 0) for index, factor in factors.items()]
-        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+            factors.setdefault(self.pick(*indices), self.pick(1, 1, 2, -1, indices[name] or 1))
+        reaches = [
+            (factor, factor * ((indices[index] or 1) - 1)) for index, factor in factors.items()
+        ]
+        low = sum(reach for factor, reach in reaches if most(factor) < 0)
+        high = sum(reach for factor, reach in reaches if most(factor) > 0)
         shift = self.pick(0, 0, 0, -1, -2, 1) - low
         text = " + ".join(
             [*(f"{factor} * {index}" for index, factor in factors.items()), str(shift)]
@@ -383,7 +417,14 @@ class Expressions:
         low, high = low + shift, high + shift
         while self.chance(0.25):
             divisor = self.pick(2, 2, 3, 4, 5, 16)
-            if self.chance(0.5):
+            if (size := self.size_by_chance(0.3)) and least(size) > 0:
+                quotient = (
+                    f"({text}) // {size}",
+                    min(least(low), 0),
+                    max(most(high), 0) // least(size),
+                )
+                text, low, high = self.pick((f"({text}) % {size}", 0, size - 1), quotient)
+            elif self.chance(0.5):
                 text, low, high = f"({text}) // {divisor}", low // divisor, high // divisor
             else:
                 text, low, high = f"({text}) % {divisor}", 0, divisor - 1

@@ -3,6 +3,7 @@
 From the folder `tests`:
 
     python -m reference.fuzz --seeds 0:20000 --jobs 2
+    python -m reference.fuzz --seeds 0:3000 --jobs 2 --vary
 """
 
 import argparse
@@ -22,17 +23,17 @@ _PROGRESS_STEP = 250
 
 
 def examine(case):
-    return features(case, case.check())
+    return features(case, *case.check())
 
 
-def outcomes(seeds, jobs):
+def outcomes(seeds, jobs, varies=False):
     """For each seed in order: itself, and the features of its case or a `Failure`."""
     idle = SimpleQueue()
 
     def outcome(seed):
         worker = idle.get()
         try:
-            return seed, worker.call(examine, random_case(seed))
+            return seed, worker.call(examine, random_case(seed, varies))
         finally:
             idle.put(worker)
 
@@ -42,7 +43,7 @@ def outcomes(seeds, jobs):
         yield from stack.enter_context(ThreadPoolExecutor(jobs)).map(outcome, seeds)
 
 
-def report(seed, failure, most_trials):
+def report(seed, failure, most_trials, varies=False):
     """The failure, and a small test that fails alike."""
     failures = [failure]
 
@@ -53,7 +54,7 @@ def report(seed, failure, most_trials):
         return is_alike
 
     with closing(Worker()) as worker:
-        case = shrink(random_case(seed), still_fails, most_trials)
+        case = shrink(random_case(seed, varies), still_fails, most_trials)
     return f"seed {seed}: {failure.kind}\n{failures[-1].details}\n{case.as_test()}\n"
 
 
@@ -68,10 +69,11 @@ def main():
     parser.add_argument("--seeds", type=_seeds, default="0:1000", help="as in 0:1000 or 3,17")
     parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
     parser.add_argument("--shrink", type=int, default=300, help="the most trials for each failure")
+    parser.add_argument("--vary", action="store_true", help="draw sizes that vary between calls")
     options = parser.parse_args()
 
     start, reached, failures = time.monotonic(), Counter(), {}
-    for done, (seed, outcome) in enumerate(outcomes(options.seeds, options.jobs), 1):
+    for done, (seed, outcome) in enumerate(outcomes(options.seeds, options.jobs, options.vary), 1):
         if isinstance(outcome, Failure):
             failures[seed] = outcome
             print(f"seed {seed}: {outcome.kind}", flush=True)
@@ -83,7 +85,7 @@ def main():
 
     print("".join(f"\n{count:7} {name}" for name, count in reached.items()), end="\n\n")
     for seed, failure in failures.items():
-        print(report(seed, failure, options.shrink), flush=True)
+        print(report(seed, failure, options.shrink, options.vary), flush=True)
     failed = ",".join(map(str, failures)) or "none"
     print(f"{len(options.seeds)} programs, {len(failures)} failed. Failing seeds: {failed}")
     return bool(failures)

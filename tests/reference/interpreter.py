@@ -1,7 +1,8 @@
 """Runs a graph in NumPy, with no pass applied. It can carry tangents along, as dual numbers.
 
 A stage is evaluated on the whole grid of its variables at once. A cycle is evaluated again and
-again until nothing changes, which takes no notion of an axis of time.
+again until nothing changes, which takes no notion of an axis of time. Where sizes vary, `sizes`
+gives their values by name.
 """
 
 import math
@@ -11,14 +12,18 @@ import numpy as np
 from gradloom import Error
 from gradloom.compiler.ir.expr import Apply, Const, Load, NonNegative
 from gradloom.compiler.ir.graph import ALL_IS_WELL
-from gradloom.compiler.ir.index import Opaque, Quotient, Remainder, Sum, Var
+from gradloom.compiler.ir.index import Dim, Opaque, Product, Quotient, Remainder, Sum, Var
+from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
 from gradloom.compiler.ir.traversal import dependency_order
 from reference.primitives import TANGENTS, VALUES, cast
 
 
-def interpret(graph, arguments):
+def interpret(graph, arguments, sizes=None):
     """The outputs. Raises as the machine code does if a check fails."""
-    values = _values(graph, arguments)
+    for condition, message in graph.requirements.items():
+        if not Grid([], sizes=sizes).value(condition):
+            raise Error(message)
+    values = _values(graph, arguments, sizes)
     for check in graph.checks:
         if values[check.tensor] != ALL_IS_WELL:
             raise Error(str(values[check.tensor]).join(check.message))
@@ -35,18 +40,26 @@ def push_forward(graph, arguments, directions):
     return [tangents[tensor] for tensor in graph.outputs]
 
 
-def _values(graph, arguments):
-    values = {s.tensor: np.zeros(s.tensor.shape, s.tensor.dtype.numpy) for s in graph.stages}
+def live_shape(shape, sizes):
+    """An axis of negative length is empty."""
+    return tuple(
+        n if isinstance(n, int) else max(int(Grid([], sizes=sizes).value(n)), 0) for n in shape
+    )
+
+
+def _values(graph, arguments, sizes=None):
+    tensors = [stage.tensor for stage in graph.stages]
+    values = {t: np.zeros(live_shape(t.shape, sizes), t.dtype.numpy) for t in tensors}
     values |= graph.constants
     values |= zip(graph.inputs, map(np.asarray, arguments), strict=True)
-    _settle(graph.stages, values, lambda stage: stage_value(stage, values))
+    _settle(graph.stages, values, lambda stage: stage_value(stage, values, sizes))
     return values
 
 
 def _settle(stages, table, evaluate):
     for component in dependency_order(stages):
         is_cycle = len(component) > 1 or component[0].tensor in component[0].reads
-        for _ in range(sum(stage.tensor.size for stage in component) + 1):
+        for _ in range(sum(stage.tensor.capacity for stage in component) + 1):
             before = [table[stage.tensor].tobytes() for stage in component]
             with np.errstate(all="ignore"):
                 for stage in component:
@@ -57,8 +70,8 @@ def _settle(stages, table, evaluate):
             raise AssertionError(f"an element of `{component[0].tensor.name}` depends on itself")
 
 
-def stage_value(stage, values):
-    grid, dtype = Grid(stage.variables, values), stage.tensor.dtype
+def stage_value(stage, values, sizes=None):
+    grid, dtype = Grid(stage.variables, values, sizes=sizes), stage.tensor.dtype
     body = grid.value(stage.body).astype(np.float64 if dtype.is_float else dtype.numpy)
     if stage.reducer in (None, "add"):
         return _add_up(stage, grid, body).astype(dtype.numpy)
@@ -83,8 +96,10 @@ def _stage_tangent(stage, values, tangents):
 
 def _rows(stage, grid, body):
     """For each element of the tensor, all that is reduced into it."""
-    length = math.prod(var.extent for var in stage.over)
-    return np.broadcast_to(body, grid.shape).reshape(*stage.tensor.shape, length)
+    rank = len(stage.axes)
+    return np.broadcast_to(body, grid.shape).reshape(
+        *grid.shape[:rank], math.prod(grid.shape[rank:])
+    )
 
 
 def _add_up(stage, grid, body):
@@ -92,20 +107,21 @@ def _add_up(stage, grid, body):
         return np.broadcast_to(body, grid.shape)
     if not stage.is_scatter:
         return _rows(stage, grid, body).sum(axis=-1, dtype=body.dtype)
-    positions, is_inside = grid.locate(stage.subscripts, stage.tensor.shape)
+    shape = live_shape(stage.tensor.shape, grid.sizes)
+    positions, is_inside = grid.locate(stage.subscripts, shape)
     positions, is_inside, body = (
         np.broadcast_to(array, grid.shape) for array in (positions, is_inside, body)
     )
-    result = np.zeros(stage.tensor.size, body.dtype)
+    result = np.zeros(math.prod(shape), body.dtype)
     np.add.at(result, positions[is_inside], body[is_inside])
-    return result.reshape(stage.tensor.shape)
+    return result.reshape(shape)
 
 
 class Grid:
     """Evaluates terms at every point of some variables. A result broadcasts to `shape`."""
 
-    def __init__(self, variables, tensors=None, tangents=None):
-        self.shape = tuple(var.extent for var in variables)
+    def __init__(self, variables, tensors=None, tangents=None, sizes=None):
+        self.shape, self.sizes = live_shape([var.extent for var in variables], sizes), sizes
         self._tensors, self._tensor_tangents = tensors, tangents
         self._values = dict(zip(variables, np.indices(self.shape, np.int64, sparse=True)))
         self._tangents = {}
@@ -126,9 +142,20 @@ class Grid:
                 return self.value(dividend) // divisor
             case Remainder(dividend, divisor):
                 return self.value(dividend) % divisor
+            case Dim(name):
+                return np.int64(self.sizes[name])
+            case Product(factors):
+                return math.prod(map(self.value, factors))
+            case Minimum(left, right):
+                return np.minimum(self.value(left), self.value(right))
+            case QuotientBySize(dividend, divisor):
+                return self.value(dividend) // np.maximum(self.value(divisor), 1)
+            case RemainderBySize(dividend, divisor):
+                return self.value(dividend) % np.maximum(self.value(divisor), 1)
             case Opaque(inner, low, high):
                 value = self.value(inner)
-                assert np.all((low <= value) & (value <= high)), "a subscript leaves its range"
+                is_inside = 0 in self.shape or np.all((low <= value) & (value <= high))
+                assert is_inside, "a subscript leaves its range"
                 return value
             case NonNegative(index):
                 return self.value(index) >= 0

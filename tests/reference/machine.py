@@ -1,23 +1,29 @@
 """Compiles a graph for a chosen target, verifying every form, and runs it between guard pages."""
 
+import copy
 import functools
 import re
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
 from gradloom import Error
+from gradloom._native.formulas import precondition_messages
 from gradloom._native.machine_code import host_target
 from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.verify import verify_graph
 from gradloom.compiler.loops.verify import verify_program
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
+from gradloom.compiler.schedule import packing, tasks
 from gradloom.runtime import llvm
 from gradloom.runtime.executable import ENTRY
 from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
 from gradloom.runtime.pool import PARALLEL, pool_constants
 from reference.guard_pages import guarded, poison, poisoned
+from reference.interpreter import live_shape
 
 _OLDER_CPUS = {
     "x86-64-v2": frozenset({"sse4.2"}),
@@ -40,6 +46,16 @@ def target_with(vector_bytes, **description):
     return replace(max(fitting, key=lambda cpu: cpu.vector_bytes), **description)
 
 
+@contextmanager
+def eager_scheduler():
+    """Has little programs packed, and cut into more tiles than there can be partial results."""
+    with (
+        patch.multiple(tasks, _LAUNCH=0, _SMALLEST_TASK=20, _MOST_TASKS=6),
+        patch.multiple(packing, _LEAST_REUSE=3, _LEAST_SHARING=2),
+    ):
+        yield
+
+
 def object_code(ir, target):
     machine = llvm.Machine(target.triple, target.cpu) if target.cpu in _OLDER_CPUS else None
     return llvm.object_code(ir, machine)
@@ -60,6 +76,16 @@ class Compiled:
         )
         symbols = re.findall(r"^define void @(kernel\.[^(]*)", ir, re.MULTILINE)
         self._symbols = dict(zip(self._program.kernels, symbols, strict=True))
+        self._sizes = {}
+
+    def at(self, sizes):
+        """The same code, for calls of these sizes. The guard pages touch what is live in them."""
+        other = copy.copy(self)
+        other._sizes = sizes
+        return other
+
+    def blank_arguments(self):
+        return [np.zeros(self._shape(tensor), tensor.dtype.numpy) for tensor in self._graph.inputs]
 
     def run(self, arguments, side="end", threads=1):
         """As the runtime does: through the entry, on a pool, with one workspace."""
@@ -74,6 +100,8 @@ class Compiled:
         if failed := _Entry(self._code.address(ENTRY))(
             pointers, workspace.ctypes.data, _pool(threads)
         ):
+            if failed > len(program.checks):
+                raise Error(precondition_messages(self._graph)[failed - 1 - len(program.checks)])
             raise _error(program.checks[failed - 1], workspace[:8].view(np.int64)[0])
         return self._outputs(buffers)
 
@@ -88,7 +116,8 @@ class Compiled:
             kernel = _Kernel(self._code.address(self._symbols[launch.kernel]))
             pointers = _pointers(buffers, launch.arguments)
             scratch = poisoned([launch.kernel.scratch_bytes], np.uint8, side)
-            for task in reversed(range(launch.kernel.task.extent)):
+            (tasks,) = live_shape([launch.kernel.task.extent], self._sizes)
+            for task in reversed(range(tasks)):
                 kernel(pointers, scratch.ctypes.data, task)
                 scratch[:] = poison(side)
         for check in program.checks:
@@ -99,15 +128,24 @@ class Compiled:
     def _outputs(self, buffers):
         """The passes may have given them other shapes."""
         pairs = zip(self._graph.outputs, self.compilation.source.outputs, strict=True)
-        return [buffers[tensor].reshape(original.shape) for tensor, original in pairs]
+        return [buffers[tensor].reshape(self._shape(original)) for tensor, original in pairs]
+
+    def _shape(self, tensor):
+        return live_shape(tensor.shape, self._sizes)
 
     def _buffers(self, arguments, results, side):
+        sizes = self._program.sizes
+        values = np.int64([self._sizes[dim.name] for dim in self._graph.dims])
         return {
+            **({sizes.buffer: guarded(values, side)} if sizes else {}),
             **dict(zip(self._graph.inputs, arguments, strict=True)),
             **{
                 tensor: guarded(array, side) for tensor, array in self.compilation.constants.items()
             },
-            **{tensor: poisoned(tensor.shape, tensor.dtype.numpy, side) for tensor in results},
+            **{
+                tensor: poisoned(self._shape(tensor), tensor.dtype.numpy, side)
+                for tensor in results
+            },
         }
 
 

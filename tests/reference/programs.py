@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from reference.calls import OWN_OPS, Calls
-from reference.expressions import Expression, Expressions, Input, Tensor, binders, part
+from reference.expressions import (
+    Expression,
+    Expressions,
+    Input,
+    Tensor,
+    binders,
+    most_elements,
+    part,
+)
+from reference.extents import Extent, capped, dims_of, least, most, varying
 
 _SMALL = [1, 2, 2, 3, 3, 4, 5, 6, 7, 8]
 _MEDIUM = [9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64]
@@ -24,12 +33,33 @@ class Program:
     elements: int  # in the inputs and the results of all statements
 
 
-def random_program(choices):
-    return _Writer(choices).program()
+def random_program(choices, varies=False):
+    return _Writer(choices, varies).program()
+
+
+def random_dim(choices, name, high):
+    high = max(high, 2)
+    low = min(choices.pick(1, 1, 1, 0, 0, 0, 2, 3, 5, high // 2, high - 1), high - 1)
+    return varying(name, high, low, choices.pick(None, None, low, high, choices.between(low, high)))
+
+
+def _vary(choices, sizes, budget):
+    """Puts sizes that vary, and some that follow from them, in place of fixed ones."""
+    dims = []
+    for name in "nmh"[: choices.count("dim", [1, 1, 2, 2, 3])]:
+        with choices.part("dim"):
+            high = sizes.pop(choices.between(0, len(sizes) - 1))
+            if choices.chance(0.08):
+                high = budget // choices.pick(64, 8, 1)
+            scale = choices.pick(*[1] * 7, *(k for k in (2, 3, 16, 32) if 2 * k <= high))
+            dims.append(dim := random_dim(choices, name, high // scale))
+            other = choices.pick(*dims)
+            derived = [dim + 1, (dim + 1) // 2, dim + other, dim * other, 2 * dim + 3]
+            yield from [scale * dim, choices.pick(scale * dim, scale * dim, dim, *derived)]
 
 
 class _Writer:
-    def __init__(self, choices):
+    def __init__(self, choices, varies):
         def size(usual):
             return 1 + choices.number([extent - 1 for extent in usual])
 
@@ -39,6 +69,8 @@ class _Writer:
         sizes += [size(_LARGE)] * (choices.pick(0, 1, 2) + 3 * (budget == _BUDGETS[-1]))
         if choices.chance(0.2):  # rows of whole cache lines can be streamed
             sizes = [-(-extent // 16) * 16 if extent > 8 else extent for extent in sizes]
+        if varies:
+            sizes += list(_vary(choices, sizes, budget))
         sizes += [0] * choices.chance(0.06)
         floats = choices.pick(["f32"], ["f32"], ["f64"], ["f64"], ["f32", "f64"])
         self.choices, self.make = choices, Expressions(choices, sizes, floats, budget)
@@ -55,10 +87,16 @@ class _Writer:
         outputs = ", ".join(name + self.declared.get(name, "") for name in names)
         words = set(re.findall(r"\w+", " ".join(self.lines)))
         inputs = {name: input for name, input in make.inputs.items() if name in words}
+        # A call must tell each size, even one that is only used as a number.
+        extents = [n for x in inputs.values() for n in (*x.shape, x.high)]
+        words |= set(re.findall(r"\w+", f"{extents} {outputs}"))
+        for dim in dims_of(make.sizes):
+            if dim.name in words:
+                inputs[f"{dim.name}s"] = Input("bool", (varying(**vars(dim)),), 0, 1, 0)
         parameters = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in inputs.items())
         main = "\n    ".join([f"op f({parameters}) -> {outputs}:", *self.lines]) + "\n"
         called = [text for name, text in OWN_OPS.items() if name in words]
-        elements = sum(prod(tensor.shape) for tensor in [*inputs.values(), *self.results])
+        elements = sum(most_elements(tensor.shape) for tensor in [*inputs.values(), *self.results])
         return Program("\n".join([*called, main]), list(inputs.values()), elements)
 
     @part("statement")
@@ -66,6 +104,8 @@ class _Writer:
         """A network is mostly a chain of library calls, whose intermediates share memory."""
         forms = [self._assignment, self._call, self._view, self._scatter, self._recurrence]
         weights = [1, 16, 2, 0, 0] if is_network else [8, 3, 2, 2, 3]
+        if self.make.varying:
+            forms, weights = [*forms, self._demand], [*weights, 1]
         usual = [position for position, weight in enumerate(weights) for _ in range(weight)]
         forms[self.choices.number(usual, len(forms))]()
 
@@ -99,6 +139,20 @@ class _Writer:
         self.lines.append(f"{self._name()}{f'[{binders(axes)}]' if axes else ''} = {value}")
         self._define(axes.values(), value)
 
+    def _demand(self):
+        """It holds at some sizes, and at the others the call must fail."""
+        make = self.make
+        a, b = make.pick(*make.varying), make.pick(*make.sizes)
+        shape = [capped(n, make.budget) for n in self.choices.sample([a, b + make.pick(0, 1, 3)])]
+        source = make.new_input(shape[:1], "float").element
+        if make.chance(0.5):
+            test = make.pick(f"{a} >= {b}", f"{a} % 2 == 0", f"{a} != {b}", f"{a} < {most(a)}")
+            self.lines.append(f'require {test}, "it is not so"')
+            shape[1] = shape[0]
+        place = make.pick("i", f"{shape[0]} - 1 - i")
+        self.lines.append(f"{self._name()}[i in {shape[1]}] = {source}[{place}]")
+        self._define(shape[1:], source)
+
     def _scatter(self):
         """Its indices take their ranges from the tensor that it scatters."""
         make, kind = self.make, self.make.pick("float", "float", "int")
@@ -108,14 +162,18 @@ class _Writer:
         weight = f"w{len(self.results)}"
         self.lines.append(f"{weight}[{binders(over)}] = {factor}")
         names = self.choices.sample(over, self.choices.between(1, len(over)))
-        shape = [make.pick(over[name], over[name], min(over[name], 3)) for name in names]
+        shape = [make.pick(over[name], over[name], capped(over[name], 3)) for name in names]
+        if (size := make.size_by_chance(0.3)) and most(size) * most_elements(
+            shape[1:]
+        ) <= make.budget:
+            shape[0] = size
         at, count = ", ".join(over), make.pick(1, 1, 1, 2)
         for _ in range(count):
             places, guard = self._destination(names, shape, over)
             self.lines.append(f"{self._name()}[{places}] += {source}[{at}] * {weight}[{at}]{guard}")
         dtype = "i64" if kind == "int" else make.floats[-1]
         self.declared[self._name()] = f": {dtype}{shape}"
-        bound = factor.bound * source.bound * prod(over.values()) * count
+        bound = factor.bound * source.bound * most_elements(over.values()) * count
         self._define(shape, replace(factor, bound=bound))
 
     @part("destination")
@@ -128,7 +186,7 @@ class _Writer:
                 subscript = make.subscript(over, extent)
                 text = subscript.text
                 if not subscript.is_within(extent):
-                    if make.chance(0.5):
+                    if make.chance(0.5) or least(extent) < 1:
                         tests.append(f"0 <= {text} < {extent}")
                     else:
                         text = f"({text}) % {extent}"
@@ -155,8 +213,11 @@ class _Writer:
         if make.chance(0.5):
             text, shape = f"transpose({text}, {order})", [shape[axis] for axis in order]
         if make.chance(0.7) or not text.endswith(")"):
-            shape = self._factors(prod(shape))
-            text = f"reshape({text}, {shape})"
+            varies = any(isinstance(n, Extent) for n in shape)
+            spelled = shape = self._regrouped(shape) if varies else self._factors(prod(shape))
+            if varies and all(least(n) > 0 for n in shape[1:]) and make.chance(0.3):
+                spelled = [-1, *shape[1:]]
+            text = f"reshape({text}, {spelled})"
         self.lines.append(f"{self._name()} = {text}")
         self._define(shape, source.element)
 
@@ -168,10 +229,25 @@ class _Writer:
         shape.insert(self.choices.between(0, len(shape)), size)
         return shape
 
+    def _regrouped(self, shape):
+        """Axes split into their factors, and merged again in another way."""
+        factors = [
+            f for n in shape for f in (n.factors if isinstance(n, Extent) else [n]) if f != 1
+        ]
+        if self.make.chance(0.4):
+            factors = self.choices.sample(factors)
+        shape = factors[:1]
+        for factor in factors[1:]:
+            if len(shape) < 5 and self.make.chance(0.55):
+                shape.append(factor)
+            else:
+                shape[-1] *= factor
+        return shape
+
     def _recurrence(self):
         make = self.make
         budget, make.budget = make.budget, make.pick(*_RECURRENCE_BUDGETS)
-        extents = [min(make.pick(*make.sizes), _LONGEST_RECURRENCE) for _ in range(3)]
+        extents = [capped(make.pick(*make.sizes), _LONGEST_RECURRENCE) for _ in range(3)]
         axes = make.new_indices(make.pick(1, 2, 2, 3), extents=extents)
         clocks = self.choices.sample(list(axes), min(make.pick(1, 2), len(axes)))
         directions = {name: make.pick("-", "-", "+") for name in clocks}
@@ -180,7 +256,11 @@ class _Writer:
         is_smooth = kind == "float" and make.chance(0.5)
 
         drives = [make.exact(kind, axes, make.pick(0, 0, 1)) for _ in states]
-        bound = (max(drive.bound for drive in drives) + 3) * len(states) * (sum(axes.values()) + 1)
+        bound = (
+            (max(drive.bound for drive in drives) + 3)
+            * len(states)
+            * (sum(map(most, axes.values())) + 1)
+        )
         is_smooth |= kind == "float" and not Expression("", kind, bound).is_exact
         for position, (state, drive) in enumerate(zip(states, drives)):
             a, b = (self._earlier(states, position, axes, directions, is_smooth) for _ in range(2))
@@ -216,4 +296,4 @@ class _Writer:
             return f"maximum(max({read} for {binders(over)}), -1)"
         weight = make.new_input([axes[name], *over.values()], "float", -1, 1).element
         product = f"{read} * {weight}[{name}, {', '.join(over)}]"
-        return f"(sum({product} for {binders(over)}) / {max(axes[name], 1)})"
+        return f"(sum({product} for {binders(over)}) / {max(most(axes[name]), 1)})"

@@ -2,7 +2,7 @@
 
 A transform takes a function from arrays to a tuple of them, with its graph and its arguments, and
 gives another function and arguments for that. `check` holds the new results against what the
-interpreter makes of the graph from before.
+interpreter makes of the graph from before. For stand-ins, whose sizes may vary, it gives stand-ins.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,11 @@ from itertools import cycle
 import numpy as np
 
 import gradloom as gl
+from gradloom._values.sizes import Size, unwrapped
+from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.sizes import at_most
 from reference.comparison import assert_close, assert_same_outcome, outcome, tolerance_of
 from reference.interpreter import interpret, push_forward
 
@@ -29,10 +34,17 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def stand_in(shape, dtype):
+    """A `Spec`, unless only the program's requirements keep a size from being negative."""
+    if all(at_most(0, size) for size in shape):
+        return gl.Spec(map(Size.of, shape), dtype)
+    return Array.of(Tensor("x", tuple(shape), DTYPE_NAMES[dtype]))
+
+
 @dataclass(frozen=True)
 class Vjp:
     def apply(self, function, graph, arguments):
-        return with_gradients(function, len(arguments)), [*arguments, *_seeds(graph.outputs)]
+        return with_gradients(function, len(arguments)), [*arguments, *_seeds(graph.outputs, graph)]
 
     def check(self, graph, arguments, results):
         """`<dy, J v> = <J^T dy, v>`, where `J v` comes from dual numbers."""
@@ -66,7 +78,10 @@ class Jvp:
             outputs, tangents = gl.jvp(function, arguments[:count], [*map(given.get, range(count))])
             return *outputs, *(tangent for tangent in tangents if tangent is not None)
 
-        return with_tangents, [*arguments, *_seeds(graph.inputs[place] for place in places)]
+        return with_tangents, [
+            *arguments,
+            *_seeds([graph.inputs[place] for place in places], graph),
+        ]
 
     def check(self, graph, arguments, results):
         count = len(graph.inputs)
@@ -97,6 +112,16 @@ class Vmap:
             items = rng.integers(low, high + 1, (self.size, *x.shape)).astype(x.dtype)
             return np.moveaxis(items, 0, axis).copy()
 
+        def stand_in_like(tensor, axis):
+            shape = list(tensor.shape)
+            if axis is not None:
+                shape.insert(axis % (len(shape) + 1), unwrapped(self.size))
+            return stand_in(shape, tensor.dtype.value)
+
+        if not all(isinstance(x, np.ndarray) for x in arguments):
+            return gl.vmap(function, in_axes, out_axes), [
+                *map(stand_in_like, graph.inputs, in_axes)
+            ]
         batches = [
             x if axis is None else batch_like(x, axis) for x, axis in zip(arguments, in_axes)
         ]
@@ -193,6 +218,8 @@ def _floats(tensors):
     return [place for place, tensor in enumerate(tensors) if tensor.dtype.is_float]
 
 
-def _seeds(tensors):
+def _seeds(tensors, graph):
+    if graph.dims:
+        return [stand_in(tensor.shape, tensor.dtype.value) for tensor in tensors]
     rng = np.random.default_rng(1)
     return [np.array(rng.integers(-2, 3, tensor.shape), tensor.dtype.numpy) for tensor in tensors]
