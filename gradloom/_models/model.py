@@ -12,6 +12,7 @@ from gradloom._api.jit import jit
 from gradloom._models.inputs import bind, check_shape, in_declared_type
 from gradloom._models.network import HELD_AS, Network, Port
 from gradloom._models.shapes import MOST_KNOWN, Tensor, as_tensor, ops
+from gradloom._models.sizes import are_same
 from gradloom._native.folding import fold_constants
 from gradloom._native.size_advice import Call
 from gradloom._process.progress import compiling
@@ -164,6 +165,6 @@ class _Function:
             if not isinstance(given, Tracer):
                 raise Error(f"the weight {name!r} must be an array, got {quoted(given)}")
             # In f64, as finite differences want it, the rest of the model follows.
-            if given.shape != own.shape or given.dtype.kind != "f":
+            if not are_same(given.shape, own.shape) or given.dtype.kind != "f":
                 wanted, got = (f"{w.dtype}{list(w.shape)}" for w in (own, given))
                 raise Error(f"the weight {name!r} must be {wanted}, but is {got}")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradloom._models.shapes import Tensor, as_tensor
+from gradloom._models.sizes import blaming
 from gradloom._tracing.trace import current_trace
 from gradloom._values.arrays import LOSSLESS
 from gradloom._values.quoting import quoted
@@ -86,7 +87,7 @@ def run_nodes(
 def _inside(node: Node) -> Iterator[None]:
     """Tensors and errors get the node's name. A file can hand an op anything, so all are caught."""
     try:
-        with current_trace().labelled(node.name), np.errstate(all="ignore"):
+        with current_trace().labelled(node.name), blaming(node), np.errstate(all="ignore"):
             yield
     except (OutOfMemory, RecursionError):
         raise

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from gradloom._tracing.trace import TracedSize
@@ -64,12 +65,22 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> list[Size]:
     return list(map(TracedSize.of, arithmetic.broadcast(*map(unwrapped_shape, shapes))))
 
 
-def require_at_most(a: Size, b: Size, problem: Callable[[], str]) -> None:
+@contextmanager
+def blaming(culprit: object) -> Iterator[None]:
+    """Names it in the message of whatever comes to be required of the sizes."""
+    messages = requirements.current_sizes().requirements
+    count = len(messages)
+    yield
+    for condition in list(messages)[count:]:
+        messages[condition] = f"{culprit}: {messages[condition]}"
+
+
+def require_at_most(a: Size, b: Size, problem: str) -> None:
     """Each call checks it, unless the bounds decide."""
     if not requirements.require(non_negative(index.index_of(unwrapped(b - a))), problem):
-        raise Error(problem())
+        raise Error(problem)
 
 
-def require_equal(these: Sequence[Size], those: Sequence[Size], problem: Callable[[], str]) -> None:
+def require_equal(these: Sequence[Size], those: Sequence[Size], problem: str) -> None:
     if not requirements.require_equal(unwrapped_shape(these), unwrapped_shape(those), problem):
-        raise Error(problem())
+        raise Error(problem)

@@ -1,13 +1,15 @@
 """Runs ONNX's own node tests, and sorts each into pass, refused, flawed, WRONG or crash.
 
-python tests/models/onnx_nodes.py [--interpret] [--verbose] [regular expression for the names]
+python tests/models/onnx_nodes.py [--interpret | --dims] [--verbose] [expression for the names]
 """
 
 import argparse
 import collections
+import contextlib
 import functools
 import os
 import pickle
+import random
 import re
 import sys
 import tempfile
@@ -20,12 +22,14 @@ import numpy as np
 import onnx
 
 import gradloom as gl
+from gradloom._models.network import HELD_AS
 
 # The right result of these graphs is not the expected one. ONNX Runtime fails them too.
 FLAWED = [
     "test_dft_inverse(_opset19)?",  # where the true value is 0, it expects NumPy's rounding error
     "test_logsoftmax_small_log_probability_.*_expanded.*",  # its graph takes the log of 1 + 1e-8
 ]
+ATOL = 1e-5  # against ONNX Runtime, which rounds in f32 as we do
 
 
 @dataclass
@@ -96,24 +100,92 @@ def interpreted(model, inputs):
     ]
 
 
-def outcome(case, interpret=False):
+def runtime_session(serialized):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(serialized, options)
+
+
+def without_shapes(serialized):
+    proto = onnx.load_from_string(serialized)
+    for port in [*proto.graph.input, *proto.graph.output]:
+        port.type.tensor_type.ClearField("shape")
+    return proto.SerializeToString()
+
+
+def compiled_runs(case):
+    yield list(load(case.model)(*case.inputs).values()), case.outputs
+
+
+def interpreted_runs(case):
+    yield interpreted(load(case.model), case.inputs), case.outputs
+
+
+def runs_with_dims(case):
+    """Some of the case's sizes become Dims. It runs at its own, and at two others."""
+    model, rng = load(serialized := without_shapes(case.model)), random.Random(case.name)
+    static, inputs = model._network.static_inputs, dict(zip(model.inputs, case.inputs))
+    arrays = {name: x for name, x in inputs.items() if name not in static}
+    sizes = sorted({n for x in arrays.values() for n in x.shape if n > 1})
+    varied = rng.sample(sizes, rng.randint(min(len(sizes), 1), len(sizes)))
+    dims = {n: gl.Dim(f"n{n}", max=2 * n + 3) for n in varied}
+    specs = {
+        name: gl.Spec([dims.get(n, n) for n in x.shape], HELD_AS[x.dtype.name])
+        for name, x in arrays.items()
+    }
+    compiled = model.lower(*(inputs | specs).values()).compile()
+
+    def call(arrays):
+        results = compiled(*(x.astype(specs[name].dtype) for name, x in arrays.items()))
+        return [results[port.name].astype(port.dtype) for port in model._network.outputs]
+
+    yield call(arrays), case.outputs
+    if not dims or not (session := _session_that_passes(serialized, case)):
+        return
+    for _ in range(2):
+        drawn = {n: rng.randint(dim.min, dim.max) for n, dim in dims.items()}
+        others = {k: np.resize(x, [drawn.get(n, n) for n in x.shape]) for k, x in arrays.items()}
+        try:
+            expected = session.run(None, inputs | others)
+        except Exception:  # these sizes do not suit the op. Its errors share no other base.
+            continue
+        yield call(others), expected
+
+
+def _session_that_passes(serialized, case):
+    """ONNX Runtime lacks some ops, and departs from the standard in others."""
+    with contextlib.suppress(Exception):
+        session = runtime_session(serialized)
+        results = session.run(None, {p.name: x for p, x in zip(session.get_inputs(), case.inputs)})
+        _assert_agree(results, case.outputs, case.rtol, case.atol)
+        return session
+
+
+def _assert_agree(results, expected, rtol, atol):
+    for ours, theirs in zip(results, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
+            f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}"
+        )
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol, atol)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def outcome(case, runs=compiled_runs):
     """The verdict, and what there is to say about it."""
     try:
-        model = load(case.model)
-        got = interpreted(model, case.inputs) if interpret else list(model(*case.inputs).values())
+        pairs = list(runs(case))
     except gl.Error as error:
         return "refused", re.sub(r"^cannot load \S+ |^model: ", "", " ".join(str(error).split()))
     except Exception:
         return "crash", traceback.format_exc()
     try:
-        for ours, theirs in zip(got, case.outputs, strict=True):
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
-                f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}"
-            )
-            if theirs.dtype.kind == "f":
-                np.testing.assert_allclose(ours, theirs, case.rtol, case.atol)
-            else:
-                np.testing.assert_array_equal(ours, theirs)
+        for got, wanted in pairs:
+            _assert_agree(got, wanted, case.rtol, case.atol if wanted is case.outputs else ATOL)
     except AssertionError as error:
         is_flawed = any(re.fullmatch(pattern, case.name) for pattern in FLAWED)
         return "flawed" if is_flawed else "WRONG", " ".join(str(error).split())[:300]
@@ -123,13 +195,16 @@ def outcome(case, interpret=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--interpret", action="store_true", help="trace, but do not compile")
+    parser.set_defaults(runs=compiled_runs)
+    way = functools.partial(parser.add_argument, dest="runs", action="store_const")
+    way("--interpret", const=interpreted_runs, help="trace, but do not compile")
+    way("--dims", const=runs_with_dims, help="compile for sizes that vary")
     parser.add_argument("--verbose", action="store_true", help="print each refusal too")
     options = parser.parse_args()
     verdicts, plain, refusals = (collections.Counter() for _ in range(3))
     for name, case in cases().items():
         if re.search(options.pattern, name):
-            verdict, reason = outcome(case, options.interpret)
+            verdict, reason = outcome(case, options.runs)
             verdicts[verdict] += 1
             plain[verdict] += case.is_plain
             if verdict == "refused":

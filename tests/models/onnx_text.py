@@ -10,8 +10,7 @@ if os.environ.get("CI") != "true":
     pytest.importorskip("onnxruntime")
 
 import onnx
-import onnxruntime
-from models.onnx_nodes import load
+from models.onnx_nodes import load, runtime_session
 
 __all__ = ["agrees", "loaded", "onnx", "parsed"]
 
@@ -29,11 +28,8 @@ def loaded(text, opset=18, **weights):
 
 def agrees(proto, *inputs):
     """Holds our outputs against ONNX Runtime's, and gives the model."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
     model = load(serialized := proto.SerializeToString())
-    session = onnxruntime.InferenceSession(serialized, options)
+    session = runtime_session(serialized)
     expected = session.run(None, dict(zip(model.inputs, inputs, strict=True)))
     for ours, theirs in zip(model(*inputs).values(), expected, strict=True):
         if theirs.dtype.kind == "f":

@@ -3,7 +3,7 @@
 import random
 
 import models.onnx_text  # noqa: F401
-from models.onnx_nodes import cases, outcome
+from models.onnx_nodes import cases, outcome, runs_with_dims
 
 
 def test_most_of_a_sample_pass_and_the_rest_are_refused():
@@ -12,3 +12,12 @@ def test_most_of_a_sample_pass_and_the_rest_are_refused():
     faults = {name: o for name, o in outcomes.items() if o[0] in ("WRONG", "crash")}
     assert faults == {}
     assert sum(verdict == "pass" for verdict, _ in outcomes.values()) >= 43  # 1,400 of 1,987
+
+
+def test_with_dims_a_sample_agrees_with_onnx_runtime_or_is_refused():
+    plain = sorted(name for name, case in cases().items() if case.is_plain)
+    sample = random.Random(1).sample([name for name in plain if "expanded" not in name], 16)
+    outcomes = {name: outcome(cases()[name], runs_with_dims) for name in sample}
+    faults = {name: o for name, o in outcomes.items() if o[0] in ("WRONG", "crash")}
+    assert faults == {}
+    assert sum(verdict == "pass" for verdict, _ in outcomes.values()) >= 10

@@ -74,7 +74,9 @@ def linear_attention(
         else ops.broadcast_to(_heads(decay, count), [*v.shape[:3], k.shape[3]])
     )
     beta = None if beta is None else ops.broadcast_to(beta, v.shape[:3])
-    y, *states = loom.linear_attention(q, k, v, scale or k.shape[3] ** -0.5, state, decay, beta)
+    y, *states = loom.linear_attention(
+        q, k, v, scale or int(k.shape[3]) ** -0.5, state, decay, beta
+    )
     return [ops.reshape(y, [*y.shape[:2], y.shape[2] * y.shape[3]]), *states]
 
 
@@ -94,7 +96,7 @@ def causal_conv(
     if past is None:
         past = ops.broadcast_to(np.zeros((), x.dtype), history)
     given = list(past.shape)
-    require_equal(given, history, lambda: f"its past_state must be {list(history)}, but is {given}")
+    require_equal(given, history, f"its past_state must be {list(history)}, but is {given}")
     whole = ops.concat([past, x], 2)
     y = conv(whole, w, bias, group=x.shape[1], dilations=[dilation])
     return [y if activation == "none" else ops.silu(y), whole[:, :, x.shape[2] :]]

@@ -56,9 +56,7 @@ def _unless_zero(size: int, old: tuple[int, ...], axis: int) -> int:
     if isinstance(size, int):
         return size or old[axis]
     if not are_same([size], old[axis : axis + 1]):
-        require_at_most(
-            1, size, lambda: f"the size {size} must be positive, as 0 keeps the old one"
-        )
+        require_at_most(1, size, f"the size {size} must be positive, as 0 keeps the old one")
     return size
 
 
@@ -113,10 +111,7 @@ def split(
     if not split:
         piece = (length + count - 1) // count
         split = [smaller(piece, larger(length - k * piece, 0)) for k in range(count)]
-
-    def problem() -> str:
-        return f"it cannot split an axis of size {length} into {split}"
-
+    problem = f"it cannot split an axis of size {length} into {split}"
     require_equal([sum(split)], [length], problem)
     require_at_most(0, reduce(smaller, split), problem)
     if is_known(x):
@@ -160,9 +155,7 @@ def pad(
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         margins[axis_of(axis, x.ndim)] = before, after
     least = reduce(smaller, (length + sum(margin) for length, margin in zip(x.shape, margins)), 0)
-    require_at_most(
-        0, least, lambda: f"the pads {pads} take away more than the shape {list(x.shape)}"
-    )
+    require_at_most(0, least, f"the pads {pads} take away more than the shape {list(x.shape)}")
     added = [[larger(before, 0), larger(after, 0)] for before, after in margins]
     if mode == "constant":
         return _cropped(_padded_with(x, added, 0 if value is None else value), margins)

@@ -9,11 +9,12 @@ from gradloom._models.onnx.element_types import converted
 from gradloom._models.onnx.layout import axis_of
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
+from gradloom._models.sizes import are_same
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point is for all of `x`, for each place on its axis, or for each block."""
-    if parameter.size == 1:
+    if are_same([parameter.size], [1]):
         return ops.reshape(parameter, [])
     axis = axis_of(axis, x.ndim)
     if block_size:

@@ -10,6 +10,7 @@ import numpy as np
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
+from gradloom._models.sizes import require_equal
 from gradloom.dsl.diagnostics import Error
 
 _PLAIN_ACTIVATIONS = ("relu", "tanh", "sigmoid", "softsign", "softplus")
@@ -48,8 +49,9 @@ def _run(
 ) -> list[Tensor]:
     """Calls `layer` for each direction, with its activations, weights and first states."""
     directions, count = _IS_REVERSED[direction], len(usual_activations)
-    if any(w is not None and w.shape[0] != len(directions) for w in weights):
-        raise Error(f"its weights do not suit the direction {direction!r}")
+    firsts = [w.shape[0] for w in weights if w is not None]
+    problem = f"its weights do not suit the direction {direction!r}"
+    require_equal(firsts, [len(directions)] * len(firsts), problem)
     names = activations or usual_activations * len(directions)
     functions = list(_activations(names, iter(activation_alpha), iter(activation_beta)))
     x = x if layout else ops.transpose(x, [1, 0, 2])

@@ -13,12 +13,13 @@ import numpy as np
 
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor, known, ops
-from gradloom._models.size_tensors import tensor_of
+from gradloom._models.shapes import Tensor
 from gradloom._models.sizes import Size, are_same, common_factor, larger, most, smaller
 from gradloom.dsl.diagnostics import Error
 
 loom = LoomFile("onnx/resize.loom")
+
+_MOST_TRIED = 1 << 24  # beyond it, f32 does not hold every size
 
 
 class _Ruler(NamedTuple):
@@ -89,6 +90,17 @@ def _ruler(mode: str, old: Size, new: Size, scale: _Scale, start: float, end: fl
     raise Error(f"there is no coordinate_transformation_mode {mode!r}")
 
 
+def _scaled(old: Size, factor: float) -> tuple[Size, _Scale]:
+    """The new size is rounded from a product in f32. One that varies must follow the fraction."""
+    scale = _Scale(*_fraction(factor).as_integer_ratio())
+    if not isinstance(old, int) and old.high <= _MOST_TRIED:
+        olds = np.arange(old.low, old.high + 1)
+        news = (olds.astype(np.float32) * np.float32(factor)).astype(np.int64)
+        if np.array_equal(news, olds * scale.new // scale.old):
+            return old * scale.new // scale.old, scale
+    return int(np.float32(int(old)) * np.float32(factor)), scale
+
+
 def _sizes_and_scales(
     old: list[Size], scales: list[float] | None, sizes: list[Size] | None, policy: str
 ) -> list[tuple[Size, _Scale]]:
@@ -96,9 +108,7 @@ def _sizes_and_scales(
     if (scales and sizes) or len(given) != len(old) or any(n <= 0 for n in given):
         raise Error(f"it needs either scales or sizes: {len(old)} positive numbers")
     if scales:
-        products = ops.cast(tensor_of(old), "float32") * np.array(list(map(float, scales)), "f")
-        news = known(ops.cast(products, "int64")).tolist()
-        return [(n, _Scale(*_fraction(s).as_integer_ratio())) for n, s in zip(news, scales)]
+        return [_scaled(n, float(factor)) for n, factor in zip(old, scales)]
     if policy == "stretch":
         return [(new, _Scale.of(new, n)) for n, new in zip(old, given)]
     ratios = [Fraction(int(new), int(n)) for n, new in zip(old, given)]

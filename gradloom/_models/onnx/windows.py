@@ -8,7 +8,7 @@ from gradloom._models import winograd
 from gradloom._models.loom_file import LoomFile
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
-from gradloom._models.sizes import are_same, larger, require_at_most, require_equal, smaller
+from gradloom._models.sizes import larger, require_at_most, require_equal, smaller
 from gradloom.dsl.diagnostics import Error
 
 loom = LoomFile("onnx/windows.loom")
@@ -51,7 +51,7 @@ class Windows(NamedTuple):
 
 def _count(size: int, span: int, step: int, pads: tuple[int, int], ceil_mode: int) -> int:
     last = (size + sum(pads) - span + (step - 1 if ceil_mode else 0)) // step
-    require_at_most(-1, last, lambda: f"a window that spans {span} does not fit an axis of {size}")
+    require_at_most(-1, last, f"a window that spans {span} does not fit an axis of {size}")
     starting_inside = (pads[0] + size + step - 1) // step
     count: int = larger(last, smaller(last + 1, starting_inside)) if ceil_mode else last + 1
     return count
@@ -85,9 +85,11 @@ def read_windows(
 def filter_windows(
     x: Tensor, w: Tensor, kernel_shape: list[int] | None = None, **attributes: Any
 ) -> Windows:
-    if kernel_shape and not are_same(kernel_shape, w.shape[2:]):
-        raise Error(f"its kernel_shape is {kernel_shape}, but its weight is {list(w.shape)}")
-    return read_windows(x.shape[2:], w.shape[2:], **attributes)
+    taps = kernel_shape or w.shape[2:]
+    require_equal(
+        taps, w.shape[2:], f"its kernel_shape is {taps}, but its weight is {list(w.shape)}"
+    )
+    return read_windows(x.shape[2:], taps, **attributes)
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -145,7 +147,7 @@ def _pool(x: Tensor, ceil_mode: int = 0, **attributes: Any) -> tuple[Windows, li
     # The standard drops that window, and ONNX Runtime keeps it.
     if auto_pad == "VALID":
         problem = "ceil_mode with auto_pad VALID is ambiguous for a partial window"
-        require_equal(out, at.counts(x.shape[2:]), lambda: problem)
+        require_equal(out, at.counts(x.shape[2:]), problem)
     return at, out
 
 
@@ -164,7 +166,7 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
     # lies beyond, which ONNX's tests do and ONNX Runtime does not.
     if count_include_pad and "pads" not in attributes:
         problem = "count_include_pad is ambiguous for a partial window; give it `pads`"
-        require_equal(out, at.counts(x.shape[2:]), lambda: problem)
+        require_equal(out, at.counts(x.shape[2:]), problem)
     counted = at.pads if count_include_pad else [(0, 0)] * len(out)
     return loom.window_means(x, out, at.taps, at.step, at.gap, at.before, counted)
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from gradloom._models.shapes import Tensor, is_few, ops, shape_of, subscripted
 from gradloom._models.size_tensors import tensor_of
-from gradloom._models.sizes import broadcast_shapes, count_steps
+from gradloom._models.sizes import broadcast_shapes, count_steps, require_equal
 from gradloom._models.tfjs.graph_table import OPS
 from gradloom._models.tfjs.table import loom
-from gradloom.dsl.diagnostics import Error
 
 Sizes = list[int]
 
@@ -123,9 +122,10 @@ def pack(*xs: Tensor, axis: int = 0) -> Tensor:
 
 @OPS("Unpack")
 def unpack(x: Tensor, *, axis: int = 0, num: int | None = None) -> Tensor:
-    if num not in (None, x.shape[axis]):
-        raise Error(f"it expects {num} pieces, but the axis has {x.shape[axis]}")
-    return ops.unstack(x, axis)
+    count = x.shape[axis] if num is None else num
+    problem = f"it expects {num} pieces, but the axis has {x.shape[axis]}"
+    require_equal([x.shape[axis]], [count], problem)
+    return [x[(*[slice(None)] * (axis % x.ndim), k)] for k in range(count)]
 
 
 @OPS("Split", static=[0])

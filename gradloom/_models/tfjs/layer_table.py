@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from gradloom._models.shapes import Tensor
+from gradloom._models.sizes import require_equal
 from gradloom._models.tfjs.keras_activations import ACTIVATIONS
 from gradloom._models.tfjs.table import F, Table
 from gradloom.dsl.diagnostics import Error
@@ -48,8 +49,9 @@ def layer(*classes: str, weights: Sequence[str] = (), keeps_mask: bool = False) 
 def require_shapes(**weights: tuple[Tensor | None, Sequence[int]]) -> None:
     """Broadcasting would hide a weight that does not suit the config."""
     for role, (weight, shape) in weights.items():
-        if weight is not None and list(weight.shape) != list(shape):
-            raise Error(f"its `{role}` must be {list(shape)}, but is {list(weight.shape)}")
+        if weight is not None:
+            problem = f"its `{role}` must be {list(shape)}, but is {list(weight.shape)}"
+            require_equal(weight.shape, shape, problem)
 
 
 def require_rank(x: Tensor, rank: int) -> None:
