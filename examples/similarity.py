@@ -45,35 +45,41 @@ def find(name: str, folder: Path | None) -> Path:
         ) from None
 
 
-def tokenize(file: Path, sentences: list[str]) -> tuple[Array, Array]:
-    """The tokens, padded to the longest sentence, and a mask that is 0 on the padding."""
+def tokenize(file: Path, sentences: list[str]) -> list[Array]:
     try:
         tokenizer = Tokenizer.from_file(str(file))
     except Exception as error:  # It raises nothing narrower.
         raise BadInput(f"cannot read {file}: {error}") from None
-    tokenizer.enable_padding()
+    tokenizer.no_padding()
     tokenizer.enable_truncation(MOST_TOKENS)
-    encoded = tokenizer.encode_batch(sentences)
-    return np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+    encoded = [np.array(tokenizer.encode(sentence).ids, np.int64) for sentence in sentences]
+    if not all(map(len, encoded)):
+        raise BadInput("a sentence is empty")
+    return encoded
 
 
 def main() -> None:
     options = parse_options()
     if len(options.sentences) < 2:
         raise BadInput("give at least two sentences, each in quotes")
-    tokens, mask = tokenize(find("tokenizer.json", options.folder), options.sentences)
+    sentences = tokenize(find("tokenizer.json", options.folder), options.sentences)
     model = gl.load_model(find("onnx/model.onnx", options.folder))
 
     @gl.jit  # The model and the pooling around it become one native call.
-    def cosines(tokens: Array, mask: Array) -> Array:
-        states = model(tokens, mask, token_type_ids=gl.ops.zeros_like(tokens))["last_hidden_state"]
-        totals = gl.ops.sum(states * mask[:, :, None], 1)
-        directions = totals * gl.ops.rsqrt(gl.ops.sum(totals**2, 1, keep_dims=True))
-        return directions[1:] @ directions[0]
+    def direction(tokens: Array) -> Array:
+        ids = tokens[None]
+        states = model(ids, gl.ops.ones_like(ids), gl.ops.zeros_like(ids))["last_hidden_state"]
+        total = gl.ops.sum(states[0], 0)
+        return total * gl.ops.rsqrt(gl.ops.sum(total**2))
+
+    # One compile serves sentences of every length, so none is padded.
+    length = gl.Dim("length", max=MOST_TOKENS)
+    embed = direction.lower(gl.Spec((length,), "int64")).compile()
+    directions = np.array([embed(tokens) for tokens in sentences])
 
     first, *others = options.sentences
     print(first)
-    for cosine, sentence in sorted(zip(cosines(tokens, mask), others), reverse=True):
+    for cosine, sentence in sorted(zip(directions[1:] @ directions[0], others), reverse=True):
         print(f"{cosine:6.3f}  {sentence}")
 
 

@@ -23,7 +23,7 @@ classifier (float[1, 3, 16, 16] images) => (float[1, 6] scores) {
 }"""
 
 
-def test_similarity_ranks_by_cosine_and_ignores_padding(run_example, tmp_path):
+def test_similarity_ranks_sentences_of_any_length_by_cosine(run_example, tmp_path):
     tokenizers = required("tokenizers")
     vectors = {"[PAD]": [50, -70], "east": [1, 0], "north": [0, 1], "west": [-1, 0]}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(zip(vectors, range(4)))))
