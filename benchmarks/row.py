@@ -96,7 +96,7 @@ class Row(ABC):
         return {}
 
     def library(self) -> Spellings:
-        """For a row that compares Gradloom with itself: the same with the library's ops."""
+        """For a row that compares Gradloom with itself: the same in the usual way."""
         return {}
 
     def multiply_adds(self) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -24,7 +24,7 @@ class OnnxModel(Row):
     file: Callable[[], Path]
     shape: Shape  # Of its first input.
 
-    peers = ("onnxruntime",)
+    peers: ClassVar[tuple[str, ...]] = ("onnxruntime",)
     peak_counts_first_call = True
 
     @property
