@@ -303,6 +303,11 @@ def _join_digits(terms: list[tuple[Atom, int]], offset: int) -> Index | None:
             continue
         whole, base = atom.dividend, atom.divisor
         quotient = whole // base
+        # A size that is rounded to a multiple, as by `n - n % d` or `n + -n % d`, then shows it.
+        is_size = whole.varies and not whole.variables
+        if is_size and all((a, -f * factor) in terms for a, f in whole.terms):
+            rest = [term for term in terms if term[0] is not atom]
+            return linear(rest, offset) + (whole - quotient * base) * factor
         # The higher digit is `x // d`, or `x // d % e` if more digits follow.
         candidates: list[tuple[Index, Index]] = [(quotient, whole)]
         for other, _ in terms:

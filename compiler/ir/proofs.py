@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from gradloom.compiler.ir.expr import (
     FALSE,
     TRUE,
@@ -16,8 +18,8 @@ from gradloom.compiler.ir.expr import (
     non_negative,
 )
 from gradloom.compiler.ir.index import Atom, Index, Quotient, Remainder, Size, index_of
-from gradloom.compiler.ir.sizes import Minimum
-from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.sizes import Minimum, is_size
+from gradloom.compiler.ir.terms import Term, postorder, rewrite
 
 # Elimination can square the number of facts at each step; past this the proof gives up.
 _MOST_FACTS = 400
@@ -60,6 +62,7 @@ def _contradict(facts: list[Index]) -> bool:
     """Fourier-Motzkin elimination over facts of the form `index >= 0`."""
     varying = (var for fact in facts for var in fact.variables if var.varies)
     facts += [index_of(var.extent) - 1 - var for var in sorted(varying, key=lambda v: v.order)]
+    facts = [_in_quotients(fact) if fact.varies and not fact.is_opaque else fact for fact in facts]
     visible = postorder(facts, lambda term: isinstance(term, Index))
     atoms = [term for term in visible if isinstance(term, Atom)]
     for atom in atoms:
@@ -78,6 +81,17 @@ def _contradict(facts: list[Index]) -> bool:
         if facts:
             facts = _eliminate(facts[0].terms[-1][0], facts)
     return False
+
+
+def _in_quotients(fact: Index) -> Index:
+    """Writes `n % d` as `n - d * (n // d)`. As a fact of its own, that would simplify away."""
+
+    def expanded(term: Term) -> Term:
+        if isinstance(term, Remainder) and is_size(term):
+            return term.dividend - term.dividend // term.divisor * term.divisor
+        return term
+
+    return cast(Index, rewrite(fact, expanded))
 
 
 def _eliminate(atom: Atom, facts: list[Index]) -> list[Index]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import gcd
 from typing import cast
 
 from gradloom.compiler.ir.index import (
@@ -129,11 +130,14 @@ def divided(dividend: Size, divisor: Size) -> tuple[Index, Index]:
     dividend, divisor = index_of(dividend), size_of(divisor)
     if isinstance(divisor, int):
         return dividend // max(divisor, 1), dividend % max(divisor, 1)
-    whole, rest = long_division(dividend, divisor)
-    for carry in (0, -1, 1):
-        left = rest - divisor * carry
-        if at_most(0, left) and at_most(left + 1, divisor):
-            return whole + carry, left
+    # By `2 * n` is by `n`, and then by 2.
+    for constant in sorted({1, gcd(divisor.offset, *(factor for _, factor in divisor.terms))}):
+        size = divisor // constant
+        whole, rest = long_division(dividend, size)
+        for carry in (0, -1, 1):
+            left = rest - size * carry
+            if at_most(0, left) and at_most(left + 1, size):
+                return (whole + carry) // constant, (whole + carry) % constant * size + left
     return QuotientBySize._intern(dividend, divisor), RemainderBySize._intern(dividend, divisor)
 
 
