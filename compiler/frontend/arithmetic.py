@@ -25,6 +25,7 @@ from gradloom.compiler.frontend.values import (
     is_int,
     is_number,
     is_numeric,
+    is_plain_number,
     is_size_test,
     varying_hint,
 )
@@ -131,8 +132,10 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
         if is_numeric(left) and is_numeric(right):
             left, right = (as_array(v) if isinstance(v, Index) else v for v in (left, right))
     if isinstance(left, Array) or isinstance(right, Array):
-        if symbol == "**" and is_number(right) and is_small_power(left, right):
+        if symbol == "**" and is_number(right) and _is_small_power(left, right):
             return _integer_power(left, right)
+        if symbol == "**" and is_primitive_power(left, right):
+            return primitive("pow", left, right)
         if symbol in _PRIMITIVES:
             at_least = F32 if symbol == "/" else I32
             return primitive(_PRIMITIVES[symbol], left, right, at_least=at_least)
@@ -188,7 +191,15 @@ def _on_numbers(symbol: str, left: Number, right: Number) -> Number:
     return I64.convert(result)
 
 
-def is_small_power(base: Value, exponent: Value) -> bool:
+def is_primitive_power(base: Value, exponent: Value) -> bool:
+    """Whether `**` can do without the library's op, as it does where there is no gradient."""
+    sides = base, exponent
+    if all(map(is_plain_number, sides)) and any(as_array(side).dtype.is_float for side in sides):
+        return True
+    return _is_small_power(base, exponent)
+
+
+def _is_small_power(base: Value, exponent: Value) -> bool:
     """Whether `**` can be a few multiplications, which keep their gradient at zero."""
     base = as_array(base) if isinstance(base, Index) else base
     if not isinstance(base, Array) or not (is_int(exponent) or isinstance(exponent, float)):
@@ -244,7 +255,8 @@ def compare(symbol: str, left: Value, right: Value) -> Array | bool:
             sides = f"{describe(left)} and {describe(right)}"
             raise Misuse(f"`{symbol}` does not apply to {sides}") from None
     if symbol in ("in", "not in"):
-        raise Misuse(f"`{symbol}` works at compile time only", "Write `0 <= i < n` for an index.")
+        hint = "Write `0 <= i < n` for an index."
+        raise Misuse(f"`{symbol}` works at compile time only", varying_hint(left) or hint)
     arrays = [as_array(left), as_array(right)]
     dtype = common_dtype(arrays, I32)
     if dtype is I32 and any(_exceeds_i32(array.term) for array in arrays):

@@ -20,10 +20,12 @@ from gradloom.compiler.frontend.values import (
     as_array,
     as_shape,
     describe,
+    follows_sizes,
     has_sizes,
-    is_number,
+    is_plain_number,
     is_size_test,
     is_whole,
+    varying_hint,
 )
 from gradloom.compiler.ir.dtypes import BOOL, DTYPE_NAMES, F32, I64, DType, Number
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS
@@ -45,16 +47,13 @@ def _int(value: Any) -> Number | Index:
     return I64.convert(value if isinstance(value, float) else int(value))
 
 
-def _float(value: Any) -> float | Array:
-    return arithmetic.binary("*", value, 1.0) if isinstance(value, Index) else float(value)  # type: ignore[return-value]
+def _float(value: Any) -> Value:
+    varies = isinstance(value, Index) or follows_sizes(value)
+    return arithmetic.binary("*", value, 1.0) if varies else float(value)
 
 
 def _abs(value: Any) -> Any:
     return maximum(value, -value) if isinstance(value, Index) else abs(value)
-
-
-def _is_number(value: Value) -> bool:
-    return is_number(value) or isinstance(value, Index)
 
 
 def _logical(combine: Callable[..., Array], python: Callable[..., bool], items: Any) -> Value:
@@ -123,10 +122,10 @@ COMPILE_TIME: dict[str, Builtin] = {
     "enumerate": lambda items: _lists(enumerate(items)),
     "float": _float,
     "int": _int,
-    "is_fixed": lambda value: not has_sizes(value),
+    "is_fixed": lambda value: varying_hint(value) is None,
     "is_int": is_whole,
     "is_list": lambda value: isinstance(value, list),
-    "is_number": _is_number,
+    "is_number": is_plain_number,
     "len": len,
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),

@@ -22,6 +22,7 @@ from gradloom.compiler.frontend.values import (
     arrays_in,
     describe,
     has_sizes,
+    has_tensors,
     varying_hint,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
@@ -141,7 +142,7 @@ def call_operator(
 def _operator_op(symbol: str, left: Value, right: Value) -> Definition | None:
     """The library op that an operator stands for on these operands, if it is not primitive."""
     on_pack = isinstance(left, Pack) or isinstance(right, Pack)
-    is_primitive = on_pack or (symbol == "**" and arithmetic.is_small_power(left, right))
+    is_primitive = on_pack or (symbol == "**" and arithmetic.is_primitive_power(left, right))
     is_known = not arrays_in([left, right]) and not has_sizes([left, right])
     if symbol not in syntax.OPERATOR_OPS or is_primitive or is_known:
         return None
@@ -157,6 +158,8 @@ def _overload(
         return function
     has_tensor = any(isinstance(value, Array) for value in positional)
     if name in ("min", "max") and len(positional) > 1 and has_tensor:
+        if not named and not has_tensors(positional):
+            return COMPILE_TIME[name]
         a, b = (argument.span.text for argument in (node.arguments * 2)[:2])
         raise Misuse(
             f"`{name}` of a tensor and a second argument could mean two things",

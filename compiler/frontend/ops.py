@@ -24,9 +24,9 @@ from gradloom.compiler.frontend.values import (
     check_own,
     check_size,
     describe,
+    has_tensors,
     is_numeric,
     map_tensors,
-    varying_hint,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.graph import Operation
@@ -227,11 +227,10 @@ def _each(
 
 
 def _as_attribute(name: str, value: Value) -> Value:
-    if arrays_in(value):
+    if has_tensors(value):
         raise Misuse(
             f"`{name}` is an attribute, so it must be known at compile time; got {describe(value)}",
-            varying_hint(value)
-            or "Pass a plain value. Under `jit`, list the argument in `static_argnums`.",
+            "Pass a plain value. Under `jit`, list the argument in `static_argnums`.",
         )
     return check_own(value)
 

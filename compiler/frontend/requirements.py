@@ -14,6 +14,7 @@ from gradloom.compiler.ir.expr import (
     FALSE,
     TRUE,
     Load,
+    NonNegative,
     all_of,
     any_of,
     apply,
@@ -22,6 +23,7 @@ from gradloom.compiler.ir.expr import (
     non_negative,
 )
 from gradloom.compiler.ir.index import Dim, Index, Size, index_of
+from gradloom.compiler.ir.proofs import is_impossible
 from gradloom.compiler.ir.sizes import dims_in
 from gradloom.compiler.ir.terms import Term, postorder
 
@@ -43,7 +45,7 @@ current_sizes = _sizes.get
 
 
 @contextmanager
-def _setting(sizes: Sizes) -> Iterator[dict[Term, str]]:
+def setting(sizes: Sizes) -> Iterator[dict[Term, str]]:
     token = _sizes.set(sizes)
     try:
         yield sizes.requirements
@@ -53,7 +55,7 @@ def _setting(sizes: Sizes) -> Iterator[dict[Term, str]]:
 
 def collecting(dims: Sequence[Dim]) -> AbstractContextManager[dict[Term, str]]:
     """Surrounds the tracing of a whole program, and gives its requirements."""
-    return _setting(Sizes(dims))
+    return setting(Sizes(dims))
 
 
 def supposing(condition: Term) -> AbstractContextManager[object]:
@@ -62,7 +64,7 @@ def supposing(condition: Term) -> AbstractContextManager[object]:
     parts = [part for part in conjuncts(condition) if sizes.dims and is_about_sizes(part)]
     if not parts:
         return nullcontext()
-    return _setting(replace(sizes, supposed=all_of([sizes.supposed, *parts])))
+    return setting(replace(sizes, supposed=all_of([sizes.supposed, *parts])))
 
 
 def is_about_sizes(term: Term) -> bool:
@@ -96,5 +98,15 @@ def require_natural(size: Index) -> bool:
 
 def _add(condition: Term, message: Message) -> None:
     requirements = current_sizes().requirements
-    if condition is not TRUE and condition not in requirements:
+    if condition is not TRUE and condition not in requirements and not _follows(condition):
         requirements[condition] = message if isinstance(message, str) else message()
+
+
+def _follows(condition: Term) -> bool:
+    """Whether the earlier requirements imply it. False if unsure."""
+    required = conjuncts(all_of(current_sizes().requirements))
+    facts = [part for part in required if isinstance(part, NonNegative)]
+    return all(
+        part in required or is_impossible(all_of([*facts, negation(part)]))
+        for part in conjuncts(condition)
+    )

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from gradloom.compiler.frontend.requirements import Sizes, current_sizes, require_equal, setting
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body
 from gradloom.compiler.frontend.values import (
@@ -13,7 +14,9 @@ from gradloom.compiler.frontend.values import (
     Tensors,
     Value,
     arrays_in,
+    broadcast_axes,
     describe,
+    has_tensors,
     map_arrays,
     map_tensors,
 )
@@ -46,13 +49,22 @@ def call_with_rule(
     scope = replace(forward.scope, builder=GraphBuilder(), names=ChainMap(values))
     scope.builder.statements = builder.statements  # the rule works for the op's callers too
     op = Body(forward.evaluator, scope, forward.printed_name)
-    rule = WrittenRule(grad.name, grad.span, len(results), grad, op, body, inputs, outputs)
+    rule = WrittenRule(
+        grad.name, grad.span, len(results), grad, op, body, inputs, outputs, current_sizes()
+    )
     written = iter(builder.call(body, _tensors(arguments), rule))
     return {n: map_tensors(value, lambda a: a.like(next(written))) for n, value in outputs.items()}
 
 
 def _tensors(values: Mapping[str, Tensors]) -> tuple[Tensor, ...]:
     return tuple(array.stored for value in values.values() for array in arrays_in(value))
+
+
+def _shaped_like(primal: Array, gradient: Array) -> Array:
+    """Sizes that vary may be equal, and yet be spelt otherwise."""
+    if gradient.shape != primal.shape:
+        gradient = Array(gradient.at(broadcast_axes(primal.shape)), primal.shape)
+    return gradient.to(primal.dtype)
 
 
 @syntax.once_per_node
@@ -69,9 +81,14 @@ class WrittenRule(Rule):
     body: Graph
     inputs: Mapping[str, Tensors]
     outputs: Mapping[str, Tensors]
+    sizes: Sizes  # what the rule requires counts only where the call does
 
     @lazy
     def graph(self) -> Graph:
+        with setting(self.sizes):
+            return self._elaborated()
+
+    def _elaborated(self) -> Graph:
         builder = GraphBuilder()
         builder.statements = self.op.scope.builder.statements
         builder.inputs += self.body.inputs + self.body.roots
@@ -119,7 +136,7 @@ class WrittenRule(Rule):
         visible = dict(self.op.scope.names)
         stand_ins: dict[Tensor, str] = {}
         for name, value in self.op.scope.names.items():
-            if name in unsaved and arrays_in(value):
+            if name in unsaved and has_tensors(value):
                 visible[name] = map_arrays(value, stand_in)
                 stand_ins |= {array.stored: name for array in arrays_in(visible[name])}
         return visible, stand_ins
@@ -133,17 +150,21 @@ class WrittenRule(Rule):
             raise SourceError(self.span, f"the rule gives no gradient for `{name}`", hint)
         value = scope.names[target]
         gradients = arrays_in(map_arrays(value, lambda array: array))
-        shapes = [array.shape for array in arrays_in(primal)]
-        is_list = isinstance(value, list)
-        if [array.shape for array in gradients] != shapes or is_list != isinstance(primal, list):
-            raise SourceError(
-                self._assignment_of(target).span,
-                f"`{target}` must be like `{name}`, {describe(primal)}, but is {describe(value)}",
-                f"If `{name}` was broadcast, sum the gradient over those axes.",
+        primals = arrays_in(primal)
+        problem = f"`{target}` must be like `{name}`, {describe(primal)}, but is {describe(value)}"
+        if not (
+            isinstance(value, list) == isinstance(primal, list)
+            and len(gradients) == len(primals)
+            and all(
+                require_equal(gradient.shape, array.shape, f"{self.name}: {problem}")
+                for gradient, array in zip(gradients, primals)
             )
+        ):
+            hint = f"If `{name}` was broadcast, sum the gradient over those axes."
+            raise SourceError(self._assignment_of(target).span, problem, hint)
         return [
-            gradient.to(array.dtype).copy(scope.builder, f"{array.stored.name}.grad").stored
-            for gradient, array in zip(gradients, arrays_in(primal))
+            _shaped_like(array, gradient).copy(scope.builder, f"{array.stored.name}.grad").stored
+            for gradient, array in zip(gradients, primals)
         ]
 
     def _assignment_of(self, target: str) -> syntax.Node:

@@ -20,6 +20,7 @@ from gradloom.compiler.frontend.values import (
     Value,
     check_size,
     describe,
+    follows_sizes,
     is_size_test,
     unpack,
 )
@@ -129,7 +130,7 @@ class Body:
                 self._assign(item, part)
             return
         name = str(variable_name(target))
-        if isinstance(value, Array) and not value.indices and not is_size_test(value):
+        if isinstance(value, Array) and not value.indices and not follows_sizes(value):
             value = self.scope.store(value, self.printed_name(name), target.span)
         self._define(name, target, value)
 

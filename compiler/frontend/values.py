@@ -163,10 +163,23 @@ def is_numeric(value: Value) -> bool:
     return isinstance(value, Array | Index) or is_number(value)
 
 
+def follows_sizes(value: Value) -> TypeGuard[Array]:
+    """Whether it would be a compile-time number or bool, if no size varied."""
+    is_scalar = isinstance(value, Array) and not value.shape
+    return is_scalar and is_about_sizes(cast(Array, value).term)
+
+
 def is_size_test(value: Value) -> TypeGuard[Array]:
-    """Whether it would be a compile-time bool, if no size varied."""
-    is_condition = isinstance(value, Array) and value.dtype is BOOL and not value.shape
-    return is_condition and is_about_sizes(cast(Array, value).term)
+    return isinstance(value, Array) and value.dtype is BOOL and follows_sizes(value)
+
+
+def is_plain_number(value: Value) -> bool:
+    """Whether it is known before a call runs: a number, a size, or what follows from sizes."""
+    return is_number(value) or isinstance(value, Index) or follows_sizes(value)
+
+
+def has_tensors(value: Value) -> bool:
+    return not all(map(follows_sizes, arrays_in(value)))
 
 
 def number_dtype(number: Number) -> DType:
@@ -259,7 +272,7 @@ def unpack(value: Value, count: int) -> Items:
 def describe(value: Value, levels: int = _MOST_LEVELS_SHOWN) -> str:
     """A value, as an error message shows it."""
     if isinstance(value, Array):
-        if not value.shape and is_about_sizes(value.term):
+        if follows_sizes(value):
             return term_text(value.term)
         if value.indices:
             return (

@@ -35,6 +35,13 @@ def ramp(n):
             lambda x: x * (-1) ** (len(x) == 2),
         ),
         ("y[i in N] = 0.5 * (y[i - 1] ?? 2) + x[i]", lambda x: 2 * x - 2 + 4 * 0.5**x),
+        ("y = x * max(float(N / 4), 1)", lambda x: x * max(len(x) / 4, 1)),
+        ("y = x * is_number(1 / N) - is_fixed([1 / N])", lambda x: x),
+        ("y[i in 2 * N] = x[i * N // (2 * N)]", lambda x: x.repeat(2)),
+        (
+            "y = sum(reshape(pad(x, [[0, -N % 4]]), [-1, 4]), 1)",
+            lambda x: np.add.reduceat(x, range(0, len(x), 4)),
+        ),
         ("y: T[2]; y[i % 2] += x[i]", lambda x: [x[::2].sum(), x[1::2].sum()]),
     ],
 )
@@ -53,6 +60,7 @@ def test_sizes_in_ranges_subscripts_and_numbers(body, expected):
         ('require N in [2, 3] and N, "{[][0]}"; y = x', 3, 4, "`N in [2, 3] and N` does not hold"),
         ("y[i in N - 3] = x[i + 3]", 3, 2, "the size n - 3 cannot be negative"),
         ("y: T[7]; y = x", 7, 8, "`y` is declared with the shape [7], but this gives it [n]"),
+        ('half = N / 2; require half > 1, "too few"; y = x', 3, 2, "f: too few"),
         ("y = x[5]", 6, 5, "index 5 is out of range for axis 0 of `x`"),
         ("y = sum(x, 0) * (N // (N - 1))", 2, 1, "cannot divide n by the size n - 1"),
     ],
@@ -78,6 +86,45 @@ op f(x: T[N]) -> y:
     assert [f(ramp(n)) for n in (1, 5, 6)] == [1, 1, 3]
 
 
+def test_a_number_from_sizes_is_an_attribute_and_needs_no_saving():
+    ops = gl.loads("""
+op scaled(x: T[N], by) -> y:
+    share = 1 / N
+    y = x * by * share
+
+grad scaled:
+    x.grad = y.grad * by * share
+
+op f(x: T[N]) -> y:
+    y = sum(leaky_relu(-scaled(x, N ** 0.5), 1 / N))
+""")
+    f = gl.jit(gl.grad(ops.f)).lower(gl.Spec((N,), "float64")).compile()
+    for n in (1, 9, 50):
+        np.testing.assert_allclose(f(ramp(n)), np.full(n, -(n**-1.5)), rtol=1e-12)
+
+
+def test_a_rule_may_spell_a_size_otherwise_and_counts_only_in_a_side_that_is_taken():
+    ops = gl.loads("""
+op pairs(x: T[N]) -> y:
+    require N % 2 == 0, "odd"
+    y[i in N // 2] = x[2 * i] + x[2 * i + 1]
+
+grad pairs:
+    dx[i in N // 2 * 2] = y.grad[i // 2]
+    x.grad = dx
+
+op even(x: T[N]) -> y:
+    y = sum(pairs(x))
+
+op f(x: T[N]) -> y:
+    y = even(x) if N % 2 == 0 else 3 * sum(x)
+""")
+    spec = gl.Spec((N,), "float64")
+    assert gl.jit(gl.grad(ops.even)).lower(spec).text("graph").count("require") == 1
+    f = gl.jit(gl.grad(ops.f)).lower(spec).compile()
+    assert [f(ramp(n)).tolist() for n in (2, 3)] == [[1, 1], [3, 3, 3]]
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -88,7 +135,9 @@ op f(x: T[N]) -> y:
         "y = x * len([0] * N)",
         "y = x if N > 3 else sum(x)",
         "y[i in int(N / 2)] = x[i]",
-        "y = leaky_relu(x, 1 / N)",
+        "half = N / 2; y[i in half] = x[i]",
+        "scale = N ** -0.5; if scale > 0.3:;     y = x; else:;     y = -x",
+        "y = sum(x, 0, keep_dims=N > 3)",
     ],
 )
 def test_what_needs_a_fixed_size_names_the_dim(body):
