@@ -11,6 +11,7 @@ from time import perf_counter
 
 import numpy as np
 import pytest
+from export.tools import build, run
 from onnx_files import required
 
 import gradloom as gl
@@ -18,7 +19,7 @@ import gradloom as gl
 sys.path.append(str(Path(__file__).parents[2]))
 from benchmarks import model_files
 from benchmarks.row import normal
-from benchmarks.sets.onnx import ROWS
+from benchmarks.sets.onnx import ROWS, TextDetector
 
 IS_LONG = bool(os.environ.get("GRADLOOM_LONG_TESTS"))
 long = pytest.mark.skipif(not IS_LONG, reason="it downloads and exports models")
@@ -62,6 +63,40 @@ def test_minilm():
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_the_benchmarks_models(row):
     assert_agrees_with_onnx_runtime(row.file(), row.inputs(np.random.default_rng(0)))
+
+
+DETECT = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "detector.h"
+
+int main(int count, char **words) {
+    if (count != 3) return 100;
+    int64_t h = atoi(words[1]), w = atoi(words[2]);
+    size_t inputs = DETECTOR_X_ELEMENTS(h, w), outputs = inputs / 3;
+    float *page = malloc(inputs * sizeof(float)), *map = malloc(outputs * sizeof(float));
+    if (fread(page, sizeof(float), inputs, stdin) != inputs) return 100;
+    int status = detector(h, w, page, map, aligned_alloc(64, DETECTOR_WORKSPACE_BYTES));
+    fwrite(map, sizeof(float), outputs, stdout);
+    return status;
+}
+"""
+
+
+@long
+def test_one_artifact_detects_text_at_any_height_and_width_from_c(tmp_path):
+    file, h, w = model_files.ocr_detector(), gl.Dim("h", max=30), gl.Dim("w", max=30)
+    gl.load_model(file).lower(gl.Spec((1, 3, 32 * h, 32 * w))).export(tmp_path / "detector")
+    program = build(tmp_path, DETECT, tmp_path / "detector.o")
+    session = required("onnxruntime").InferenceSession(file)
+    large = TextDetector("", model_files.ocr_detector, (1, 3, 960, 960))
+    [sheet] = large.inputs(np.random.default_rng(0))
+    for rows, columns in [(1, 1), (2, 30), (7, 3), (10, 15), (30, 30)]:
+        page = sheet[..., 10:, 10:] if max(rows, columns) < 30 else sheet  # with marks in view
+        page = page[..., : 32 * rows, : 32 * columns].copy()
+        [expected] = session.run(None, {"x": page})
+        written = run(program, str(rows), str(columns), input=page.tobytes())
+        assert distance(np.frombuffer(written, np.float32), expected.ravel()) < 1e-4
 
 
 EXPORTED = {
