@@ -81,7 +81,7 @@ def lowered(workload: Callable[[], object]) -> Any:
 
     with ExitStack() as patches:
         for function in (gl.ops.abs, gl.jit(abs)):
-            patches.enter_context(mock.patch.object(type(function), "__call__", lower))
+            patches.enter_context(mock.patch.multiple(type(function), __call__=lower, lower=lower))
         try:
             workload()
         except _Lowered as caught:

@@ -27,7 +27,7 @@ class AnyLength(TextEncoder):
         @cache
         def compiled() -> Function:
             tokens = gl.Spec((1, gl.Dim("n", max=MOST_TOKENS)), "int64")
-            return gl.load_model(self._path).lower(tokens, tokens, tokens).compile()
+            return gl.jit(gl.load_model(self._path)).lower(tokens, tokens, tokens).compile()
 
         return {"Dim": Spelling(lambda *inputs: tuple(compiled()(*inputs).values()))}
 
