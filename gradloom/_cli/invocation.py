@@ -75,7 +75,7 @@ class Invocation:
             for name, value in named.items()
             if name.endswith(".grad") and name not in declared
         }
-        others = {*self.cotangents, *(n for n in sizes.in_use if not target.has_parameter(n))}
+        others = {*self.cotangents, *sizes.in_use.keys() - target.open_parameters(len(positional))}
         own = {name: value for name, value in named.items() if name not in others}
         own |= target.implied(len(positional), own, sizes)
         tensors, self._values = target.bind(positional, own)

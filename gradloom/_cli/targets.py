@@ -55,7 +55,8 @@ class Target(ABC):
         ]
 
     @abstractmethod
-    def has_parameter(self, name: str) -> bool: ...
+    def open_parameters(self, count: int) -> list[str]:
+        """Those that are left after `count` positional arguments."""
 
     def implied(self, count: int, named: Named, sizes: NamedSizes) -> Named:
         """The arguments that may be left out, beside `count` positional ones and these."""
@@ -78,8 +79,8 @@ class OpTarget(Target):
         super().__init__(op.__name__, file)
         self._op, self._syntax = op, op._definition.syntax
 
-    def has_parameter(self, name: str) -> bool:
-        return any(parameter.name == name for parameter in self._syntax.parameters)
+    def open_parameters(self, count: int) -> list[str]:
+        return [parameter.name for parameter in self._syntax.parameters[count:]]
 
     def bind(self, positional: Sequence[Any], named: Named) -> tuple[Named, Named]:
         try:
@@ -111,8 +112,9 @@ class FunctionTarget(Target):
         self._function, self._file = function, file
         self._positional: list[str] = []
 
-    def has_parameter(self, name: str) -> bool:
-        return name in self._signature().parameters
+    def open_parameters(self, count: int) -> list[str]:
+        taken = parameter_names(self._function, count)[:count]
+        return [name for name in self._signature().parameters if name not in taken]
 
     def _signature(self) -> inspect.Signature:
         try:
@@ -157,8 +159,8 @@ class ModelTarget(Target):
         self._network = network = self._model._network
         self.inputs, self.outputs = network.inputs, network.outputs
 
-    def has_parameter(self, name: str) -> bool:
-        return any(port.name == name for port in self.inputs)
+    def open_parameters(self, count: int) -> list[str]:
+        return [port.name for port in self.inputs[count:]]
 
     def implied(self, count: int, named: Named, sizes: NamedSizes) -> Named:
         return {

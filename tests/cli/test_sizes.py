@@ -64,6 +64,7 @@ def test_a_parameter_of_the_same_name_gets_the_size(gradloom):
     Path("f.py").write_text("def f(x, n):\n    return x * 0 + n\n")
     assert gradloom("run f.py:f n=2 f32:n").out.endswith("[2. 2.]\n")
     assert gradloom("run f.py:f n=1..3..9 f32:n").out.endswith("[3. 3. 3.]\n")
+    assert gradloom("run f.py:f n=2 f32:n 5").out.endswith("[5. 5.]\n")
 
 
 def test_an_unmet_requirement_is_an_error(refusal):

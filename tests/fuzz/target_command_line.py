@@ -44,6 +44,8 @@ check ops.loom:scale x=f32:2 --order 2
 emit sum x.npy axis=[0,1] keep_dims=true --stage graph
 emit reshape f32:2x3 [3,2] --grad --stage loops --kernel 0 -o out.txt
 emit model.py:loss x=f32:4 --stage mlir --target aarch64
+run reshape n=1..2..4 m=n+1 f32:2*nxm [m,n,2] --grad
+emit model.py:loss power=0..3 x=f32:powerx2 --stage graph
 profile neg f32:4 --grad
 explore neg x.npy -o page.html
 build ops.loom:scale x=f32:4 --also x=f32:2 --max-threads 1 --target x86-64-v2 -o out/model
@@ -60,7 +62,9 @@ WORDS = [word for command in COMMANDS for word in command]
 
 def stays_inside(word):
     """No path that it could hold, as in `x=path` or `-opath`, may leave the scratch folder."""
-    return not re.search(r"\.\.|~|(?<!out)(?<!npy)/", word) and not word.startswith("-h")
+    return not re.search(
+        r"(?<!\d)\.\.|\.\.(?!\d)|~|(?<!out)(?<!npy)/", word
+    ) and not word.startswith("-h")
 
 
 def is_cheap(word):
