@@ -22,6 +22,7 @@ from gradloom.compiler.frontend.values import (
     broadcast_axes,
     describe,
     has_sizes,
+    has_tensors,
     is_int,
     is_number,
     is_numeric,
@@ -242,6 +243,8 @@ def compare(symbol: str, left: Value, right: Value) -> Array | bool:
     if symbol in ("is", "is not"):
         if not any(side is None or isinstance(side, bool) for side in (left, right)):
             raise Misuse(f"`{symbol}` compares with None, True or False", "Use `==` for values.")
+        if all(isinstance(side, bool) or is_size_test(side) for side in (left, right)):
+            return compare("==" if symbol == "is" else "!=", left, right)
         return (left is right) == (symbol == "is")
     if any(isinstance(side, list) and arrays_in(side) for side in (left, right)):
         hint = "Compare the entries, as in `all([a == b for a, b in zip(i, j)])`."
@@ -254,9 +257,10 @@ def compare(symbol: str, left: Value, right: Value) -> Array | bool:
         except TypeError:
             sides = f"{describe(left)} and {describe(right)}"
             raise Misuse(f"`{symbol}` does not apply to {sides}") from None
+    if not (is_numeric(left) and is_numeric(right)) and not has_tensors([left, right]):
+        return _compare_sizes(symbol, left, right)
     if symbol in ("in", "not in"):
-        hint = "Write `0 <= i < n` for an index."
-        raise Misuse(f"`{symbol}` works at compile time only", varying_hint(left) or hint)
+        raise Misuse(f"`{symbol}` works at compile time only", "Write `0 <= i < n` for an index.")
     arrays = [as_array(left), as_array(right)]
     dtype = common_dtype(arrays, I32)
     if dtype is I32 and any(_exceeds_i32(array.term) for array in arrays):

@@ -37,6 +37,8 @@ def ramp(n):
         ("y[i in N] = 0.5 * (y[i - 1] ?? 2) + x[i]", lambda x: 2 * x - 2 + 4 * 0.5**x),
         ("y = x * max(float(N / 4), 1)", lambda x: x * max(len(x) / 4, 1)),
         ("y = x * is_number(1 / N) - is_fixed([1 / N])", lambda x: x),
+        ("y = -x if (N > 2) is True else x", lambda x: x * (-1) ** (len(x) > 2)),
+        ('y = -x if N / 4 in [None, "all", 0.5] else x', lambda x: x * (-1) ** (len(x) == 2)),
         ("y[i in 2 * N] = x[i * N // (2 * N)]", lambda x: x.repeat(2)),
         (
             "y = sum(reshape(pad(x, [[0, -N % 4]]), [-1, 4]), 1)",
