@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradloom.compiler.ir.expr import MATH_FUNCTIONS, Apply
+from gradloom.compiler.ir.index import Dim
 from gradloom.compiler.ir.terms import Term, postorder
 
 _PRICES = dict.fromkeys(MATH_FUNCTIONS, 25) | {
@@ -22,4 +23,11 @@ _PRICES = dict.fromkeys(MATH_FUNCTIONS, 25) | {
 
 
 def arithmetic_cost(*roots: Term) -> int:
-    return sum(_PRICES.get(term.op, 1) for term in postorder(roots) if isinstance(term, Apply))
+    """A number such as `n ** -0.5` is free, as it is at a fixed size: no loop computes it."""
+    cost, of_sizes = 0, set[Term]()
+    for term in postorder(roots):
+        if not term.variables and (isinstance(term, Dim) or of_sizes.intersection(term.children)):
+            of_sizes.add(term)
+        elif isinstance(term, Apply):
+            cost += _PRICES.get(term.op, 1)
+    return cost

@@ -105,6 +105,11 @@ op f(x: T[N]) -> y:
         np.testing.assert_allclose(f(ramp(n)), np.full(n, -(n**-1.5)), rtol=1e-12)
 
 
+def test_a_scale_from_sizes_costs_no_stage():
+    graphs = [lowered("y = softmax(x * N ** -0.5)", n).text("graph") for n in (N, 50)]
+    assert graphs[0].count(" = ") == graphs[1].count(" = ")
+
+
 def test_a_rule_may_spell_a_size_otherwise_and_counts_only_in_a_side_that_is_taken():
     ops = gl.loads("""
 op pairs(x: T[N]) -> y:
