@@ -16,6 +16,7 @@ from math import gcd, prod
 from typing import Any, TypeAlias, cast
 
 from gradloom.compiler.ir.dtypes import I64
+from gradloom.compiler.ir.notation import ATOM, CHOICE, PRODUCT, SIGN, SUM, Show, Text, bracketed
 from gradloom.compiler.ir.terms import Term, rewrite
 from gradloom.dsl.lazy import lazy
 
@@ -94,10 +95,14 @@ class Index(Term):
         """A size is pickled with the Spec that holds it, and is interned again."""
         return self._intern, tuple(getattr(self, name) for name in self.__match_args__)
 
-    def __repr__(self) -> str:
-        from gradloom.compiler.ir.printing import term_text  # which imports this module
+    def written(self, show: Show) -> Text:
+        return "?", ATOM  # only a printer, which knows the names of tensors, can look inside
 
-        return term_text(self)
+    def __repr__(self) -> str:
+        def show(index: Index, precedence: int) -> str:
+            return bracketed(index.written(show), precedence)
+
+        return show(self, CHOICE)
 
 
 class Atom(Index):
@@ -108,6 +113,15 @@ class Atom(Index):
     @property
     def terms(self) -> tuple[tuple[Atom, int], ...]:  # type: ignore[override]
         return ((self, 1),)
+
+    def written_times(self, factor: int, show: Show) -> tuple[bool, str]:
+        """In a sum: whether it is subtracted, and its text."""
+        if abs(factor) == 1:
+            return factor < 0, show(self, PRODUCT)
+        return (
+            factor < 0,
+            f"{abs(factor)} * {show(self, PRODUCT if type(self) is Product else SIGN)}",
+        )
 
 
 class Var(Atom):
@@ -133,6 +147,9 @@ class Var(Atom):
             )
         self.variables = frozenset([self])
 
+    def written(self, show: Show) -> Text:
+        return self.name, ATOM
+
 
 class Dim(Atom):
     """A size that each call gives, in `low..high`."""
@@ -147,6 +164,9 @@ class Dim(Atom):
 
     def _derive(self) -> None:
         self.order = (5, self.name, self.low, self.high, self.typical)
+
+    def written(self, show: Show) -> Text:
+        return self.name, ATOM
 
 
 class Product(Atom):
@@ -171,6 +191,9 @@ class Product(Atom):
     def rebuild(self, children: Sequence[Term]) -> Term:
         return prod(cast(Sequence[Index], children), start=literal(1))
 
+    def written(self, show: Show) -> Text:
+        return " * ".join(show(factor, SIGN) for factor in self.children), PRODUCT
+
 
 def factors_of(atom: Atom) -> tuple[Atom, ...]:
     return atom.children if isinstance(atom, Product) else (atom,)
@@ -191,6 +214,9 @@ class Quotient(Division):
     def rebuild(self, children: Sequence[Term]) -> Term:
         return cast(Index, children[0]) // self.divisor
 
+    def written(self, show: Show) -> Text:
+        return f"{show(self.dividend, PRODUCT)} // {self.divisor}", PRODUCT
+
 
 class Remainder(Division):
     def _derive(self) -> None:
@@ -200,6 +226,9 @@ class Remainder(Division):
 
     def rebuild(self, children: Sequence[Term]) -> Term:
         return cast(Index, children[0]) % self.divisor
+
+    def written(self, show: Show) -> Text:
+        return f"{show(self.dividend, PRODUCT)} % {self.divisor}", PRODUCT
 
 
 class Opaque(Atom):
@@ -234,6 +263,17 @@ class Sum(Index):
     def rebuild(self, children: Sequence[Term]) -> Term:
         factors = [factor for _, factor in self.terms]
         return weighted(cast(Sequence[Index], children), factors, self.offset)
+
+    def written(self, show: Show) -> Text:
+        terms = sorted(self.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
+        parts = [atom.written_times(factor, show) for atom, factor in terms]
+        if self.offset or not parts:
+            leads = self.offset > 0 and parts and parts[0][0]
+            parts.insert(0 if leads else len(parts), (self.offset < 0, str(abs(self.offset))))
+        (is_negative, first), *others = parts
+        text = f"-({first})" if is_negative and " " in first else "-" * is_negative + first
+        text += "".join(f" {'-' if negative else '+'} {part}" for negative, part in others)
+        return text, SUM if others else PRODUCT if terms else SIGN
 
 
 def literal(number: int) -> Index:

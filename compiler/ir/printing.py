@@ -8,29 +8,38 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import TRUE, Apply, Const, Load, NonNegative, Tensor, inside
 from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, stages_of
-from gradloom.compiler.ir.index import Dim, Index, Opaque, Product, Quotient, Remainder, Var, linear
-from gradloom.compiler.ir.sizes import DivisionBySize, Minimum, QuotientBySize, is_size
+from gradloom.compiler.ir.index import Dim, Index, Opaque, linear
+from gradloom.compiler.ir.notation import (
+    AND,
+    ATOM,
+    CHOICE,
+    COMPARE,
+    NOT,
+    PRODUCT,
+    SIGN,
+    SUM,
+    Text,
+    bracketed,
+)
+from gradloom.compiler.ir.sizes import is_size
 from gradloom.compiler.ir.terms import Term, postorder
 
-_CHOICE, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
 _INFIX = {
-    "and": ("and", _AND),
-    "lt": ("<", _COMPARE),
-    "le": ("<=", _COMPARE),
-    "eq": ("==", _COMPARE),
-    "add": ("+", _SUM),
-    "sub": ("-", _SUM),
-    "mul": ("*", _PRODUCT),
-    "div": ("/", _PRODUCT),
-    "floordiv": ("//", _PRODUCT),
-    "mod": ("%", _PRODUCT),
+    "and": ("and", AND),
+    "lt": ("<", COMPARE),
+    "le": ("<=", COMPARE),
+    "eq": ("==", COMPARE),
+    "add": ("+", SUM),
+    "sub": ("-", SUM),
+    "mul": ("*", PRODUCT),
+    "div": ("/", PRODUCT),
+    "floordiv": ("//", PRODUCT),
+    "mod": ("%", PRODUCT),
 }
 _FUNCTIONS = {"min": "minimum", "max": "maximum"}
 _REDUCERS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 # A shared subexpression that prints longer than this gets a name.
 _LONGEST_REPEAT = 48
-
-Text = tuple[str, int]  # with the precedence of its outermost operator
 
 
 def printable(text: str) -> str:
@@ -71,42 +80,28 @@ class TermPrinter:
             if uses[term] > 1 and len(text) > _LONGEST_REPEAT:
                 name = f"${len(self.definitions) + 1}"
                 self.definitions.append(f"{name} = {text}")
-                self._texts[term] = name, _ATOM
+                self._texts[term] = name, ATOM
 
-    def __call__(self, term: Term, precedence: int = _CHOICE) -> str:
-        text, own = self._texts.get(term) or self.describe(term)
-        return text if own >= precedence else f"({text})"
+    def __call__(self, term: Term, precedence: int = CHOICE) -> str:
+        return bracketed(self._texts.get(term) or self.describe(term), precedence)
 
     def describe(self, term: Term) -> Text:
         match term:
-            case Var(name) | Dim(name):
-                return name, _ATOM
-            case Product(factors):
-                return " * ".join(self(factor, _SIGN) for factor in factors), _PRODUCT
-            case Minimum(left, right):
-                return f"min({self(left)}, {self(right)})", _ATOM
-            case DivisionBySize(left, right):
-                symbol = "//" if isinstance(term, QuotientBySize) else "%"
-                return f"{self(left, _PRODUCT)} {symbol} {self(right, _SIGN)}", _PRODUCT
-            case Quotient(dividend, divisor):
-                return f"{self(dividend, _PRODUCT)} // {divisor}", _PRODUCT
-            case Remainder(dividend, divisor):
-                return f"{self(dividend, _PRODUCT)} % {divisor}", _PRODUCT
             case Opaque(Apply("cast", (value,))) | Opaque(value):
                 return self._texts.get(value) or self.describe(value)
             case Index():
-                return self._sum(term)
+                return term.written(self)
             case Const(value, dtype):
-                return str(dtype.numpy.type(value) if dtype is F32 else value), _SIGN
+                return str(dtype.numpy.type(value) if dtype is F32 else value), SIGN
             case NonNegative(index):
-                return self._inequality(index), _COMPARE
+                return self._inequality(index), COMPARE
             case Load(tensor, subscripts):
                 text = self.element(tensor, subscripts)
                 is_inside = inside(subscripts, tensor.shape) is TRUE
-                return (text if is_inside else f"({text} ?? 0)"), _ATOM
+                return (text if is_inside else f"({text} ?? 0)"), ATOM
             case Apply():
                 return self._primitive(term)
-        return self.describe_other(term), _ATOM
+        return self.describe_other(term), ATOM
 
     def describe_other(self, term: Term) -> str:
         raise TypeError(f"cannot print {term!r}")
@@ -115,56 +110,36 @@ class TermPrinter:
         name = self.names(tensor)
         return f"{name}[{', '.join(map(self, subscripts))}]" if subscripts else name
 
-    def _sum(self, index: Index) -> Text:
-        terms = sorted(index.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
-        parts = [self._scaled(atom, factor) for atom, factor in terms]
-        if index.offset or not parts:
-            leads = index.offset > 0 and parts and parts[0][0]
-            parts.insert(0 if leads else len(parts), (index.offset < 0, str(abs(index.offset))))
-        (is_negative, first), *others = parts
-        text = f"-({first})" if is_negative and " " in first else "-" * is_negative + first
-        text += "".join(f" {'-' if negative else '+'} {part}" for negative, part in others)
-        return text, _SUM if others else _PRODUCT if terms else _SIGN
-
-    def _scaled(self, atom: Index, factor: int) -> tuple[bool, str]:
-        """Whether it is subtracted, and its text."""
-        text = self(atom, _PRODUCT if abs(factor) == 1 or isinstance(atom, Product) else _SIGN)
-        if isinstance(atom, Minimum) and factor < 0:
-            text, factor = f"max({self(-atom.left)}, {self(-atom.right)})", -factor
-        return factor < 0, text if abs(factor) == 1 else f"{abs(factor)} * {text}"
-
     def _inequality(self, index: Index) -> str:
         """With the variables on the left, or if there are none, the sizes."""
         left = linear([term for term in index.terms if not is_size(term[0])] or index.terms)
         right, is_rising = left - index, left.terms[0][1] > 0
         if index.high == 0:
-            return " == ".join(
-                self(side * (1 if is_rising else -1), _SUM) for side in (left, right)
-            )
+            return " == ".join(self(side * (1 if is_rising else -1), SUM) for side in (left, right))
         if is_rising:
-            return f"{self(left, _SUM)} >= {self(right, _SUM)}"
-        return f"{self(-left, _SUM)} < {self(1 - right, _SUM)}"
+            return f"{self(left, SUM)} >= {self(right, SUM)}"
+        return f"{self(-left, SUM)} < {self(1 - right, SUM)}"
 
     def _primitive(self, term: Apply) -> Text:
         first, *others = term.children
         if term.op in _INFIX:
             symbol, level = _INFIX[term.op]
             operands = [
-                self(first, level + (level == _COMPARE)),
+                self(first, level + (level == COMPARE)),
                 *(self(o, level + 1) for o in others),
             ]
             return f" {symbol} ".join(operands), level
         if term.op == "select":
             then, otherwise = others
-            return f"{self(then, _AND)} if {self(first, _AND)} else {self(otherwise)}", _CHOICE
+            return f"{self(then, AND)} if {self(first, AND)} else {self(otherwise)}", CHOICE
         if term.op == "not" and isinstance(first, Apply) and first.op == "eq":
-            return " != ".join(self(side, _SUM) for side in first.children), _COMPARE
+            return " != ".join(self(side, SUM) for side in first.children), COMPARE
         if term.op == "not":
-            return f"not {self(first, _NOT)}", _NOT
+            return f"not {self(first, NOT)}", NOT
         if term.op == "neg":
-            return f"-{self(first, _ATOM)}", _SIGN
+            return f"-{self(first, ATOM)}", SIGN
         name = str(term.dtype) if term.op == "cast" else _FUNCTIONS.get(term.op, term.op)
-        return f"{name}({', '.join(map(self, term.children))})", _ATOM
+        return f"{name}({', '.join(map(self, term.children))})", ATOM
 
 
 def term_text(term: Term) -> str:
@@ -211,12 +186,12 @@ def stage_lines(stage: Stage, names: Names) -> Iterator[str]:
     condition, value = stage.filtered_body
     show = TermPrinter([condition, value, *stage.subscripts], names)
     loops = ", ".join(f"{var.name} in {var.extent}" for var in stage.over)
-    clauses = f"for {loops}" + ("" if condition is TRUE else f" if {show(condition, _AND)}")
+    clauses = f"for {loops}" + ("" if condition is TRUE else f" if {show(condition, AND)}")
     target = show.element(stage.tensor, stage.subscripts)
     if stage.is_scatter:
-        text = f"{target} += {show(value, _AND)} {clauses}"
+        text = f"{target} += {show(value, AND)} {clauses}"
     elif stage.reducer:
-        text = f"{target} = {_REDUCERS[stage.reducer]}({show(value, _AND)} {clauses})"
+        text = f"{target} = {_REDUCERS[stage.reducer]}({show(value, AND)} {clauses})"
     else:
         text = f"{target} = {show(value)}"
     yield f"{text}  # {type_text(stage.tensor)}"

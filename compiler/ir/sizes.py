@@ -28,6 +28,7 @@ from gradloom.compiler.ir.index import (
     literal,
     size_of,
 )
+from gradloom.compiler.ir.notation import ATOM, CHOICE, PRODUCT, SIGN, Show, Text
 from gradloom.compiler.ir.terms import Term, postorder
 from gradloom.dsl.lazy import lazy
 
@@ -48,6 +49,15 @@ class Minimum(Atom):
     def rebuild(self, children: Sequence[Term]) -> Term:
         return index_of(minimum(*cast(Sequence[Index], children)))
 
+    def written(self, show: Show) -> Text:
+        return f"min({show(self.left, CHOICE)}, {show(self.right, CHOICE)})", ATOM
+
+    def written_times(self, factor: int, show: Show) -> tuple[bool, str]:
+        if factor > 0:
+            return super().written_times(factor, show)
+        text = f"max({show(-self.left, CHOICE)}, {show(-self.right, CHOICE)})"
+        return False, text if factor == -1 else f"{-factor} * {text}"
+
 
 class DivisionBySize(Atom):
     """A size below 1 divides as 1 does."""
@@ -55,7 +65,11 @@ class DivisionBySize(Atom):
     __match_args__ = ("dividend", "divisor")
     dividend: Index
     divisor: Index
+    symbol: str
     varies = True
+
+    def written(self, show: Show) -> Text:
+        return f"{show(self.dividend, PRODUCT)} {self.symbol} {show(self.divisor, SIGN)}", PRODUCT
 
     @lazy
     def divisions(self) -> int:
@@ -63,6 +77,8 @@ class DivisionBySize(Atom):
 
 
 class QuotientBySize(DivisionBySize):
+    symbol = "//"
+
     def _derive(self) -> None:
         self.children = a, b = self.dividend, self.divisor
         corners = [x // max(y, 1) for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -74,6 +90,8 @@ class QuotientBySize(DivisionBySize):
 
 
 class RemainderBySize(DivisionBySize):
+    symbol = "%"
+
     def _derive(self) -> None:
         self.children = a, b = self.dividend, self.divisor
         self.low, self.high = 0, max(b.high - 1, 0)

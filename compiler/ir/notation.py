@@ -1,0 +1,15 @@
+"""How a term is written: its text, and how tightly that binds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+CHOICE, AND, NOT, COMPARE, SUM, PRODUCT, SIGN, ATOM = range(8)
+
+Text = tuple[str, int]  # with the precedence of its outermost operator
+Show = Callable[[Any, int], str]  # writes a part, in brackets if it binds less than is needed
+
+
+def bracketed(text: Text, precedence: int) -> str:
+    return text[0] if text[1] >= precedence else f"({text[0]})"
