@@ -206,6 +206,10 @@ def test_a_mean_neither_overflows_nor_loses_an_infinity():
         assert_array_equal(ops.mean(x.astype(dtype), 1), [x[0, 0], np.inf, np.nan])
 
 
+def test_gelu_keeps_the_sign_of_zero():
+    assert np.signbit(ops.gelu(np.float32([-0.0, 0.0]))).tolist() == [True, False]
+
+
 def test_a_pool_sums_integers_before_it_rounds():
     x = np.int32([2000000001, -2000000000]).reshape(1, 2, 1)
     assert ops.avg_pool(x, [1, 2], 1, "valid") == 0.5
