@@ -124,7 +124,7 @@ class Evaluator(ABC):
     def _gradient(self, name: str, span: Span, scope: Scope) -> Value:
         if name not in scope.names:
             hint = "A `grad` rule reads the gradients of outputs, and assigns those of inputs."
-            raise Undefined(span, suggest(name, scope.names) or hint)
+            raise Undefined(span, f"`{name}` is not defined", suggest(name, scope.names) or hint)
         return scope.names[name]
 
     def _chain(self, node: syntax.Binary, scope: Scope) -> Value:
@@ -205,7 +205,9 @@ class Evaluator(ABC):
 
     def _tensor(self, node: syntax.Subscript, value: Value, scope: Scope) -> Array:
         if not isinstance(value, Array) or value.indices:
-            raise SourceError(node.value.span, f"cannot subscript {describe(value)}")
+            # The name of a function may be one that a later statement takes for a tensor.
+            kind = SourceError if node.value.span.text in scope.names else Undefined
+            raise kind(node.value.span, f"cannot subscript {describe(value)}")
         return scope.store(value, scope.label.of(node.span, "read"), node.span)
 
     def _item(self, node: syntax.Subscript, items: Items, scope: Scope) -> Value:

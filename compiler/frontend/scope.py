@@ -22,9 +22,6 @@ ALWAYS = as_array(True)
 class Undefined(SourceError):
     """The block around it may know why: a later statement may assign the name."""
 
-    def __init__(self, span: Span, hint: str | None) -> None:
-        super().__init__(span, f"`{span.text}` is not defined", hint)
-
 
 @dataclass(frozen=True)
 class Label:
@@ -68,7 +65,7 @@ class Scope:
             return self.names[name]
         found = CONSTANTS.get(name) or self.module.lookup(name) or COMPILE_TIME.get(name)
         if found is None:
-            raise Undefined(span, self.suggest(name))
+            raise Undefined(span, f"`{name}` is not defined", self.suggest(name))
         return found
 
     def suggest(self, name: str) -> str | None:

@@ -242,6 +242,12 @@ def test_what_cannot_be_read_early(lines, line):
     assert "`k[t, i] = ...`" in message and underlined(message) == "k"
 
 
+def test_early_read_of_a_name_that_the_library_has_too():
+    source = "op f(x: T[N]) -> u:\n  u[t] = x[t] + (step[t - 1] ?? 0)\n"
+    assert "cannot subscript" in refusal(source, f32(1, 2))
+    assert "`step` is read before line 3" in refusal(source + "  step = tanh(u)", f32(1, 2))
+
+
 def test_copy_of_a_whole_tensor_can_be_read_early():
     f = op("""
         op f(x: T[L, N]) -> u:
