@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gradloom.compiler.codegen.module import emit_in_parts, emit_module
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.graph import Graph, has_controls
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.loops.lowering import lower_schedule
 from gradloom.compiler.passes.barriers import drop_barriers
+from gradloom.compiler.passes.controls import around_controls
 from gradloom.compiler.passes.crowded_scatters import widen_crowded_scatters
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
+from gradloom.compiler.passes.invariants import hoist_invariants
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.recompute import recompute_for_late_readers
@@ -55,9 +58,16 @@ SHAPING_PASSES = (
 
 
 def run_passes(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:
+    """They know only stages and calls: see `around_controls`."""
+    assert not has_controls(graph)
     for graph_pass in passes:
         graph = graph_pass(graph)
     return graph
+
+
+def simplify(graph: Graph) -> Graph:
+    """As far as leaves a graph that can be compiled or transformed again."""
+    return hoist_invariants(graph) if has_controls(graph) else run_passes(graph, SIMPLIFYING_PASSES)
 
 
 class Compilation:
@@ -68,7 +78,8 @@ class Compilation:
 
     @lazy
     def graph(self) -> Graph:
-        return run_passes(self.source, (*SIMPLIFYING_PASSES, *SHAPING_PASSES))
+        passes = partial(run_passes, passes=(*SIMPLIFYING_PASSES, *SHAPING_PASSES))
+        return around_controls(hoist_invariants(self.source), passes)
 
     @lazy
     def schedule(self) -> Schedule:

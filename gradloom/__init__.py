@@ -13,6 +13,8 @@ __all__ = [
     "Spec",
     "check_grads",
     "checkpoint",
+    "cond",
+    "fori_loop",
     "grad",
     "hessian",
     "jacfwd",
@@ -24,12 +26,14 @@ __all__ = [
     "load_model",
     "loads",
     "ops",
+    "scan",
     "to_jax",
     "to_torch",
     "tree_map",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 _forks.guard_imports()
@@ -41,6 +45,8 @@ _HOMES = {
     "Spec": "_values.spec",
     "check_grads": "_api.checking",
     "checkpoint": "_api.checkpoint",
+    "cond": "_api.control",
+    "fori_loop": "_api.control",
     "grad": "_api.grad",
     "hessian": "_api.jacobians",
     "jacfwd": "_api.jacobians",
@@ -51,12 +57,14 @@ _HOMES = {
     "load_compiled": "_api.load_compiled",
     "load_model": "_models.loading",
     "loads": "_api.modules",
+    "scan": "_api.control",
     "to_jax": "_adapters",
     "to_torch": "_adapters",
     "tree_map": "_values.trees",
     "value_and_grad": "_api.grad",
     "vjp": "_api.vjp",
     "vmap": "_api.vmap",
+    "while_loop": "_api.control",
 }
 
 if _typing.TYPE_CHECKING:
@@ -64,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from gradloom._adapters import to_jax, to_torch
     from gradloom._api.checking import check_grads
     from gradloom._api.checkpoint import checkpoint
+    from gradloom._api.control import cond, fori_loop, scan, while_loop
     from gradloom._api.grad import grad, value_and_grad
     from gradloom._api.jacobians import hessian, jacfwd, jacrev
     from gradloom._api.jit import jit

@@ -11,13 +11,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gradloom.compiler.autodiff.controls import push_forward_control
 from gradloom.compiler.autodiff.derivatives import body_tangent, reducer_slope
 from gradloom.compiler.autodiff.linearity import is_linear
 from gradloom.compiler.autodiff.paths import Path
 from gradloom.compiler.autodiff.reverse import pullback
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Apply, Tensor, apply, load, masked, total
-from gradloom.compiler.ir.graph import Call, Graph, Rule, Stage, compute, reshaped, stages_of, zeros
+from gradloom.compiler.ir.graph import (
+    Call,
+    Control,
+    Graph,
+    Rule,
+    Stage,
+    compute,
+    reshaped,
+    stages_of,
+    zeros,
+)
 from gradloom.compiler.ir.traversal import dependents
 from gradloom.dsl.diagnostics import SourceError
 
@@ -36,6 +47,9 @@ def pushforward(graph: Graph, sources: Sequence[Tensor], outputs: Sequence[Tenso
         start = len(builder.nodes)
         if isinstance(node, Stage):
             _through_stage(builder, node, tangents)
+        elif isinstance(node, Control):
+            pairs = push_forward_control(builder, node, tangents, pushforward)
+            builder.nodes += [reshaped(tangents[result], tangent) for result, tangent in pairs]
         else:
             _through_call(builder, node, tangents)
         if node.is_guarded:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.graph import Graph, flattened
 from gradloom.compiler.ir.traversal import dependents, needed_by
 
 
@@ -12,17 +12,18 @@ def partition(graph: Graph, outputs: int, cotangents: int) -> tuple[Graph, Graph
     The forward graph returns its outputs and then the saved tensors. The backward graph takes the
     saved tensors and then the cotangents. It computes for itself whatever only it needs.
     """
-    stages, cut = graph.stages, len(graph.inputs) - cotangents
+    nodes, cut = list(flattened(graph.nodes)), len(graph.inputs) - cotangents
     primals, late = graph.inputs[:cut], graph.inputs[cut:]
-    is_late = dependents(stages, late)
+    is_late = dependents(nodes, late)
     checks = [check for check in graph.checks if check.tensor not in is_late]
-    early = {*needed_by(stages, [*graph.outputs[:outputs], *(c.tensor for c in checks)]), *primals}
+    early = {*needed_by(nodes, [*graph.outputs[:outputs], *(c.tensor for c in checks)]), *primals}
+    early |= {t for node in nodes if not early.isdisjoint(node.writes) for t in node.writes}
     early -= graph.constants.keys()
 
-    later = [stage for stage in stages if stage.tensor not in early]
-    read_later = [*(tensor for stage in later for tensor in stage.reads), *graph.outputs[outputs:]]
+    later = [node for node in nodes if early.isdisjoint(node.writes)]
+    read_later = [*(tensor for node in later for tensor in node.reads), *graph.outputs[outputs:]]
     saved = tuple(dict.fromkeys(tensor for tensor in read_later if tensor in early))
-    earlier = tuple(stage for stage in stages if stage.tensor in early)
+    earlier = tuple(node for node in nodes if not early.isdisjoint(node.writes))
     late_checks = tuple(check for check in graph.checks if check.tensor in is_late)
     return (
         Graph(primals, earlier, (*graph.outputs[:outputs], *saved), graph.constants, tuple(checks)),

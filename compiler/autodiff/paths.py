@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from gradloom.compiler.autodiff.derivatives import differentiable_loads
 from gradloom.compiler.autodiff.linearity import zero_tensors
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Call, Graph, Operation
+from gradloom.compiler.ir.graph import Call, Control, Graph, Operation, Stage
 from gradloom.compiler.ir.traversal import producers, reachable
 from gradloom.dsl.lazy import lazy
 
@@ -29,8 +31,12 @@ class Path:
         edges = {tensor: _float_operands(node, tensor) for tensor, node in producer.items()}
         edges = _moved_by(sources, edges)
 
+        through = cache(lambda node: _through_control(node, edges))
+
         def operands(tensor: Tensor) -> list[Tensor]:
             node = producer.get(tensor)
+            if isinstance(node, Control):
+                return through(node)[tensor]
             return _moving_reads(node, tensor, edges) if isinstance(node, Call) else edges[tensor]
 
         edges = _moved_by(sources, _leading_to([t for t in outputs if t in edges], operands))
@@ -53,7 +59,7 @@ class Path:
 
 
 def _float_operands(node: Operation, tensor: Tensor) -> list[Tensor]:
-    if isinstance(node, Call):
+    if not isinstance(node, Stage):
         return [read for read in node.reads if read.dtype.is_float and tensor.dtype.is_float]
     return [read.tensor for read in differentiable_loads(node.body)]
 
@@ -67,6 +73,23 @@ def _moving_reads(call: Call, output: Tensor, moved: Container[Tensor]) -> list[
     inner = Path.between(call.body, list(given), [call.body.outputs[call.writes.index(output)]])
     used = {*inner.outputs, *(operand for operands in inner.edges.values() for operand in operands)}
     return [tensor for own, tensor in given.items() if own in used]
+
+
+def _through_control(node: Control, moved: Container[Tensor]) -> Edges:
+    """For each result, the operands that really move it, in any number of steps."""
+    found: Edges = {tensor: [] for tensor in node.writes}
+    for body in node.bodies:
+        given = dict(zip(body.inputs[::-1], node.reads[::-1]))  # less a counter or a condition
+        carries = node.parameters.carries if isinstance(node, Loop) else ()
+        sources = [
+            t for t, read in given.items() if t.dtype.is_float and (read in moved or t in carries)
+        ]
+        edges = defaultdict(list, Path.between(body, sources, body.outputs).edges)
+        edges |= {carry: [following] for carry, following in zip(carries, body.outputs)}
+        for tensor, end in zip(node.writes, [*carries, *body.outputs[len(carries) :]]):
+            reached = reachable([end], edges.__getitem__)
+            found[tensor] += [given[t] for t in sources if t in reached and given[t] in moved]
+    return found
 
 
 def _moved_by(sources: Sequence[Tensor], edges: Edges) -> Edges:

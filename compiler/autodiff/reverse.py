@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gradloom.compiler.autodiff.contributions import contribution
+from gradloom.compiler.autodiff.controls import pull_back_control
 from gradloom.compiler.autodiff.derivatives import load_gradients, reducer_slope
 from gradloom.compiler.autodiff.linearity import zero_tensors
 from gradloom.compiler.autodiff.paths import Path
@@ -20,7 +21,16 @@ from gradloom.compiler.autodiff.shifts import cancelling_extremes
 from gradloom.compiler.autodiff.untaken import keeping_zeros
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Apply, Tensor, apply, const, inside, load, total
-from gradloom.compiler.ir.graph import Call, Graph, Operation, Stage, axes_for, compute, stages_of
+from gradloom.compiler.ir.graph import (
+    Call,
+    Control,
+    Graph,
+    Operation,
+    Stage,
+    axes_for,
+    compute,
+    stages_of,
+)
 from gradloom.compiler.ir.recurrences import time_axes
 from gradloom.compiler.ir.traversal import in_cycles
 
@@ -90,6 +100,12 @@ class _Sweep:
         start = len(nodes)
         if isinstance(node, Stage):
             self._through_stage(node, incoming[node.tensor])
+        elif isinstance(node, Control):
+            moving = self.path.operands_of(node)
+            for tensor, gradient in pull_back_control(
+                self.builder, node, incoming, moving, pullback
+            ):
+                self.contributions[tensor].append(gradient)
         else:
             gradients = [*self._by_rule(node, incoming), *self._by_body(node, incoming)]
             zeros = zero_tensors(nodes[start:])

@@ -28,7 +28,7 @@ from gradloom.compiler.ir.expr import (
     load,
     number_of,
 )
-from gradloom.compiler.ir.graph import Call, Operation, Stage
+from gradloom.compiler.ir.graph import Call, Control, Operation, Stage
 from gradloom.compiler.ir.index import Index, Var
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.ir.traversal import readers
@@ -65,6 +65,8 @@ def cancelling_extremes(path: Sequence[Operation], outputs: Collection[Tensor]) 
         seen: set[Operation] = {extreme}
         while pending and len(seen) < _MOST_NODES:
             node = path[heapq.heappop(pending)]
+            if isinstance(node, Control):
+                return False
             if isinstance(node, Call):
                 moving[node.writes[0]] = _of_call(node, moving)
             elif node is extreme:

@@ -23,7 +23,7 @@ from gradloom.compiler.ir.expr import (
     number_of,
     select,
 )
-from gradloom.compiler.ir.graph import Operation, Stage
+from gradloom.compiler.ir.graph import Control, Operation, Stage
 from gradloom.compiler.ir.terms import Term, rewrite
 from gradloom.compiler.ir.traversal import dependents
 
@@ -35,6 +35,8 @@ def keeping_zeros(nodes: Sequence[Operation], incoming: Iterable[Tensor]) -> lis
     def kept(node: Operation) -> Operation:
         if isinstance(node, Stage):
             return replace(node, body=_keeping_zeros(node.body, gradients))
+        if isinstance(node, Control):  # it comes from guarded nodes, and so has been seen to
+            return node
         inputs = [inner for inner, outer in zip(node.body.inputs, node.reads) if outer in gradients]
         return replace(node, body=node.body.with_nodes(keeping_zeros(node.body.operations, inputs)))
 

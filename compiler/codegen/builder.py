@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -158,6 +159,24 @@ class Builder(Writer):
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
+
+    @contextmanager
+    def either(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """Surrounds what runs if it holds, and after a call of what it gives, what runs if not."""
+        then, done = self.fresh("then"), self.fresh("endif")
+        pending = [self.fresh("else")]
+
+        def otherwise() -> None:
+            self.do(f"br label %{done}")
+            self.label(pending.pop())
+
+        self.do(f"br {condition}, label %{then}, label %{pending[0]}")
+        self.label(then)
+        yield otherwise
+        if pending:
+            otherwise()
+        self.do(f"br label %{done}")
+        self.label(done)
 
     def return_unless(self, condition: Value, result: Value) -> None:
         refuse, proceed = self.fresh("refuse"), self.fresh("proceed")

@@ -51,6 +51,7 @@ def confine(builder: GraphBuilder, mark: Mark, condition: Array, value: Value = 
     inner = {tensor for node in aligned for tensor in node.writes}  # no gradient leaves by these
     mixes = bool(mask.shape) and not are_elementwise(nodes)
     for node in nodes:
+        assert isinstance(node, Stage | Call)  # Loom has no other
         entering = [t for t in node.reads if t.dtype.is_float and t not in inner]
         is_covered = node in aligned and not condition.indices
         if mask.term is TRUE or not entering:

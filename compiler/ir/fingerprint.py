@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import fields
 
 from gradloom.compiler.ir.expr import Apply, Const, Load, Tensor
-from gradloom.compiler.ir.graph import Graph, Stage
-from gradloom.compiler.ir.index import Dim, Division, Size, Sum, Var
+from gradloom.compiler.ir.graph import Control, Graph, Node, Stage, flattened
+from gradloom.compiler.ir.index import Dim, Division, Index, Size, Sum, Var
 from gradloom.compiler.ir.printing import term_text
 from gradloom.compiler.ir.terms import Term, postorder
 
@@ -29,8 +30,15 @@ class Fingerprint:
             )
         return *parts, *[numbers[term] for term in (*stage.subscripts, stage.body)]
 
-    def stages(self, stages: Iterable[Stage]) -> Hashable:
-        return tuple(map(self.stage, stages))
+    def nodes(self, nodes: Iterable[Node]) -> Hashable:
+        flat = flattened(nodes)
+        return tuple(self.stage(n) if isinstance(n, Stage) else self._control(n) for n in flat)
+
+    def _control(self, node: Control) -> Hashable:
+        own = [getattr(node, field.name) for field in fields(node)[len(fields(Control)) :]]
+        settings = [_size_key(value) if isinstance(value, Index) else value for value in own]
+        tensors = (tuple(map(self.tensor, part)) for part in (node.reads, node.writes))
+        return type(node).__name__, *settings, *tensors, *map(graph_fingerprint, node.bodies)
 
     def _own(self, term: Term) -> Hashable:
         match term:
@@ -59,6 +67,6 @@ def graph_fingerprint(graph: Graph) -> Hashable:
     """The values of constants are not part of it."""
     of = Fingerprint()
     inputs, constants = (tuple(map(of.tensor, given)) for given in (graph.inputs, graph.constants))
-    stages, roots = of.stages(graph.stages), tuple(map(of.tensor, graph.roots))
+    stages, roots = of.nodes(graph.nodes), tuple(map(of.tensor, graph.roots))
     required = tuple((term_text(term), message) for term, message in graph.requirements.items())
     return inputs, constants, stages, roots, tuple(c.message for c in graph.checks), required

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import prod
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from numpy.typing import NDArray
 
@@ -171,14 +171,16 @@ class Call:
         return self.writes[: self.rule.results] if self.rule else ()
 
     @lazy
-    def stages(self) -> list[Stage]:
-        """The body, inlined."""
+    def inlined(self) -> list[Stage | Control]:
         body = self.body
         defined = {tensor for node in body.nodes for tensor in node.writes}
         results = {old: new for old, new in zip(body.outputs, self.writes) if old in defined}
-        inlined = body.renamed(dict(zip(body.inputs, self.reads, strict=True)) | results)
-        pairs = zip(self.writes, inlined.outputs, strict=True)
-        return [*inlined.stages, *(reshaped(new, old) for new, old in pairs if new is not old)]
+        own = body.renamed(dict(zip(body.inputs, self.reads, strict=True)) | results)
+        pairs = zip(self.writes, own.outputs, strict=True)
+        return [
+            *flattened(own.nodes),
+            *(reshaped(new, old) for new, old in pairs if new is not old),
+        ]
 
     def reading(self, others: Mapping[Tensor, Tensor]) -> Call:
         return replace(self, reads=tuple(others.get(tensor, tensor) for tensor in self.reads))
@@ -189,6 +191,31 @@ class Call:
     def guarded(self) -> Call:
         body = self.body.with_nodes(node.guarded() for node in self.body.operations)
         return replace(self, body=body, is_guarded=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Control(ABC):
+    """A loop or a branch (`control.py`). No stage is fused with it, or across it."""
+
+    writes: tuple[Tensor, ...]
+    reads: tuple[Tensor, ...]
+    bodies: tuple[Graph, ...]
+
+    is_guarded = False  # the nodes in it may be
+
+    @abstractmethod
+    def shared(self, body: Graph) -> dict[Tensor, Tensor]:
+        """The inputs of a body that simply stand for an operand, with it. Both come last."""
+
+    def reading(self, others: Mapping[Tensor, Tensor]) -> Self:
+        return replace(self, reads=tuple(others.get(tensor, tensor) for tensor in self.reads))
+
+    def writing(self, others: Mapping[Tensor, Tensor]) -> Self:
+        return replace(self, writes=tuple(others.get(tensor, tensor) for tensor in self.writes))
+
+    def guarded(self) -> Self:
+        bodies = (b.with_nodes(node.guarded() for node in b.operations) for b in self.bodies)
+        return replace(self, bodies=tuple(bodies))
 
 
 @dataclass(frozen=True)
@@ -224,7 +251,7 @@ class Scan:
         return replace(self, steps=tuple(step.with_loads(rule) for step in self.steps))
 
 
-Operation = Stage | Call  # what the frontend makes, and the transforms take
+Operation = Stage | Call | Control  # what the frontend makes, and the transforms take
 Node = Operation | Scan
 
 ALL_IS_WELL = -(1 << 63)
@@ -267,6 +294,7 @@ class Graph:
 
     @property
     def stages(self) -> list[Stage]:
+        """Those in the bodies of loops and branches too."""
         return list(stages_of(self.nodes))
 
     def capturing(self, tensors: Iterable[Tensor]) -> Graph:
@@ -300,12 +328,27 @@ class Graph:
         return replace(self.with_roots(others), inputs=inputs, nodes=nodes)
 
 
+def flattened(nodes: Iterable[Node]) -> Iterator[Stage | Control]:
+    """With calls inlined, and scans as the cycles that they were."""
+    for node in nodes:
+        if isinstance(node, Stage | Control):
+            yield node
+        else:
+            yield from node.inlined if isinstance(node, Call) else flattened(node.steps)
+
+
+def has_controls(graph: Graph) -> bool:
+    return any(isinstance(node, Control) for node in flattened(graph.nodes))
+
+
 def stages_of(nodes: Iterable[Node]) -> Iterator[Stage]:
     for node in nodes:
         if isinstance(node, Stage):
             yield node
+        elif isinstance(node, Control):
+            yield from (stage for body in node.bodies for stage in body.stages)
         else:
-            yield from node.stages if isinstance(node, Call) else stages_of(node.steps)
+            yield from stages_of(flattened([node]))
 
 
 def identity(reducer: str, dtype: DType) -> Term:

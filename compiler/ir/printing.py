@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import TRUE, Apply, Const, Load, NonNegative, Tensor, inside
-from gradloom.compiler.ir.graph import Graph, Node, Scan, Stage, stages_of
+from gradloom.compiler.ir.graph import Control, Graph, Node, Scan, Stage
 from gradloom.compiler.ir.index import Dim, Index, Opaque, linear
 from gradloom.compiler.ir.notation import (
     AND,
@@ -177,9 +178,40 @@ def node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:
             axes = ", ".join(dict.fromkeys(clock.var.name for clock in node.clocks.values()))
             yield f"scan {'backwards' if node.backwards else 'forwards'} along {axes}:"
             yield from indented(node_lines(node.steps, names))
+        elif isinstance(node, Control):
+            yield from _control_lines(node, names)
+        elif isinstance(node, Stage):
+            yield from stage_lines(node, names)
         else:
-            for stage in stages_of([node]):
-                yield from stage_lines(stage, names)
+            yield from node_lines(node.inlined, names)
+
+
+def _control_lines(node: Control, names: Names) -> Iterator[str]:
+    def listed(tensors: Iterable[Tensor]) -> str:
+        return ", ".join(map(names, tensors))
+
+    def body_lines(body: Graph) -> Iterator[str]:
+        shared = node.shared(body).items()
+        yield from (f"{names(own)} is {names(operand)}" for own, operand in shared)
+        yield from node_lines(body.nodes, names)
+        yield f"yield {listed(body.outputs)}"
+
+    if not isinstance(node, Loop):
+        openings = f"{listed(node.writes)} = if {names(node.reads[0])}:", "else:"
+        for opening, body in zip(openings, node.bodies):
+            yield from (opening, *indented(body_lines(body)))
+        return
+    own, given, t = node.parameters, node.operands(node.reads), names(node.counter)
+    if node.length is None:
+        steps = f"while {names(own.carries[0])}"
+    else:
+        steps = f"for {t} in {node.length}" + " backwards" * node.backwards
+    starts = [f"{names(a)} from {names(b)}" for a, b in zip(own.carries, given.carries)]
+    yield f"{listed(node.writes)} = {', '.join([steps, *starts])}:"
+    yield from indented(
+        [f"{names(a)} is {names(b)}[{t}]" for a, b in zip(own.slices, given.slices)]
+    )
+    yield from indented(body_lines(node.body))
 
 
 def stage_lines(stage: Stage, names: Names) -> Iterator[str]:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import BOOL
-from gradloom.compiler.ir.expr import Apply
-from gradloom.compiler.ir.graph import Call, Graph, Stage
+from gradloom.compiler.ir.expr import Apply, Tensor
+from gradloom.compiler.ir.graph import Call, Control, Graph, Stage
+from gradloom.compiler.ir.index import Size
+from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.terms import postorder
 
 
@@ -22,6 +27,8 @@ def verify_graph(graph: Graph, is_ordered: bool = False) -> None:
     for node in graph.nodes:
         if isinstance(node, Call):
             _verify_call(node)
+        elif isinstance(node, Control):
+            _verify_control(node, is_ordered)
     for stage in graph.stages:
         _verify_stage(stage)
 
@@ -32,6 +39,29 @@ def _verify_call(call: Call) -> None:
     for inner, outer in zip((*body.inputs, *body.outputs), call.reads + call.writes, strict=True):
         assert (inner.shape, inner.dtype) == (outer.shape, outer.dtype), f"{outer.name} is unlike"
     verify_graph(body)
+
+
+def _verify_control(node: Control, is_ordered: bool) -> None:
+    """The passes leave operands and outputs in any shape."""
+
+    def verify_alike(inner: Sequence[Tensor], outer: Sequence[Tensor], times: Size = 1) -> None:
+        for own, given in zip(inner, outer, strict=True):
+            kinds = [(t.dtype, volume([n, *t.shape])) for t, n in ((own, times), (given, 1))]
+            assert kinds[0] == kinds[1], f"{given.name} is unlike {own.name}"
+
+    for body in node.bodies:
+        assert not body.checks, "a body has checks of its own"
+        verify_graph(body, is_ordered)
+        verify_alike(list(node.shared(body)), list(node.shared(body).values()))
+        if not isinstance(node, Loop):
+            verify_alike(body.outputs, node.writes)
+    if isinstance(node, Loop):
+        own, given = node.parameters, node.operands(node.reads)
+        made, written = node.results(node.body.outputs), node.results(node.writes)
+        for carries in (given.carries, made.carries, written.carries):
+            verify_alike(own.carries, carries)
+        assert node.length is not None or not (own.slices or made.slices), "slices need a length"
+        verify_alike(own.slices + made.slices, given.slices + written.slices, node.length or 0)
 
 
 def _verify_stage(stage: Stage) -> None:

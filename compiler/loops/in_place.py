@@ -5,7 +5,7 @@ That saves the memory, and the fetch of each cache line that a fresh result woul
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from gradloom.compiler.ir.expr import Tensor, load
 from gradloom.compiler.ir.graph import Stage
@@ -13,27 +13,19 @@ from gradloom.compiler.schedule.group import Group
 from gradloom.compiler.schedule.layout import Layouts
 
 
-def overwritten_operands(
-    group: Group, layouts: Layouts, dying: Collection[Tensor], fixed: Collection[Tensor]
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Pairs of a result, which is not `fixed` elsewhere, and one of the `dying` operands."""
-    available = set(dying) - group.writes
+def overwritable(group: Group, layouts: Layouts) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pairs of a result and an operand, as far as the group itself is concerned."""
     for stage in group.nodes:
         result = stage.writes[0]
-        if (
-            not isinstance(stage, Stage)
-            or stage.reducer
-            or result in group.private
-            or result in fixed
-        ):
+        if not isinstance(stage, Stage) or stage.reducer or result in group.private:
             continue
         for operand in stage.reads:
             is_alike = (operand.shape, operand.bytes) == (result.shape, result.bytes)
-            is_free = operand in available and layouts.order(operand) == layouts.order(result)
+            is_free = operand not in group.writes and layouts.order(operand) == layouts.order(
+                result
+            )
             if is_alike and is_free and _is_done_with(group, stage, operand):
-                available.remove(operand)
                 yield result, operand
-                break
 
 
 def _is_done_with(group: Group, writer: Stage, operand: Tensor) -> bool:

@@ -6,8 +6,8 @@ vector.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import cast
 
 from gradloom.compiler.ir.dtypes import DType
@@ -174,10 +174,54 @@ class Kernel:
     sizes: Sizes | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
     kernel: Kernel
     arguments: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: Tensor
+    source: Tensor
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs its body `length` times, or without a length, while a bool holds.
+
+    In step `t` the counter holds `t`, and each part is row `t` of its whole. After each step the
+    two buffers of a swap trade places. What the first then holds is in its own place at the end.
+    """
+
+    counter: Tensor
+    length: Size | None
+    condition: Tensor | None
+    backwards: bool
+    rows_read: Mapping[Tensor, Tensor]  # from a part to its whole
+    rows_written: Mapping[Tensor, Tensor]
+    swaps: Sequence[tuple[Tensor, Tensor]]
+    body: Sequence[Step]
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Tensor
+    then: Sequence[Step]
+    otherwise: Sequence[Step]
+
+
+Step = Launch | Copy | Repeat | Branch
+
+
+def walk_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """In the order in which they are written."""
+    for step in steps:
+        yield step
+        if isinstance(step, Repeat):
+            yield from walk_steps(step.body)
+        elif isinstance(step, Branch):
+            yield from walk_steps([*step.then, *step.otherwise])
 
 
 @dataclass(frozen=True)
@@ -185,10 +229,18 @@ class Program:
     arguments: tuple[Tensor, ...]  # inputs, any sizes, constants and outputs
     arena: dict[Tensor, int]  # byte offsets in the workspace
     arena_bytes: int
-    launches: tuple[Launch, ...]
+    steps: tuple[Step, ...]
     checks: tuple[Check, ...]
     sizes: Sizes | None = None
     requirements: tuple[Term, ...] = ()  # nothing runs unless the sizes meet them
+    aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # to the buffer that holds it
+
+    def buffer_of(self, tensor: Tensor) -> Tensor:
+        return self.aliases.get(tensor, tensor)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in walk_steps(self.steps) if isinstance(step, Launch)]
 
     @property
     def preconditions(self) -> list[Term]:

@@ -1,60 +1,110 @@
-"""Lowers a schedule to a program: one kernel for each distinct group, and a plan of the memory."""
+"""Lowers a schedule to a program: a kernel for each distinct group, and the steps to run them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Control
+from gradloom.compiler.loops.arena import plan_arena
+from gradloom.compiler.loops.coalescing import Coalescer, Effects
 from gradloom.compiler.loops.frame import Frame
-from gradloom.compiler.loops.in_place import overwritten_operands
-from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Launch, Program, Sizes
+from gradloom.compiler.loops.in_place import overwritable
+from gradloom.compiler.loops.ir import Branch, Copy, Kernel, Launch, Program, Repeat, Sizes, Step
 from gradloom.compiler.loops.kernel import KernelLowering
-from gradloom.compiler.loops.memory import place
-from gradloom.compiler.schedule.schedule import Schedule
+from gradloom.compiler.schedule.group import Group
+from gradloom.compiler.schedule.schedule import Nested, Schedule
 
 
 def lower_schedule(schedule: Schedule) -> Program:
-    graph, finals = schedule.graph, unread_outputs(schedule)
-    kernels: dict[Hashable, Kernel] = {}
-    launches = []
-    dims = tuple(graph.dims)
+    graph, dims = schedule.graph, tuple(schedule.graph.dims)
     sizes = Sizes(Tensor("sizes", (len(dims),), I64), dims) if dims else None
-    for group in schedule.groups:
-        frame = Frame(schedule, group, sizes)
-        key = group.structure, *[stage.tensor in finals for stage in group.stages]
-        if key not in kernels:
-            kernels[key] = KernelLowering(frame, finals).lower()
-        launches.append(Launch(kernels[key], frame.arguments))
-
-    arguments = (
-        *graph.inputs,
-        *([sizes.buffer] if sizes else []),
-        *schedule.constants,
-        *graph.outputs,
+    given = (*graph.inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
+    lowering = _Lowering(schedule, sizes)
+    buffers = lowering.buffers
+    buffers.place(given, is_read_only=True)
+    buffers.place(graph.outputs, is_read_only=False)
+    steps = list(lowering.steps(schedule.steps))
+    if not all(isinstance(step, Launch) for step in steps):
+        steps = buffers.run(steps, graph.roots)
+    program = Program(
+        arguments=(*given, *graph.outputs),
+        arena={},
+        arena_bytes=0,
+        steps=tuple(steps),
+        checks=graph.checks,
+        sizes=sizes,
+        requirements=tuple(graph.requirements),
+        aliases=buffers.aliases,
     )
-    arena, arena_bytes = _plan_arena(schedule, launches, set(arguments))
-    checks, requirements = graph.checks, tuple(graph.requirements)
-    return Program(arguments, arena, arena_bytes, tuple(launches), checks, sizes, requirements)
+    return plan_arena(program, lowering.effects)
 
 
 def unread_outputs(schedule: Schedule) -> set[Tensor]:
     return set(schedule.graph.outputs).difference(*(group.reads for group in schedule.groups))
 
 
-def _plan_arena(
-    schedule: Schedule, launches: Sequence[Launch], given: set[Tensor]
-) -> tuple[dict[Tensor, int], int]:
-    steps = [[t for t in launch.arguments if t not in given] for launch in launches]
-    steps.append([check.tensor for check in schedule.graph.checks])
-    last_use = {tensor: step for step, tensors in enumerate(steps) for tensor in tensors}
-    homes = {tensor: tensor for tensor in last_use}
-    for step, group in enumerate(schedule.groups):
-        dying = [tensor for tensor in steps[step] if last_use[tensor] == step]
-        for result, operand in overwritten_operands(group, schedule.layouts, dying, given):
-            homes[result] = homes[operand]
-    # The workspace opens with the value that made a check fail.
-    offsets, size = place(
-        [dict.fromkeys(homes[t] for t in step) for step in steps], start=ALIGNMENT
-    )
-    return {tensor: offsets[home] for tensor, home in homes.items()}, size
+class _Lowering:
+    """Controls first get every copy that they could need."""
+
+    def __init__(self, schedule: Schedule, sizes: Sizes | None) -> None:
+        self.schedule, self.sizes, self.finals = schedule, sizes, unread_outputs(schedule)
+        self.kernels: dict[Hashable, Kernel] = {}
+        self.effects: dict[Launch, Effects] = {}
+        self.buffers = Coalescer(self.effects)
+
+    def steps(self, steps: Sequence[Group | Nested]) -> Iterator[Step]:
+        for step in steps:
+            if isinstance(step, Group):
+                yield self._launch(step)
+                continue
+            node = step.node
+            for body in node.bodies:
+                for own, operand in node.shared(body).items():
+                    self.buffers.identify(own, operand)
+            yield from (self._loop if isinstance(node, Loop) else self._branch)(*step)
+
+    def _launch(self, group: Group) -> Launch:
+        frame = Frame(self.schedule, group, self.sizes)
+        key = group.structure, *[stage.tensor in self.finals for stage in group.stages]
+        if key not in self.kernels:
+            self.kernels[key] = KernelLowering(frame, self.finals).lower()
+        launch = Launch(self.kernels[key], frame.arguments)
+        writes = [
+            frame.views[s.tensor].buffer for s in group.stages if s.tensor not in group.private
+        ]
+        reads = [tensor for tensor in launch.arguments if tensor not in writes]
+        self.effects[launch] = Effects(reads, writes, [*overwritable(group, self.schedule.layouts)])
+        return launch
+
+    def _branch(self, node: Control, bodies: list[list[Group | Nested]]) -> Iterator[Step]:
+        sides = (
+            [*self.steps(steps), *map(Copy, node.writes, body.outputs)]
+            for steps, body in zip(bodies, node.bodies)
+        )
+        yield Branch(node.reads[0], *sides)
+
+    def _loop(self, loop: Control, bodies: list[list[Group | Nested]]) -> Iterator[Step]:
+        assert isinstance(loop, Loop)
+        own, given, written = loop.parameters, loop.operands(loop.reads), loop.results(loop.writes)
+        nexts = [replace(carry, name=f"{carry.name}.next") for carry in own.carries]
+        made = loop.results(loop.body.outputs).slices
+        rows = [replace(row, name=f"{whole.name}.row") for row, whole in zip(made, written.slices)]
+        for last, carry in zip(written.carries, own.carries):
+            self.buffers.identify(last, carry)
+        self.buffers.place(own.slices, is_read_only=True)
+        self.buffers.place(rows, is_read_only=False)
+        yield from map(Copy, own.carries, given.carries)
+        yield Repeat(
+            loop.counter,
+            loop.length,
+            condition=own.carries[0] if loop.length is None else None,
+            backwards=loop.backwards,
+            rows_read=dict(zip(own.slices, given.slices)),
+            rows_written=dict(zip(rows, written.slices)),
+            swaps=list(zip(own.carries, nexts)),
+            body=[*self.steps(bodies[0]), *map(Copy, [*nexts, *rows], loop.body.outputs)],
+        )

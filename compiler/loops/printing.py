@@ -19,16 +19,21 @@ from gradloom.compiler.loops.ir import (
     AcrossLanes,
     Assign,
     Block,
+    Branch,
     Column,
+    Copy,
     For,
     If,
     Kernel,
     Lane,
+    Launch,
     Prefetch,
     Program,
     Read,
     Register,
+    Repeat,
     Statement,
+    Step,
     Store,
     terms_of,
 )
@@ -77,12 +82,31 @@ def entry_lines(program: Program, names: Names) -> list[str]:
     signature = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in program.arguments)
     main = [*size_lines(program.sizes.dims if program.sizes else (), program.requirements)]
     main += [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
-    main += [
-        f"{_call(run.kernel, run.arguments, names)}  # kernel {numbers[run.kernel]}"
-        for run in program.launches
-    ]
+    main += [f"{names(tensor)} is {names(buffer)}" for tensor, buffer in program.aliases.items()]
+    main += _step_lines(program.steps, numbers, names)
     main += [f"check {names(check.tensor)}" for check in program.checks]
     return [f"program({signature}):", *indented(main)]
+
+
+def _step_lines(steps: Sequence[Step], numbers: dict[Kernel, int], names: Names) -> Iterator[str]:
+    def inner(body: Sequence[Step]) -> Iterator[str]:
+        return indented([*_step_lines(body, numbers, names)] or ["pass"])
+
+    for step in steps:
+        match step:
+            case Launch(kernel, arguments):
+                yield f"{_call(kernel, arguments, names)}  # kernel {numbers[kernel]}"
+            case Copy(target, source):
+                yield f"copy {names(source)} to {names(target)}"
+            case Branch(condition, then, otherwise):
+                yield from (f"if {names(condition)}:", *inner(then), "else:", *inner(otherwise))
+            case Repeat(counter, length, condition, backwards):
+                t, rows = names(counter), {**step.rows_read, **step.rows_written}
+                counted = f"for {t} in 0..{length}{' backwards' * backwards}:"
+                yield f"while {names(condition)}:" if condition else counted
+                yield from indented([f"{names(a)} is {names(b)}[{t}]" for a, b in rows.items()])
+                yield from inner(step.body)
+                yield from indented([f"swap {names(a)}, {names(b)}" for a, b in step.swaps])
 
 
 def program_text(program: Program) -> str:

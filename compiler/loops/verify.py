@@ -15,16 +15,21 @@ from gradloom.compiler.loops.ir import (
     Lane,
     Program,
     Read,
+    Repeat,
     Statement,
     Store,
     terms_of,
+    walk_steps,
 )
 
 
 def verify_program(program: Program) -> None:
     placed = {*program.arguments, *program.arena}
+    for loop in (step for step in walk_steps(program.steps) if isinstance(step, Repeat)):
+        placed.update(loop.rows_read, loop.rows_written)
     for launch in program.launches:
-        assert placed.issuperset(launch.arguments), f"{launch.kernel.name} gets an unplaced buffer"
+        buffers = map(program.buffer_of, launch.arguments)
+        assert placed.issuperset(buffers), f"{launch.kernel.name} gets an unplaced buffer"
         assert len(launch.arguments) == len(launch.kernel.parameters)
     for kernel in program.kernels:
         _verify(kernel.body, {*kernel.parameters, *kernel.scratch}, {kernel.task})

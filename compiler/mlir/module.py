@@ -17,7 +17,8 @@ from gradloom.compiler.ir.index import index_of
 from gradloom.compiler.ir.shapes import is_fixed
 from gradloom.compiler.loops.ir import ALIGNMENT, Kernel, Program
 from gradloom.compiler.mlir.backend import MlirBackend
-from gradloom.compiler.mlir.writer import INDEX, MlirWriter, memref_of, names, types
+from gradloom.compiler.mlir.steps import Steps
+from gradloom.compiler.mlir.writer import INDEX, MlirWriter, memref_of
 
 Constants = Mapping[Tensor, NDArray[Any]]
 
@@ -70,13 +71,10 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], constants: Mapping[T
         with ExitStack() as regions:
             for condition in conditions:
                 regions.enter_context(w.region(f"scf.if {condition.name}"))
-            for launch in program.launches:
-                operands = [buffers[tensor] for tensor in launch.arguments]
-                call = f"func.call {symbols[launch.kernel]}({names(operands)})"
-                w.do(f"{call} : ({types(operands)}) -> ()")
+            Steps(w, program, symbols, buffers).emit(program.steps)
         status = w.constant(I32, 0)
         for number, check in reversed(list(enumerate(program.checks, start=1))):
-            memref, first = buffers[check.tensor], w.constant(INDEX, 0)
+            memref, first = buffers[program.buffer_of(check.tensor)], w.constant(INDEX, 0)
             fault = w.let(I64, f"memref.load {memref.name}[{first.name}] : {memref.type}", "fault")
             fails = w.compare("ne", fault, w.constant(fault.type, ALL_IS_WELL))
             status = w.select(fails, w.constant(status.type, number), status)

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.expr import Load, Tensor, load
-from gradloom.compiler.ir.graph import Call, Graph, Rule, Stage, axes_for, fresh_var, zeros
+from gradloom.compiler.ir.graph import Call, Control, Graph, Rule, Stage, axes_for, fresh_var, zeros
 from gradloom.compiler.ir.index import Shape, Size
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.ir.traversal import reachable, readers
+from gradloom.compiler.passes.control_batching import batch_control, mapped_results
 from gradloom.dsl.lazy import lazy
 
 Mapped = dict[Tensor, Tensor]  # to the same with the new axis
@@ -30,6 +31,8 @@ def batch(graph: Graph, inputs: Collection[Tensor], size: Size) -> Graph:
             builder.nodes.append(node)
         elif isinstance(node, Stage):
             builder.nodes.append(_batch_stage(node, mapped, size))
+        elif isinstance(node, Control):
+            batch_control(builder, node, mapped, size, _batch_to)
         else:
             builder.nodes.append(_batch_call(node, mapped, size))
     checks = [
@@ -48,7 +51,9 @@ def _dependents(graph: Graph, inputs: Collection[Tensor]) -> dict[Tensor, None]:
 
     def written_from(tensor: Tensor) -> Iterator[Tensor]:
         for node in reader[tensor]:
-            if isinstance(node, Stage) or node.rule:
+            if isinstance(node, Control):
+                yield from mapped_results(node, {tensor}, _dependents)
+            elif isinstance(node, Stage) or node.rule:
                 yield from node.writes
             else:
                 inner = _dependents(

@@ -53,6 +53,17 @@ def elide_output_copies(graph: Graph) -> Graph:
     return graph.with_nodes(stages).with_roots(replaced)
 
 
+def copy_sources(graph: Graph) -> dict[Tensor, Tensor]:
+    """For each tensor that is a copy of another, in any shape, the first of the line."""
+    sources: dict[Tensor, Tensor] = {}
+    for stage in graph.nodes:
+        if isinstance(stage, Stage) and stage.is_elementwise and isinstance(stage.body, Load):
+            source = stage.body.tensor
+            if _axis_order(stage, stage.body) == list(range(len(source.shape))):
+                sources[stage.tensor] = sources.get(source, source)
+    return sources
+
+
 def _axis_order(copy: Stage, read: Load) -> list[int] | None:
     """An order of the source's axes in which its elements lie as those of the copy do."""
     shape = read.tensor.shape
@@ -72,7 +83,8 @@ def _axis_order(copy: Stage, read: Load) -> list[int] | None:
 def separate_outputs(graph: Graph) -> Graph:
     """Copies an output that is an input, a constant or another output. Drops settled checks."""
     producer = producers(graph.stages)
-    checks = [c for c in graph.checks if number_of(producer[c.tensor].body) != ALL_IS_WELL]
+    settled = {t for t, stage in producer.items() if number_of(stage.body) == ALL_IS_WELL}
+    checks = [check for check in graph.checks if check.tensor not in settled]
     unclaimed = producer.keys() - {check.tensor for check in checks}
     nodes, outputs = list(graph.nodes), []
     for output in graph.outputs:

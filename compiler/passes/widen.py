@@ -7,13 +7,19 @@ from typing import Any
 
 from gradloom.compiler.ir.dtypes import F32, F64
 from gradloom.compiler.ir.expr import Apply, Const, Load, const, convert, load
-from gradloom.compiler.ir.graph import Graph, Stage
+from gradloom.compiler.ir.graph import Control, Graph, Stage, flattened
 from gradloom.compiler.ir.terms import Term, postorder
 
 
 def widen(graph: Graph) -> Graph:
-    tensors = [*graph.inputs, *graph.constants, *(stage.tensor for stage in graph.stages)]
+    nodes = list(flattened(graph.nodes))
+    tensors = [*graph.inputs, *graph.constants, *(t for node in nodes for t in node.writes)]
     wide = {t: replace(t, dtype=F64) if t.dtype is F32 else t for t in tensors}
+
+    def widen_node(node: Stage | Control) -> Stage | Control:
+        if isinstance(node, Stage):
+            return widen_stage(node)
+        return replace(node.reading(wide).writing(wide), bodies=tuple(map(widen, node.bodies)))
 
     def widen_stage(stage: Stage) -> Stage:
         new: dict[Term, Any] = {}
@@ -33,7 +39,7 @@ def widen(graph: Graph) -> Graph:
         )
 
     return replace(
-        graph.with_nodes(map(widen_stage, graph.stages)).with_roots(wide),
+        graph.with_nodes(map(widen_node, nodes)).with_roots(wide),
         inputs=tuple(wide[tensor] for tensor in graph.inputs),
         constants={
             wide[t]: array.astype(wide[t].dtype.numpy) for t, array in graph.constants.items()

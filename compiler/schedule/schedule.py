@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import NamedTuple, cast
 
 from gradloom.compiler.ir.expr import Load, Tensor, load
 from gradloom.compiler.ir.fingerprint import Fingerprint
-from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
+from gradloom.compiler.ir.graph import Control, Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var
 from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.terms import Term
@@ -22,11 +24,19 @@ from gradloom.compiler.schedule.stage_facts import StageFacts
 from gradloom.compiler.target import Target
 
 
+class Nested(NamedTuple):
+    """A loop or a branch, with the steps of each of its bodies."""
+
+    node: Control
+    bodies: list[list[Group | Nested]]
+
+
 @dataclass
 class Schedule:
     graph: Graph
     target: Target
-    groups: list[Group] = field(default_factory=list)
+    steps: list[Group | Nested] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)  # all of them, as they are written
     layouts: Layouts = field(default_factory=Layouts)
     # A stage that reduces over several tasks leaves one partial result for each, along axis 0.
     partials: dict[Stage, Tensor] = field(default_factory=dict)
@@ -37,16 +47,25 @@ class Schedule:
     def constants(self) -> dict[Tensor, Packing]:
         """The buffers that the program takes. A constant that is only read in panels is not one."""
         read = {tensor for group in self.groups for tensor in group.reads}
+        read |= {tensor for node in _controls(self.steps) for tensor in _passed_on(node)}
         plain = {tensor: Packing(tensor) for tensor in self.graph.constants if tensor in read}
         return plain | dict(self.packed.values())
 
 
+def _controls(steps: Sequence[Group | Nested]) -> Iterator[Control]:
+    for step in steps:
+        if isinstance(step, Nested):
+            yield step.node
+            yield from (node for body in step.bodies for node in _controls(body))
+
+
+def _passed_on(node: Control) -> list[Tensor]:
+    return [*node.reads, *(tensor for body in node.bodies for tensor in body.outputs)]
+
+
 def schedule_graph(graph: Graph, target: Target) -> Schedule:
     scheduler = _Scheduler(Schedule(graph, target))
-    nodes = [
-        n for n in graph.nodes if isinstance(n, Stage | Scan) and any(t.size for t in n.writes)
-    ]
-    scheduler.add(nodes, graph.roots)
+    scheduler.schedule.steps = scheduler.steps_of(graph)
     return scheduler.schedule
 
 
@@ -56,6 +75,24 @@ class _Scheduler:
         self.grouper = Grouper(schedule.layouts, schedule.target)
         self._by_structure: dict[Hashable, RegisterTiler] = {}
         self._packed_constants: dict[Packing, Tensor] = {}
+
+    def steps_of(self, graph: Graph) -> list[Group | Nested]:
+        """Stages fuse from one control to the next. What is read beyond that is stored plainly."""
+        steps: list[Group | Nested] = []
+        last_read = {t: place for place, node in enumerate(graph.nodes) for t in node.reads}
+        end, groups = 0, self.schedule.groups
+        for are_controls, members in groupby(graph.nodes, lambda node: isinstance(node, Control)):
+            nodes, start = list(members), len(groups)
+            end += len(nodes)
+            if are_controls:
+                controls = cast(list[Control], nodes)
+                steps += [Nested(node, [*map(self.steps_of, node.bodies)]) for node in controls]
+                continue
+            kept = [t for node in nodes for t in node.writes if last_read.get(t, 0) >= end]
+            nodes = [node for node in nodes if any(tensor.size for tensor in node.writes)]
+            self.add(cast(list[Stage | Scan], nodes), [*graph.roots, *kept])
+            steps += groups[start:]
+        return steps
 
     def add(
         self, nodes: Sequence[Stage | Scan], roots: Sequence[Tensor], is_combining: bool = False

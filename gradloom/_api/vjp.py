@@ -23,7 +23,7 @@ from gradloom.compiler.autodiff.partition import partition
 from gradloom.compiler.frontend.values import Array
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
-from gradloom.compiler.pipeline import SIMPLIFYING_PASSES, run_passes
+from gradloom.compiler.pipeline import simplify
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
 
@@ -71,7 +71,7 @@ def _eager_vjp(arguments: Arguments) -> tuple[Any, Pullback]:
         specs = [Spec(y.shape, y.dtype) if is_float(y) else None for y in outputs]
         enter_phase("simplifying")
         with within_resources(f"compile {name}"):
-            graph = run_passes(traced.graph, SIMPLIFYING_PASSES)
+            graph = simplify(traced.graph)
         forward, backward = partition(graph, len(outputs), len(graph.inputs) - len(inputs))
         feed = [value for _, value in inputs]
         counter = recompilations_of(arguments.fn)

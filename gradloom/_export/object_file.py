@@ -8,7 +8,8 @@ from dataclasses import replace
 from gradloom._native.machine_code import find_target, machine_for
 from gradloom._process.progress import enter_phase
 from gradloom.compiler.codegen.builder import I1, I32, I64, PTR, Builder, Value, constant
-from gradloom.compiler.codegen.module import Linkage, emit_program, module_text
+from gradloom.compiler.codegen.entry import Linkage
+from gradloom.compiler.codegen.module import emit_program, module_text
 from gradloom.compiler.loops.ir import ALIGNMENT
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.target import Target, named_target

@@ -91,7 +91,9 @@ def _alone(outline: Outline, run: Run, form: Form) -> str:
     whole, arguments = outline.program, run.launch.arguments
     if whole.sizes and whole.sizes.buffer not in arguments:
         arguments += (whole.sizes.buffer,)
-    program = replace(whole, arguments=arguments, arena={}, launches=(run.launch,), checks=())
+    program = replace(
+        whole, arguments=arguments, arena={}, steps=(run.launch,), aliases={}, checks=()
+    )
     text = form.text(outline.compilation, program)
     return re.sub(r"(?<=kernel[. ])0(?=\.|$)", str(run.number), text, flags=re.MULTILINE)
 

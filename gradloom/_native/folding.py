@@ -10,15 +10,19 @@ from gradloom._native.calls import run_graph
 from gradloom._values.constants import Constant, derived, identity
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.fingerprint import Fingerprint
-from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.graph import Graph, Stage
 from gradloom.compiler.ir.traversal import needed_by
 from gradloom.compiler.passes.constants import foldable_tensors
+from gradloom.compiler.passes.invariants import hoist_invariants
 from gradloom.compiler.passes.prune import prune
 
 
 def fold_constants(graph: Graph) -> Graph:
     """It runs before the cache is asked, so the passes never see a constant's values."""
-    if not graph.constants or not (tensors := foldable_tensors(graph := prune(graph))):
+    if not graph.constants:
+        return graph
+    graph = hoist_invariants(graph)
+    if not (tensors := foldable_tensors(graph, graph.constants)):
         return graph
 
     def compute(places: list[int]) -> tuple[Constant, ...]:
@@ -28,7 +32,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     recipes = _recipes(graph, tensors)
     values = dict(zip(tensors, derived([recipes[tensor] for tensor in tensors], compute)))
-    rest = graph.with_nodes(stage for stage in graph.stages if stage.tensor not in values)
+    rest = graph.with_nodes(node for node in graph.nodes if node.writes[0] not in values)
     return prune(replace(rest, constants={**graph.constants, **values}))
 
 
@@ -36,8 +40,8 @@ def _recipes(graph: Graph, tensors: Sequence[Tensor]) -> dict[Tensor, Hashable]:
     """Equal for tensors that are made alike from equal constants, as those of other shapes are."""
     needed = needed_by(graph.nodes, tensors)
     recipes = {t: identity(array) for t, array in graph.constants.items() if t in needed}
-    for stage in graph.stages:
-        if stage.tensor in needed:
+    for stage in graph.nodes:
+        if isinstance(stage, Stage) and stage.tensor in needed:
             parts = Fingerprint().stage(stage), [recipes[tensor] for tensor in stage.reads]
             recipes[stage.tensor] = hashlib.sha256(repr(parts).encode()).digest()
     return recipes

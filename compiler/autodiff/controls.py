@@ -1,0 +1,183 @@
+"""Derivatives of loops and branches: each is another, around the derivative of the body.
+
+The gradient of a loop steps the other way. The loop first runs again to keep its carries and its
+reductions for each step, and `prune` makes that run one with the first. All else is computed anew.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import replace
+
+from gradloom.compiler.autodiff.paths import Path
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.control import Loop
+from gradloom.compiler.ir.control_building import add_cond, add_loop, as_body
+from gradloom.compiler.ir.expr import Tensor, apply, load
+from gradloom.compiler.ir.graph import Control, Graph, Stage, axes_for
+from gradloom.compiler.ir.traversal import dependents, in_cycles
+from gradloom.dsl.diagnostics import Error
+
+# `pullback` or `pushforward`, which come here in turn.
+Derive = Callable[[Graph, Sequence[Tensor], Sequence[Tensor]], Graph]
+Pairs = list[tuple[Tensor, Tensor]]  # each tensor with its gradient or its tangent
+
+
+def pull_back_control(
+    builder: GraphBuilder,
+    node: Control,
+    cotangents: Mapping[Tensor, Tensor],
+    moving: Container[Tensor],
+    pullback: Derive,
+) -> Pairs:
+    """From the cotangents of some results, to the gradients of the operands that are `moving`."""
+    if isinstance(node, Loop):
+        return _pull_back_loop(builder, node, cotangents, moving, pullback)
+    operands, sides = [tensor for tensor in dict.fromkeys(node.reads) if tensor in moving], []
+    for body in _bound_bodies(node):
+        ends = dict(zip(node.writes, body.outputs))
+        backward = pullback(body, operands, [ends[tensor] for tensor in cotangents])
+        seeds = dict(zip(backward.inputs, cotangents.values()))
+        sides.append(as_body(body.then(backward), (), backward.outputs, seeds))
+    return list(zip(operands, add_cond(builder, node.reads[0], sides)))
+
+
+def push_forward_control(
+    builder: GraphBuilder, node: Control, tangents: Mapping[Tensor, Tensor], pushforward: Derive
+) -> Pairs:
+    """To the tangents of those results that `tangents` has a symbol for."""
+    if isinstance(node, Loop):
+        return _push_forward_loop(builder, node, tangents, pushforward)
+    operands, sides = [tensor for tensor in dict.fromkeys(node.reads) if tensor in tangents], []
+    results = [tensor for tensor in node.writes if tensor in tangents]
+    for body in _bound_bodies(node):
+        ends = dict(zip(node.writes, body.outputs))
+        forward = pushforward(body, operands, [ends[tensor] for tensor in results])
+        seeds = dict(zip(forward.inputs, map(tangents.__getitem__, operands)))
+        sides.append(as_body(body.then(forward), (), forward.outputs, seeds))
+    return list(zip(results, add_cond(builder, node.reads[0], sides)))
+
+
+def _bound_bodies(node: Control) -> list[Graph]:
+    """With the operands themselves for inputs."""
+    bodies = (body.renamed(node.shared(body)) for body in node.bodies)
+    return [replace(body, inputs=tuple(dict.fromkeys(body.inputs))) for body in bodies]
+
+
+def _moving_carries(
+    loop: Loop, operands: Container[Tensor], results: Container[Tensor]
+) -> list[int]:
+    """The places of those through which some of the operands move some of the results."""
+    body, carries = loop.body, loop.parameters.carries
+    sources = {own for own, tensor in zip(body.inputs[1:], loop.reads) if tensor in operands}
+    while True:
+        moved = Path.between(body, [t for t in body.inputs if t in sources], body.outputs)
+        if sources.issuperset(more := [a for a, b in zip(carries, body.outputs) if b in moved]):
+            break
+        sources.update(more)
+    wanted = {k for k, tensor in enumerate(loop.writes) if tensor in results}
+    while True:
+        ends = [body.outputs[k] for k in sorted(wanted)]
+        used = Path.between(body, [t for t in body.inputs if t in sources], ends)
+        if wanted.issuperset(earlier := [k for k, carry in enumerate(carries) if carry in used]):
+            return [k for k, carry in enumerate(carries) if k in wanted and carry in sources]
+        wanted.update(earlier)
+
+
+def _push_forward_loop(
+    builder: GraphBuilder, loop: Loop, tangents: Mapping[Tensor, Tensor], pushforward: Derive
+) -> Pairs:
+    body, own, given = loop.body, loop.parameters, loop.operands(loop.reads)
+    carries = _moving_carries(loop, tangents, tangents)
+    slices = {x: tangents[xs] for x, xs in zip(own.slices, given.slices) if xs in tangents}
+    invariants = {a: tangents[b] for a, b in loop.shared(body).items() if b in tangents}
+    rows = [k for k in range(loop.carried, len(loop.writes)) if loop.writes[k] in tangents]
+    sources = [*(own.carries[k] for k in carries), *slices, *invariants]
+    forward = pushforward(body, sources, [body.outputs[k] for k in (*carries, *rows)])
+
+    seeds = dict(zip(sources, forward.inputs))
+    parameters = [loop.counter, *own.carries, *(seeds[own.carries[k]] for k in carries)]
+    parameters += [*own.slices, *(seeds[x] for x in slices)]
+    outer = loop.shared(body) | {seeds[a]: tangent for a, tangent in invariants.items()}
+    outputs = (*body.outputs[: loop.carried], *forward.outputs)
+    starts = [tangents.get(x := given.carries[k]) or builder.zeros_like(x) for k in carries]
+    written = add_loop(
+        builder,
+        as_body(body.then(forward), parameters, outputs, outer),
+        [*given.carries, *starts],
+        [*given.slices, *slices.values()],
+        loop.length,
+        loop.backwards,
+    )
+    pairs = zip((loop.writes[k] for k in (*carries, *rows)), written[loop.carried :], strict=True)
+    return [(result, tangent) for result, tangent in pairs if result in tangents]
+
+
+def _pull_back_loop(
+    builder: GraphBuilder,
+    loop: Loop,
+    cotangents: Mapping[Tensor, Tensor],
+    moving: Container[Tensor],
+    pullback: Derive,
+) -> Pairs:
+    if loop.length is None:
+        raise Error(
+            "reverse mode cannot pass through a loop whose number of steps is found as it runs: "
+            "a `while_loop`, or a `fori_loop` with traced bounds\n"
+            "Use `scan` for a fixed number of steps, or forward mode: `jvp` or `jacfwd`."
+        )
+    body, own, given = loop.body, loop.parameters, loop.operands(loop.reads)
+    carries = _moving_carries(loop, moving, cotangents)
+    slices = {x: xs for x, xs in zip(own.slices, given.slices) if xs in moving}
+    invariants = {a: b for a, b in loop.shared(body).items() if b in moving}
+    rows = [k for k in range(loop.carried, len(loop.writes)) if loop.writes[k] in cotangents]
+    sources = [*(own.carries[k] for k in carries), *invariants, *slices]
+    backward = pullback(body, sources, [body.outputs[k] for k in (*carries, *rows)])
+
+    # The gradient of an invariant is added up over the steps, in one more carry.
+    gradients, adding = dict(zip(sources, backward.outputs)), GraphBuilder()
+    totals = [replace(gradients[tensor]) for tensor in invariants]
+    gradients |= {a: _added(adding, total, gradients[a]) for a, total in zip(invariants, totals)}
+    kept = _worth_keeping(loop)
+    step = body.with_nodes(node for node in body.nodes if node.writes[0] not in kept).then(backward)
+    seeds = backward.inputs[: len(carries) + len(rows)]
+    parameters = [loop.counter, *seeds[: len(carries)], *totals]
+    parameters += [*seeds[len(carries) :], *own.slices, *kept]
+    step = step.with_nodes([*step.nodes, *adding.nodes])
+
+    ends = [cotangents.get(last := loop.writes[k]) or builder.zeros_like(last) for k in carries]
+    written = add_loop(
+        builder,
+        as_body(step, parameters, list(gradients.values()), loop.shared(body)),
+        [*ends, *map(builder.zeros_like, totals)],
+        [*(cotangents[loop.writes[k]] for k in rows), *given.slices, *_stacks(builder, loop, kept)],
+        loop.length,
+        not loop.backwards,
+    )
+    operands = [*(given.carries[k] for k in carries), *invariants.values(), *slices.values()]
+    return [pair for pair in zip(operands, written, strict=True) if pair[0] in moving]
+
+
+def _worth_keeping(loop: Loop) -> dict[Tensor, None]:
+    body, own = loop.body, loop.parameters
+    changing = dependents(body.nodes, [loop.counter, *own.carries, *own.slices])
+    recurrent = in_cycles(body.nodes)
+    sums = (
+        n.tensor for n in body.nodes if isinstance(n, Stage) and n.reducer and n not in recurrent
+    )
+    return dict.fromkeys([*own.carries, *(tensor for tensor in sums if tensor in changing)])
+
+
+def _stacks(builder: GraphBuilder, loop: Loop, tensors: Collection[Tensor]) -> list[Tensor]:
+    """Runs the loop for the values that some tensors of its body have in each step."""
+    assert loop.length is not None
+    stacks = [replace(t, name=f"{t.name}.saved", shape=(loop.length, *t.shape)) for t in tensors]
+    body = replace(loop.body, outputs=(*loop.body.outputs[: loop.carried], *tensors))
+    writes = (*map(replace, loop.writes[: loop.carried]), *stacks)
+    builder.nodes += [replace(loop, writes=writes, bodies=(body,))] if stacks else []
+    return stacks
+
+
+def _added(builder: GraphBuilder, a: Tensor, b: Tensor) -> Tensor:
+    axes = axes_for(a.shape)
+    return builder.compute(a.name, axes, apply("add", load(a, axes), load(b, axes)))

@@ -1,0 +1,60 @@
+"""Gives each tensor that is no argument a place in the workspace, for as long as it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.loops.coalescing import Effects, accesses_of
+from gradloom.compiler.loops.ir import ALIGNMENT, Branch, Launch, Program, Repeat, Step, walk_steps
+from gradloom.compiler.loops.memory import place
+
+Moment = tuple[Step | None, list[Tensor]]  # with the buffers that are in use then
+
+
+def plan_arena(program: Program, effects: Mapping[Launch, Effects]) -> Program:
+    loops = [step for step in walk_steps(program.steps) if isinstance(step, Repeat)]
+    rows = (row for loop in loops for row in (*loop.rows_read, *loop.rows_written))
+    elsewhere, seen = {*program.arguments, *rows}, set[Tensor]()
+
+    def in_arena(tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [buffer for buffer in map(program.buffer_of, tensors) if buffer not in elsewhere]
+
+    def moments(steps: Sequence[Step]) -> Iterator[Moment]:
+        for step in steps:
+            reads, writes = accesses_of(step, effects)
+            used = in_arena(step.arguments if isinstance(step, Launch) else [*reads, *writes])
+            seen.update(used)
+            yield step, used
+            if isinstance(step, Branch):
+                yield from moments([*step.then, *step.otherwise])
+            elif isinstance(step, Repeat):  # what comes from outside has to last for the next step
+                outer, inside = set(seen), list(moments(step.body))
+                yield from inside
+                yield None, [*used, *(t for _, ts in inside for t in ts if t in outer)]
+
+    timeline = [*moments(program.steps), (None, in_arena([c.tensor for c in program.checks]))]
+    homes = _homes(timeline, effects, shared=set(program.aliases.values()))
+    # The workspace opens with the value that made a check fail.
+    uses = [dict.fromkeys(homes[tensor] for tensor in used) for _, used in timeline]
+    offsets, size = place(uses, start=ALIGNMENT)
+    arena = {tensor: offsets[home] for tensor, home in homes.items()}
+    return replace(program, arena=arena, arena_bytes=size)
+
+
+def _homes(
+    timeline: Sequence[Moment], effects: Mapping[Launch, Effects], shared: set[Tensor]
+) -> dict[Tensor, Tensor]:
+    """A result overwrites an operand that is done with, unless others share either's buffer."""
+    last_use = {tensor: time for time, (_, used) in enumerate(timeline) for tensor in used}
+    homes = {tensor: tensor for tensor in last_use}
+    for time, (step, _) in enumerate(timeline):
+        taken = set[Tensor]()
+        for pair in effects[step].overwritable if isinstance(step, Launch) else ():
+            result, operand = pair
+            is_free = taken.isdisjoint(pair) and shared.isdisjoint(pair) and result in homes
+            if is_free and last_use.get(operand) == time:
+                homes[result] = homes[operand]
+                taken.update(pair)
+    return homes

@@ -1,0 +1,135 @@
+"""Gives loops and branches a batch axis, by giving it to their bodies.
+
+Where the items disagree about a condition, a branch runs both sides and selects, and a loop runs
+until all are done, holding the carries of those that are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.control import Loop
+from gradloom.compiler.ir.expr import Tensor, load, select
+from gradloom.compiler.ir.graph import Control, Graph, axes_for, compute, reshaped
+from gradloom.compiler.ir.index import Shape, Size
+
+# These two are the batching pass, which comes here in turn.
+Dependents = Callable[[Graph, Collection[Tensor]], Container[Tensor]]
+BatchTo = Callable[[Graph, Sequence[bool], Size, Sequence[Shape]], Graph]
+
+
+def mapped_results(
+    node: Control, mapped: Container[Tensor], dependents: Dependents
+) -> list[Tensor]:
+    """Those that differ between items, if these operands do."""
+    flags = [tensor in mapped for tensor in node.reads]
+    if not isinstance(node, Loop):
+        sides = (dependents(body, [*compress(body.inputs, flags[1:])]) for body in node.bodies)
+        differ = [[t in found for t in body.outputs] for body, found in zip(node.bodies, sides)]
+        return [tensor for tensor, *own in zip(node.writes, *differ) if flags[0] or any(own)]
+    while True:
+        found = dependents(node.body, [*compress(node.body.inputs[1:], flags)])
+        outputs = [tensor in found for tensor in node.body.outputs]
+        carries = [a or b for a, b in zip(flags[: node.carried], outputs)]
+        if node.length is None and carries[0]:
+            return list(node.writes)
+        if carries == flags[: node.carried]:
+            return list(compress(node.writes, carries + outputs[node.carried :]))
+        flags[: node.carried] = carries
+
+
+def batch_control(
+    builder: GraphBuilder,
+    node: Control,
+    mapped: Mapping[Tensor, Tensor],
+    size: Size,
+    batch_to: BatchTo,
+) -> None:
+    """`mapped` has each operand and result that needs the axis."""
+    if isinstance(node, Loop):
+        _batch_loop(builder, node, mapped, size, batch_to)
+        return
+    flags, node = [t in mapped for t in node.reads], node.reading(mapped).writing(mapped)
+    bodies = [
+        batch_to(body, flags[1:], size, [t.shape for t in node.writes]) for body in node.bodies
+    ]
+    if not flags[0]:
+        builder.nodes.append(replace(node, bodies=tuple(bodies)))
+        return
+    # Guarded, a side sends no NaN back to the items that do not take it.
+    guarded = (body.with_nodes(part.guarded() for part in body.operations) for body in bodies)
+    sides = [builder.splice(body, node.reads[1:]) for body in guarded]
+    for result, then, otherwise in zip(node.writes, *sides):
+        _choose(builder, result, node.reads[0], then, otherwise)
+
+
+def _batch_loop(
+    builder: GraphBuilder,
+    loop: Loop,
+    mapped: Mapping[Tensor, Tensor],
+    size: Size,
+    batch_to: BatchTo,
+) -> None:
+    given, written = loop.operands(loop.reads), loop.results(loop.writes)
+    flags = [t in mapped for t in (*written.carries, *given.slices, *given.invariants)]
+    outputs = zip(loop.body.outputs, loop.writes)
+    shapes = [(size, *own.shape) if result in mapped else own.shape for own, result in outputs]
+    body = batch_to(loop.body, [False, *flags], size, shapes)
+
+    def start(first: Tensor, last: Tensor) -> Tensor:
+        if first in mapped or last not in mapped:
+            return mapped.get(first, first)
+        item, *axes = axes_for(mapped[last].shape)
+        return builder.compute(first.name, [item, *axes], load(first, axes))
+
+    # A loop goes along the first axis, so the items come second.
+    xs = [_exchanged(builder, mapped[t]) if t in mapped else t for t in given.slices]
+    stacks = zip(written.slices, loop.results(shapes).slices)
+    ys = [replace(t, shape=(t.shape[0], *row)) if t in mapped else t for t, row in stacks]
+    invariants = (mapped.get(t, t) for t in given.invariants)
+    reads = (*map(start, given.carries, written.carries), *xs, *invariants)
+    writes = (*(mapped.get(t, t) for t in written.carries), *ys)
+    loop = replace(loop, writes=writes, reads=reads, bodies=(body,))
+    builder.nodes.append(
+        _until_all_are_done(builder, loop) if loop.length is None and flags[0] else loop
+    )
+    for result, stack in zip(written.slices, ys):
+        if result in mapped:
+            builder.nodes.append(reshaped(mapped[result], _exchanged(builder, stack)))
+
+
+def _until_all_are_done(builder: GraphBuilder, loop: Loop) -> Loop:
+    """For a loop whose first carry has become a bool for each item."""
+    body, inner, carries = loop.body, GraphBuilder(), loop.parameters.carries
+    nexts = list(map(replace, body.outputs))
+    for result, new, old in zip(nexts, body.outputs, carries):
+        _choose(inner, result, carries[0], new, old)
+    goes_on = _any(inner, nexts[0])
+    inputs = (loop.counter, replace(goes_on), *body.inputs[1:])
+    body = Graph(inputs, (*body.nodes, *inner.nodes), (goes_on, *nexts))
+    reads, writes = (_any(builder, loop.reads[0]), *loop.reads), (replace(goes_on), *loop.writes)
+    return replace(loop, writes=writes, reads=reads, bodies=(body,), carried=loop.carried + 1)
+
+
+def _choose(
+    builder: GraphBuilder, result: Tensor, conditions: Tensor, then: Tensor, otherwise: Tensor
+) -> None:
+    axes = axes_for(result.shape)
+    value = select(load(conditions, axes[:1]), load(then, axes), load(otherwise, axes))
+    builder.nodes.append(compute(result, axes, value))
+
+
+def _any(builder: GraphBuilder, conditions: Tensor) -> Tensor:
+    axes = axes_for(conditions.shape)
+    return builder.compute("any", (), load(conditions, axes), "max", axes)
+
+
+def _exchanged(builder: GraphBuilder, tensor: Tensor) -> Tensor:
+    """Its first two axes."""
+    first, second, *axes = axes_for(tensor.shape)
+    return builder.compute(
+        tensor.name, [second, first, *axes], load(tensor, [first, second, *axes])
+    )

@@ -1,0 +1,274 @@
+"""`scan`, `fori_loop`, `while_loop` and `cond`: control flow that stays in the compiled code.
+
+Each traces its functions once, or once more if a Python number among the carries takes a type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradloom._api.transforms import evaluate, written_in_step
+from gradloom._native.size_advice import Call
+from gradloom._tracing.arguments import Arguments
+from gradloom._tracing.functions import Traced, trace_within
+from gradloom._tracing.parameters import Function
+from gradloom._tracing.trace import Tracer, current_trace
+from gradloom._values.quoting import quoted
+from gradloom._values.sizes import Size, unwrapped
+from gradloom._values.trees import Structure, flatten, leaf_names, leaves_like, unflatten
+from gradloom.compiler.frontend import views
+from gradloom.compiler.frontend.arithmetic import common_dtype, compare
+from gradloom.compiler.frontend.requirements import require_equal
+from gradloom.compiler.frontend.values import Array, as_array, as_size, check_own, check_size
+from gradloom.compiler.ir import index
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.control_building import add_cond, add_loop
+from gradloom.compiler.ir.dtypes import BOOL, I64
+from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.graph import Graph
+from gradloom.compiler.ir.sizes import maximum
+from gradloom.dsl.diagnostics import Error
+
+# From the number of a step, the carry and the slices, to the next carry and what is stacked.
+_Step = Callable[[Tracer, Any, Any], tuple[Any, Any]]
+
+
+def scan(
+    step: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, y = step(carry, x)` for each `x` along the first axis of `xs`.
+
+    Returns the last carry, and the `y` of all steps, stacked. All of these may be trees. Without
+    `xs`, it takes `length` steps. With `reverse`, it goes from the last `x` to the first.
+    """
+
+    def paired(_: Tracer, carry: Any, x: Any) -> tuple[Any, Any]:
+        if not isinstance(result := step(carry, x), tuple | list) or len(result) != 2:
+            raise Error(f"scan: the function must return a pair (carry, y), got {quoted(result)}")
+        return result[0], result[1]
+
+    def run(init: Any, xs: Any) -> Any:
+        return _loop("scan", paired, init, xs, _scan_length(xs, length), bool(reverse))
+
+    return _evaluate("scan", [step], run, init=init, xs=xs)  # type: ignore[no-any-return]
+
+
+def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
+    """Runs `carry = body(i, carry)` for each `i` in `range(lower, upper)`, and returns the last.
+
+    The bounds may be traced. Reverse mode needs bounds that are not.
+    """
+
+    def counted(init: Any) -> Any:
+        count = maximum(check_own(unwrapped(upper)) - check_own(unwrapped(lower)), 0)
+        return _loop("fori_loop", lambda t, x, _: (body(t + lower, x), None), init, None, count)[0]
+
+    def open_ended(lower: Any, upper: Any, init: Any) -> Any:
+        for name, bound in [("lower", lower), ("upper", upper)]:
+            if (array := current_trace().array(name, bound)).shape or not array.dtype.is_integer:
+                raise Error(f"fori_loop: `{name}` must be an integer, got {_described(array)}")
+
+        def step(t: Tracer, state: Any, _: Any) -> tuple[Any, Any]:
+            return (t + lower + 1 < upper, body(t + lower, state[1])), None
+
+        return _loop("fori_loop", step, (lower < upper, init), None, None)[0][1]
+
+    if all(isinstance(bound, int | np.integer | Size) for bound in (lower, upper)):
+        return _evaluate("fori_loop", [body], counted, init=init)
+    return _evaluate("fori_loop", [body], open_ended, lower=lower, upper=upper, init=init)
+
+
+def while_loop(cond: Function, body: Function, init: Any) -> Any:
+    """Runs `carry = body(carry)` while `cond(carry)` holds, and returns the last carry."""
+
+    def run(init: Any) -> Any:
+        def step(_: Tracer, state: Any, __: Any) -> tuple[Any, Any]:
+            return (goes_on(carry := body(state[1])), carry), None
+
+        def goes_on(carry: Any) -> Tracer:
+            holds = current_trace().array("the condition", cond(carry))
+            if holds.shape or holds.dtype is not BOOL:
+                raise Error(f"while_loop: `cond` must give one bool, got {_described(holds)}")
+            return current_trace().tracer(holds)
+
+        return _loop("while_loop", step, (goes_on(init), init), None, None)[0][1]
+
+    return _evaluate("while_loop", [cond, body], run, init=init)
+
+
+def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands) if pred else if_false(*operands)`. Both are traced, and one runs."""
+
+    def run(pred: Any, operands: Any) -> Any:
+        trace = current_trace()
+        if (test := trace.array("pred", pred)).shape:
+            raise Error(f"cond: `pred` must be a scalar, got {_described(test)}")
+        test = test if test.dtype is BOOL else as_array(compare("!=", test, 0))
+        first = _body(lambda: if_true(*operands), [])
+        second = _body(lambda: _like("cond", first.structure, if_false(*operands), "result"), [])
+        names, results = leaf_names(first.structure, "result"), []
+        for name, a, b in zip(names, _arrays(first), _arrays(second)):
+            if (result := _common(a, b, f"cond: the two sides disagree about `{name}`")) is None:
+                problem = (
+                    f"`{name}` is {_described(a)} on one side, and {_described(b)} on the other"
+                )
+                raise Error(f"cond: {problem}")
+            results.append(result)
+        sides = [_giving(side, results) for side in (first, second)]
+        tensors = add_cond(trace.builder, test.store(trace.builder, "pred").stored, sides)
+        return first.result([trace.tracer(like.like(t)) for like, t in zip(results, tensors)])
+
+    return _evaluate("cond", [if_true, if_false], run, pred=pred, operands=operands)
+
+
+def _evaluate(name: str, functions: Sequence[Function], run: Function, **trees: Any) -> Any:
+    """Calls `run` with tracers in the trees: in the active trace, or as a program of its own."""
+    for function in functions:
+        if not callable(function):
+            raise Error(f"{name}: expected an op or a function, got {quoted(function)}")
+    leaves, structure = flatten(trees)
+    names = [leaf for key, tree in trees.items() for leaf in leaf_names(flatten(tree)[1], key)]
+
+    def of_leaves(*values: Any) -> Any:
+        return run(**unflatten(structure, map(current_trace().run_time_value, names, values)))
+
+    def written() -> Call:
+        return written_in_step(name, Arguments(run, (), trees, ()))
+
+    return evaluate(name, functions[-1], of_leaves, list(zip(names, leaves)), written)
+
+
+def _scan_length(xs: Any, length: Any) -> index.Size:
+    leaves, structure = flatten(xs)
+    sizes = {}
+    if length is not None:
+        if isinstance(length, bool) or not isinstance(length, int | np.integer | Size):
+            raise Error(
+                f"scan: `length` must be an int, known at compile time; got {quoted(length)}"
+            )
+        sizes["length"] = as_size(check_own(unwrapped(length)))
+    for name, leaf in zip(leaf_names(structure, "xs"), leaves):
+        if not leaf.ndim:
+            raise Error(f"scan: `{name}` is a scalar, so it has no axis to go along")
+        sizes[name] = leaf._array.shape[0]
+    if not sizes:
+        raise Error("scan: give it `xs` to go along, or a `length`")
+    (first, count), *others = sizes.items()
+    for name, size in others:
+        problem = f"scan: `{first}` gives {count} steps, but `{name}` gives {size}"
+        if not require_equal([count], [size], problem):
+            raise Error(problem)
+    return count
+
+
+def _loop(
+    name: str, step: _Step, init: Any, xs: Any, length: index.Size | None, backwards: bool = False
+) -> tuple[Any, Any]:
+    """Without a length, the carry is a pair of whether to go on, and the user's own."""
+    trace, (starts, structure), (wholes, xs_structure) = current_trace(), flatten(init), flatten(xs)
+    assert structure or length is not None
+    own = structure if length is not None else structure and structure[2][1]
+    names = ["goes_on"] * (length is None) + leaf_names(own, "carry")
+    starts = [trace.array(label, start) for label, start in zip(names, starts)]
+    carries, count = [_stand_in(start, start.shape) for start in starts], len(starts)
+    rows = [_stand_in(x._array, x._array.shape[1:]) for x in wholes]
+
+    def of_leaves(t: Tracer, *leaves: Tracer) -> tuple[Any, Any]:
+        given = unflatten(structure, leaves[:count]), unflatten(xs_structure, leaves[count:])
+        carry, y = step(t, *given)
+        flag, carry = ([carry[0]], carry[1]) if length is None else ([], carry)
+        return [*flag, *flatten(_like(name, own, carry, "carry"))[0]], y
+
+    counter = Array.of(Tensor("", (), I64), is_weak=True)
+    while True:
+        inputs = [*zip(names, carries), *zip(leaf_names(xs_structure, "x"), rows)]
+        traced = _body(of_leaves, [("step", counter), *inputs])
+        results = _arrays(traced)
+        wider = [_next_carry(name, *each) for each in zip(names, carries, results)]
+        if all(a is b for a, b in zip(wider, carries)):
+            break
+        carries = wider
+
+    builder, ys = trace.builder, [result.settled() for result in results[count:]]
+    for y in ys:
+        check_size([length or 0, *y.shape])
+    firsts = [x.to(c.dtype).store(builder, n).stored for n, x, c in zip(names, starts, carries)]
+    sliced = [views.reshaped(x._array, (length or 0, *row.shape)) for x, row in zip(wholes, rows)]
+    tensors = add_loop(
+        builder,
+        _giving(traced, [*carries, *ys]),
+        firsts,
+        [x.store(builder, "xs").stored for x in sliced],
+        length,
+        backwards,
+    )
+    lasts = [trace.tracer(carry.like(tensor)) for carry, tensor in zip(carries, tensors)]
+    leaves, stacked = traced.result([*lasts, *(trace.tracer(Array.of(t)) for t in tensors[count:])])
+    return unflatten(structure, leaves), stacked
+
+
+def _next_carry(loop: str, name: str, carry: Array, result: Array) -> Array:
+    """The carry itself, unless it began as a Python number and now takes a type."""
+    problem = f"{loop}: `{name}` is {_described(carry)}, but a step makes it {_described(result)}"
+    common = _common(carry, result, problem)
+    if common is None or (common.dtype is not carry.dtype and not carry.is_weak):
+        raise Error(f"{problem}\nIt must keep its shape and type. Start it with those, or cast it.")
+    return carry if (common.dtype, common.is_weak) == (carry.dtype, carry.is_weak) else common
+
+
+def _common(a: Array, b: Array, problem: str) -> Array | None:
+    """A stand-in for either. Only a Python number may change its type for that."""
+    dtype = common_dtype([a, b])
+    is_alike = all(x.is_weak or x.dtype is dtype for x in (a, b))
+    if not is_alike or not require_equal(a.shape, b.shape, problem):
+        return None
+    return Array.of(Tensor("", a.shape, dtype), a.is_weak and b.is_weak)
+
+
+def _like(name: str, structure: Structure, tree: Any, label: str) -> Any:
+    """The tree in that structure, from which it may differ in the order of keys and the like."""
+    leaves = leaves_like(structure, tree, f"{name}: the {label}")
+    for leaf in leaves:
+        if flatten(leaf)[1] is not None:
+            raise Error(f"{name}: the {label} has {quoted(leaf)} where a single value belongs")
+    return unflatten(structure, leaves)
+
+
+def _body(fn: Function, inputs: Sequence[tuple[str, Array]]) -> Traced:
+    """Every leaf of the result is an output."""
+
+    def traced_result(*tracers: Tracer) -> Any:
+        leaves, structure = flatten(fn(*tracers))
+        trace = current_trace()
+        return unflatten(structure, [trace.tracer(trace.array("result", x)) for x in leaves])
+
+    return trace_within(current_trace(), traced_result, inputs)
+
+
+def _giving(traced: Traced, likes: Sequence[Array]) -> Graph:
+    """Its graph, with outputs of these types and shapes."""
+    builder, graph = GraphBuilder(), traced.graph
+    outputs = [
+        views.reshaped(Array.of(tensor), like.shape)
+        .to(like.dtype)
+        .store(builder, tensor.name)
+        .stored
+        for tensor, like in zip(graph.outputs, likes, strict=True)
+    ]
+    return replace(graph, nodes=(*graph.nodes, *builder.nodes), outputs=tuple(outputs))
+
+
+def _arrays(traced: Traced) -> list[Array]:
+    return [tracer._array for tracer in traced.tracers]
+
+
+def _stand_in(array: Array, shape: index.Shape) -> Array:
+    return Array.of(Tensor("", shape, array.dtype), array.is_weak)
+
+
+def _described(array: Array) -> str:
+    return f"{array.settled().dtype.numpy}{list(array.shape)}"
