@@ -27,13 +27,15 @@ def add_loop(
 ) -> list[Tensor]:
     """Returns the last carries, and then the stacked slices. See `Loop`.
 
-    Each check becomes a carry that keeps its first fault. A loop without a length ends at one.
+    Each check becomes a carry that keeps its value in the first step with any fault. A loop
+    without a length ends there.
     """
     count, own = len(carries), 1 + len(carries) + len(sliced)
     inner = GraphBuilder()
     faults = [Tensor("fault", (), I64) for _ in body.checks]
+    was_well = all_of(map(_is_well, faults))
     kept = [
-        inner.compute("fault", (), select(_is_well(old), load(check.tensor, ()), load(old, ())))
+        inner.compute("fault", (), select(was_well, load(check.tensor, ()), load(old, ())))
         for old, check in zip(faults, body.checks)
     ]
     nexts, rows = list(body.outputs[:count]), body.outputs[count:]

@@ -189,7 +189,7 @@ def newton(a):
 def test_a_loop_without_a_count_has_forward_mode_only():
     a = np.array([2.0, 9.0])
     assert_close(gl.vmap(gl.jacfwd(newton))(a), 0.5 / np.sqrt(a))
-    with pytest.raises(gl.Error, match="reverse mode cannot pass .*\nUse `scan`"):
+    with pytest.raises(gl.Error, match=r"reverse mode cannot pass .*\nUse `scan`"):
         gl.grad(newton)(a[0])
     assert gl.grad(lambda x: x * collatz(6))(2.0) == 8
 

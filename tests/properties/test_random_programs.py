@@ -9,6 +9,7 @@ from reference.worker import Failure
 
 SEEDS = range(250)
 VARYING_SEEDS = range(16)
+LOOP_SEEDS = range(8)
 
 
 def test_machine_code_agrees_with_the_interpreter_on_every_path():
@@ -30,3 +31,12 @@ def test_code_for_varying_sizes_agrees_with_the_interpreter_at_fixed_ones():
         reached.update(outcome)
     assert reached["varying: a loop"] > len(VARYING_SEEDS) / 2
     assert reached["varying: tasks"] and reached["varying: from 0"]
+
+
+def test_loops_and_branches_agree_with_the_interpreter_and_with_python():
+    reached = Counter()
+    for seed, outcome in outcomes(LOOP_SEEDS, jobs=1, loops=True):
+        if isinstance(outcome, Failure):
+            pytest.fail(report(seed, outcome, most_trials=300, loops=True), pytrace=False)
+        reached.update(outcome)
+    assert all(reached[f"control: {name}"] for name in ("scan", "fori_loop", "while_loop", "cond"))

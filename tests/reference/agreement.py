@@ -50,7 +50,7 @@ def _check_with_constants(graph, arguments, target, expected):
         graph, inputs=(), constants=graph.constants | dict(zip(graph.inputs, arguments))
     )
     compilation = Compilation(closed, target)
-    operands = (constant_operands(node, closed.constants) for node in compilation.graph.nodes)
+    operands = (constant_operands(node, closed.constants) for node in compilation.graph.stages)
     if any(operands) and compilation.schedule.packed:
         results = outcome(Compiled(closed, target).run, [])
         assert_same_outcome(results, expected, graph, "with constants, output")

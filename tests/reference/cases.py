@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import astuple, dataclass
 from operator import attrgetter
+from textwrap import indent
 
 import gradloom as gl
 from reference.agreement import check
@@ -10,14 +11,17 @@ from reference.chains import random_chain
 from reference.choices import Choices, Part
 from reference.expressions import most_elements
 from reference.extents import dims_of
+from reference.flows import random_flow
 from reference.machine import eager_scheduler, target_with
 from reference.programs import Program, random_program
+from reference.python_loops import check_tracing, traced
 from reference.transforms import Vmap
 from reference.varying import check_varying
 
 # Fixed, so that a seed gives the same schedule on any host with these vectors. Tiny ones have
 # little programs tiled, and their outputs streamed.
 _CACHES = [(32 << 10, 512 << 10), (2 << 10, 16 << 10), (256, 1 << 10), (64, 128)]
+_LONGEST_OP, _LARGEST_OP = 600, 20_000  # for a flow, which runs it at every step
 _IMPORTS = """\
 from textwrap import dedent
 
@@ -25,6 +29,7 @@ from reference.agreement import check
 from reference.expressions import Input
 from reference.extents import varying
 from reference.machine import eager_scheduler, target_with
+from reference.python_loops import traced
 from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
 from reference.varying import check_varying
 
@@ -48,11 +53,11 @@ class Case:
 
     def check(self):
         """Returns the compilation, if there is one, and what was refused."""
-        op, inputs, target = (
-            gl.loads(self.program.text).f,
-            self.program.inputs,
-            target_with(**self.target),
-        )
+        text, flow, inputs = self.program.text, self.program.flow, self.program.inputs
+        op, target = gl.loads(text).f if text else None, target_with(**self.target)
+        if flow and not self.dims:
+            check_tracing(flow, op, [x.array() for x in inputs])
+        op = traced(flow, op) if flow else op
         if self.dims:
             with eager_scheduler() if self.is_eager else nullcontext():
                 return check_varying(op, inputs, target, self.transforms, self.calls)
@@ -61,19 +66,26 @@ class Case:
     @property
     def size(self):
         elements = sum(most_elements(x.shape) for x in self.program.inputs)
-        return len(self.program.text), elements, len(self.transforms), len(repr(self.transforms))
+        length = len(self.program.text + self.program.flow)
+        return length, elements, len(self.transforms), len(repr(self.transforms))
 
     def as_test(self):
         """A module of tests, with this one in it."""
-        source = [f"        {line}".rstrip() for line in self.program.text.splitlines()]
+        texts = {"source": self.program.text, "flow": self.program.flow}
         inputs = [f"        {x}{'' if self.dims else '.array()'}," for x in self.program.inputs]
         target = ", ".join(f"{name}={value}" for name, value in self.target.items())
         lines = [_IMPORTS, *["@eager_scheduler()"] * self.is_eager]
-        lines += ["def test_found_by_fuzzing():", '    source = """', *source, '    """']
+        lines += ["def test_found_by_fuzzing():"]
+        lines += [
+            f'    {k} = """\n{indent(text, " " * 8)}    """' for k, text in texts.items() if text
+        ]
         lines += [f"    {dim.name} = varying{astuple(dim)}" for dim in self.dims]
         lines += ["    arguments = [", *inputs, "    ]", f"    target = target_with({target})"]
         lines += [f"    transforms = {self.transforms}"]
-        given = "gl.loads(dedent(source)).f, arguments, target, transforms"
+        op = "gl.loads(dedent(source)).f" if self.program.text else None
+        given = (
+            f"{f'traced(flow, {op})' if self.program.flow else op}, arguments, target, transforms"
+        )
         if self.dims:
             lines += [f"    calls = {self.calls}", f"    check_varying({given}, calls)"]
         else:
@@ -81,7 +93,7 @@ class Case:
         return "\n".join(lines)
 
 
-def random_case(source, varies=False):
+def random_case(source, varies=False, loops=False):
     """From a seed, which always gives the same case, or from the decisions of another."""
     choices = Choices(source)
     l1_bytes, l2_bytes = choices.pick(*_CACHES)
@@ -91,10 +103,18 @@ def random_case(source, varies=False):
         "l2_bytes": l2_bytes,
         "cores": choices.pick(8, 2, 64),
     }
-    program = random_program(choices, varies)
+    program = _with_loops(choices, varies) if loops else random_program(choices, varies)
     transforms = random_chain(choices, program, varies)
     calls = _random_calls(choices, _dims(program, transforms)) if varies else None
     return Case(program, target, transforms, calls, varies and choices.chance(0.5), choices.made)
+
+
+def _with_loops(choices, varies):
+    with choices.part("op"):
+        op = random_program(choices, varies) if choices.chance(0.4) else None
+    is_cheap = op and len(op.text) <= _LONGEST_OP and op.elements <= _LARGEST_OP
+    with choices.part("flow"):
+        return random_flow(choices, op if is_cheap else None, varies)
 
 
 def _dims(program, transforms):

@@ -11,6 +11,7 @@ _BATCH_SIZES = [1, 1, 2, 2, 3, 3, 5, 8, 17]
 _AXES = [0, 0, 1, 2, -1, -2]
 # For first, second and third derivatives, each of which takes several times as long to compile.
 _LONGEST_TEXTS = [800, 350, 150]
+_LONGEST_FLOW = 700  # for a second derivative
 _LARGEST_BATCH = 50_000  # in elements of all its items, which the interpreter runs one by one
 _LARGEST_FOR_JACOBIAN = 150
 
@@ -19,11 +20,15 @@ def random_chain(choices, program, varies=False):
     """The first is applied first."""
     chain, elements = [], max(program.elements, 1)
     derivatives = sum(len(program.text) <= longest for longest in _LONGEST_TEXTS)
+    if program.flow:
+        derivatives = min(derivatives, 1 + (len(program.flow) <= _LONGEST_FLOW))
     for _ in range(choices.count("transform", _LENGTHS)):
         with choices.part("transform"):
             transform = _random_transform(choices)
             if varies and isinstance(transform, Vmap) and choices.chance(0.6):
                 transform = replace(transform, size=_batch_size(choices, program, transform, chain))
+        if program.is_open_ended:
+            transform = _in_forward_mode(transform)
         match transform:
             case Checkpoint():
                 pass
@@ -37,6 +42,12 @@ def random_chain(choices, program, varies=False):
                 continue
         chain.append(transform)
     return chain
+
+
+def _in_forward_mode(transform):
+    if isinstance(transform, Jacobian):
+        return replace(transform, transform="jacfwd")
+    return Jvp() if isinstance(transform, Vjp) else transform
 
 
 def _batch_size(choices, program, transform, chain):

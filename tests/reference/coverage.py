@@ -8,7 +8,19 @@ from gradloom.compiler.ir.index import Dim, Index
 from gradloom.compiler.ir.shapes import is_fixed
 from gradloom.compiler.ir.sizes import DivisionBySize
 from gradloom.compiler.ir.terms import postorder
-from gradloom.compiler.loops.ir import AcrossLanes, Column, Lane, Prefetch, Read, Store, terms_of
+from gradloom.compiler.loops.ir import (
+    AcrossLanes,
+    Branch,
+    Column,
+    Copy,
+    Lane,
+    Prefetch,
+    Read,
+    Repeat,
+    Store,
+    terms_of,
+    walk_steps,
+)
 from reference.calls import OWN_OPS
 from reference.transforms import Vmap
 
@@ -39,9 +51,28 @@ def features(case, compilation, refusals):
     found = _of_case(case) | _of_transforms(case.transforms)
     if compilation:
         found |= _of_schedule(compilation.schedule) | _of_loops(compilation)
+    if compilation and case.program.flow:
+        found |= _of_controls(case.program.flow, compilation.program)
     if compilation and case.dims:
         found |= _of_sizes(compilation)
     return found | {f"refused: {name}": True for name in refusals}
+
+
+def _of_controls(flow, program):
+    steps = list(walk_steps(program.steps))
+    loops = [step for step in steps if isinstance(step, Repeat)]
+    inner = [step for loop in loops for step in walk_steps(loop.body)]
+    found = {
+        **{name: name in flow for name in ("scan", "fori_loop", "while_loop", "cond")},
+        "no count": any(loop.length is None for loop in loops),
+        "backwards": any(loop.backwards for loop in loops),
+        "swap": any(loop.swaps for loop in loops),
+        "copy in a loop": any(isinstance(step, Copy) for step in inner),
+        "loop in a loop": any(isinstance(step, Repeat) for step in inner),
+        "branch in a loop": any(isinstance(step, Branch) for step in inner),
+        "check": bool(program.checks),
+    }
+    return {f"control: {name}": is_reached for name, is_reached in found.items()}
 
 
 def _of_sizes(compilation):

@@ -4,6 +4,7 @@ From the folder `tests`:
 
     python -m reference.fuzz --seeds 0:20000 --jobs 2
     python -m reference.fuzz --seeds 0:3000 --jobs 2 --vary
+    python -m reference.fuzz --seeds 0:3000 --jobs 2 --loops
 """
 
 import argparse
@@ -26,14 +27,14 @@ def examine(case):
     return features(case, *case.check())
 
 
-def outcomes(seeds, jobs, varies=False):
+def outcomes(seeds, jobs, varies=False, loops=False):
     """For each seed in order: itself, and the features of its case or a `Failure`."""
     idle = SimpleQueue()
 
     def outcome(seed):
         worker = idle.get()
         try:
-            return seed, worker.call(examine, random_case(seed, varies))
+            return seed, worker.call(examine, random_case(seed, varies, loops))
         finally:
             idle.put(worker)
 
@@ -43,7 +44,7 @@ def outcomes(seeds, jobs, varies=False):
         yield from stack.enter_context(ThreadPoolExecutor(jobs)).map(outcome, seeds)
 
 
-def report(seed, failure, most_trials, varies=False):
+def report(seed, failure, most_trials, varies=False, loops=False):
     """The failure, and a small test that fails alike."""
     failures = [failure]
 
@@ -54,7 +55,7 @@ def report(seed, failure, most_trials, varies=False):
         return is_alike
 
     with closing(Worker()) as worker:
-        case = shrink(random_case(seed, varies), still_fails, most_trials)
+        case = shrink(random_case(seed, varies, loops), still_fails, most_trials)
     return f"seed {seed}: {failure.kind}\n{failures[-1].details}\n{case.as_test()}\n"
 
 
@@ -70,10 +71,12 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
     parser.add_argument("--shrink", type=int, default=300, help="the most trials for each failure")
     parser.add_argument("--vary", action="store_true", help="draw sizes that vary between calls")
+    parser.add_argument("--loops", action="store_true", help="draw loops and branches in Python")
     options = parser.parse_args()
+    kind = options.vary, options.loops
 
     start, reached, failures = time.monotonic(), Counter(), {}
-    for done, (seed, outcome) in enumerate(outcomes(options.seeds, options.jobs, options.vary), 1):
+    for done, (seed, outcome) in enumerate(outcomes(options.seeds, options.jobs, *kind), 1):
         if isinstance(outcome, Failure):
             failures[seed] = outcome
             print(f"seed {seed}: {outcome.kind}", flush=True)
@@ -85,7 +88,7 @@ def main():
 
     print("".join(f"\n{count:7} {name}" for name, count in reached.items()), end="\n\n")
     for seed, failure in failures.items():
-        print(report(seed, failure, options.shrink, options.vary), flush=True)
+        print(report(seed, failure, options.shrink, *kind), flush=True)
     failed = ",".join(map(str, failures)) or "none"
     print(f"{len(options.seeds)} programs, {len(failures)} failed. Failing seeds: {failed}")
     return bool(failures)

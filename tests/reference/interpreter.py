@@ -5,13 +5,15 @@ again until nothing changes, which takes no notion of an axis of time. Where siz
 gives their values by name.
 """
 
+import itertools
 import math
 
 import numpy as np
 
 from gradloom import Error
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.expr import Apply, Const, Load, NonNegative
-from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.graph import ALL_IS_WELL, Control, flattened
 from gradloom.compiler.ir.index import Dim, Opaque, Product, Quotient, Remainder, Sum, Var
 from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
 from gradloom.compiler.ir.traversal import dependency_order
@@ -32,11 +34,7 @@ def interpret(graph, arguments, sizes=None):
 
 def push_forward(graph, arguments, directions):
     """The Jacobian times a direction for each input, in f64. Written rules play no part."""
-    values = _values(graph, arguments)
-    tangents = {tensor: np.zeros(tensor.shape) for tensor in values}
-    tangents |= zip(graph.inputs, directions, strict=True)
-    floats = [stage for stage in graph.stages if stage.tensor.dtype.is_float]
-    _settle(floats, tangents, lambda stage: _stage_tangent(stage, values, tangents))
+    tangents = _tangents(graph, _values(graph, arguments), directions)
     return [tangents[tensor] for tensor in graph.outputs]
 
 
@@ -48,26 +46,84 @@ def live_shape(shape, sizes):
 
 
 def _values(graph, arguments, sizes=None):
-    tensors = [stage.tensor for stage in graph.stages]
+    def evaluate(node):
+        if isinstance(node, Control):
+            return [x for (x,) in _control(node, [(values[t],) for t in node.reads], sizes)]
+        return [stage_value(node, values, sizes)]
+
+    nodes = list(flattened(graph.nodes))
+    tensors = [tensor for node in nodes for tensor in node.writes]
     values = {t: np.zeros(live_shape(t.shape, sizes), t.dtype.numpy) for t in tensors}
     values |= graph.constants
     values |= zip(graph.inputs, map(np.asarray, arguments), strict=True)
-    _settle(graph.stages, values, lambda stage: stage_value(stage, values, sizes))
+    _settle(nodes, values, evaluate)
     return values
 
 
-def _settle(stages, table, evaluate):
-    for component in dependency_order(stages):
-        is_cycle = len(component) > 1 or component[0].tensor in component[0].reads
-        for _ in range(sum(stage.tensor.capacity for stage in component) + 1):
-            before = [table[stage.tensor].tobytes() for stage in component]
+def _tangents(graph, values, directions):
+    def evaluate(node):
+        if isinstance(node, Control):
+            return [dx for _, dx in _control(node, [(values[t], tangents[t]) for t in node.reads])]
+        return [_stage_tangent(node, values, tangents)]
+
+    tangents = {tensor: np.zeros(tensor.shape) for tensor in values}
+    tangents |= zip(graph.inputs, directions, strict=True)
+    floats = [n for n in flattened(graph.nodes) if any(t.dtype.is_float for t in n.writes)]
+    _settle(floats, tangents, evaluate)
+    return tangents
+
+
+def _settle(nodes, table, evaluate):
+    for component in dependency_order(nodes):
+        tensors = [tensor for node in component for tensor in node.writes]
+        is_cycle = len(component) > 1 or tensors[0] in component[0].reads
+        for _ in range(sum(tensor.capacity for tensor in tensors) + 1):
+            before = [table[tensor].tobytes() for tensor in tensors]
             with np.errstate(all="ignore"):
-                for stage in component:
-                    table[stage.tensor] = np.asarray(evaluate(stage))
-            if not is_cycle or before == [table[stage.tensor].tobytes() for stage in component]:
+                for node in component:
+                    table.update(zip(node.writes, map(np.asarray, evaluate(node)), strict=True))
+            if not is_cycle or before == [table[tensor].tobytes() for tensor in tensors]:
                 break
         else:
-            raise AssertionError(f"an element of `{component[0].tensor.name}` depends on itself")
+            raise AssertionError(f"an element of `{tensors[0].name}` depends on itself")
+
+
+def _control(node, operands, sizes=None):
+    """Each operand and each result is a tuple: of a value, and perhaps of its tangent."""
+
+    def shaped(items, shapes):
+        """The passes leave operands and outputs in any shape."""
+        pairs = zip(items, shapes, strict=True)
+        return [tuple(x.reshape(live_shape(shape, sizes)) for x in item) for item, shape in pairs]
+
+    def run(body, items):
+        given = shaped(items, [tensor.shape for tensor in body.inputs])
+        tables = [_values(body, [item[0] for item in given], sizes)]
+        if has_tangents:
+            tables.append(_tangents(body, tables[0], [item[1] for item in given]))
+        return [tuple(table[tensor] for table in tables) for tensor in body.outputs]
+
+    def like(value):
+        return (value, np.zeros(value.shape))[: 1 + has_tangents]
+
+    has_tangents, shapes = any(item[1:] for item in operands), [t.shape for t in node.writes]
+    if not isinstance(node, Loop):
+        return shaped(run(node.bodies[0 if operands[0][0] else 1], operands[1:]), shapes)
+    carries, wholes, invariants = node.operands(operands)
+    wholes = shaped(wholes, [(node.length, *row.shape) for row in node.parameters.slices])
+    stacks = node.results(node.writes).slices
+    stacks = [like(np.zeros(live_shape(t.shape, sizes), t.dtype.numpy)) for t in stacks]
+    if node.length is None:
+        times = itertools.takewhile(lambda _: carries[0][0], itertools.count())
+    else:
+        times = sorted(range(*live_shape([node.length], sizes)), reverse=node.backwards)
+    for t in times:
+        rows = [tuple(x[t] for x in whole) for whole in wholes]
+        given = [like(np.int64(t)), *carries, *rows, *invariants]
+        carries, rows, _ = node.results(run(node.body, given))
+        for stack, row in zip(itertools.chain(*stacks), itertools.chain(*rows), strict=True):
+            stack.reshape(len(times), row.size)[t] = row.ravel()
+    return shaped([*carries, *stacks], shapes)
 
 
 def stage_value(stage, values, sizes=None):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import re
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p
@@ -15,7 +16,10 @@ from gradloom._native.formulas import precondition_messages
 from gradloom._native.machine_code import host_target
 from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.verify import verify_graph
+from gradloom.compiler.loops.ir import Branch, Copy, Launch, Repeat
 from gradloom.compiler.loops.verify import verify_program
+from gradloom.compiler.passes.controls import around_controls
+from gradloom.compiler.passes.invariants import hoist_invariants
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
 from gradloom.compiler.schedule import packing, tasks
 from gradloom.runtime import llvm
@@ -112,18 +116,46 @@ class Compiled:
         """
         program, inputs = self._program, [guarded(array, side) for array in arguments]
         buffers = self._buffers(inputs, [*self._graph.outputs, *program.arena], side)
-        for launch in program.launches:
-            kernel = _Kernel(self._code.address(self._symbols[launch.kernel]))
-            pointers = _pointers(buffers, launch.arguments)
-            scratch = poisoned([launch.kernel.scratch_bytes], np.uint8, side)
-            (tasks,) = live_shape([launch.kernel.task.extent], self._sizes)
-            for task in reversed(range(tasks)):
-                kernel(pointers, scratch.ctypes.data, task)
-                scratch[:] = poison(side)
+        self._run_steps(program.steps, buffers, side)
         for check in program.checks:
-            if buffers[check.tensor] != ALL_IS_WELL:
-                raise _error(check, buffers[check.tensor])
+            if (value := buffers[program.buffer_of(check.tensor)].item()) != ALL_IS_WELL:
+                raise _error(check, value)
         return self._outputs(buffers)
+
+    def _run_steps(self, steps, buffers, side):
+        home = self._program.buffer_of
+        for step in steps:
+            match step:
+                case Launch(kernel, arguments):
+                    self._run_tasks(kernel, _pointers(buffers, [*map(home, arguments)]), side)
+                case Copy(target, source):
+                    buffers[home(target)].flat = buffers[home(source)].ravel()
+                case Branch(condition, then, otherwise):
+                    self._run_steps(then if buffers[home(condition)] else otherwise, buffers, side)
+                case Repeat():
+                    self._repeat(step, buffers, side)
+
+    def _run_tasks(self, kernel, pointers, side):
+        function = _Kernel(self._code.address(self._symbols[kernel]))
+        scratch = poisoned([kernel.scratch_bytes], np.uint8, side)
+        for task in reversed(range(*live_shape([kernel.task.extent], self._sizes))):
+            function(pointers, scratch.ctypes.data, task)
+            scratch[:] = poison(side)
+
+    def _repeat(self, loop, buffers, side):
+        home = self._program.buffer_of
+        if loop.length is None:
+            times = itertools.takewhile(lambda _: buffers[home(loop.condition)], itertools.count())
+        else:
+            times = sorted(range(*live_shape([loop.length], self._sizes)), reverse=loop.backwards)
+        for t in times:
+            buffers[home(loop.counter)].flat = t
+            for row, whole in {**loop.rows_read, **loop.rows_written}.items():
+                buffers[row] = buffers[home(whole)].reshape(len(times), *self._shape(row))[t, ...]
+            self._run_steps(loop.body, buffers, side)
+            for carry, following in loop.swaps:
+                buffers[home(carry)].flat = buffers[home(following)].ravel()
+                buffers[home(following)].reshape(-1).view(np.uint8)[:] = poison(side)
 
     def _outputs(self, buffers):
         """The passes may have given them other shapes."""
@@ -150,11 +182,15 @@ class Compiled:
 
 
 def _verify_passes(graph):
+    def passes(graph):
+        for graph_pass in (*SIMPLIFYING_PASSES, *SHAPING_PASSES):
+            graph = graph_pass(graph)
+            verify_graph(graph)
+        return graph
+
     verify_graph(graph)
-    for graph_pass in (*SIMPLIFYING_PASSES, *SHAPING_PASSES):
-        graph = graph_pass(graph)
-        verify_graph(graph)
-    verify_graph(graph, is_ordered=True)
+    verify_graph(graph := hoist_invariants(graph))
+    verify_graph(around_controls(graph, passes), is_ordered=True)
 
 
 def _pointers(buffers, tensors):

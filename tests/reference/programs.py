@@ -31,6 +31,9 @@ class Program:
     text: str  # defines the op `f`
     inputs: list[Input]
     elements: int  # in the inputs and the results of all statements
+    outputs: tuple[Tensor, ...] = ()  # of `f`
+    flow: str = ""  # if there is one, a Python function takes the inputs: see `flows.py`
+    is_open_ended: bool = False  # a loop finds its count as it runs, so there is no reverse mode
 
 
 def random_program(choices, varies=False):
@@ -97,7 +100,8 @@ class _Writer:
         main = "\n    ".join([f"op f({parameters}) -> {outputs}:", *self.lines]) + "\n"
         called = [text for name, text in OWN_OPS.items() if name in words]
         elements = sum(most_elements(tensor.shape) for tensor in [*inputs.values(), *self.results])
-        return Program("\n".join([*called, main]), list(inputs.values()), elements)
+        results = tuple(tensor for tensor in self.results if tensor.element.text in names)
+        return Program("\n".join([*called, main]), list(inputs.values()), elements, results)
 
     @part("statement")
     def _statement(self, is_network):

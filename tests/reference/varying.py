@@ -2,10 +2,14 @@
 
 import re
 from dataclasses import replace
+from functools import partial, wraps
 
 import gradloom as gl
 from gradloom._values.sizes import unwrapped_shape
-from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
+from gradloom.compiler.ir.graph import has_controls
+from gradloom.compiler.passes.controls import around_controls
+from gradloom.compiler.passes.invariants import hoist_invariants
+from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation, run_passes
 from gradloom.compiler.schedule.panels import constant_operands
 from reference.agreement import check_bits, graph_of, with_fractions, with_nans
 from reference.comparison import assert_same_outcome, outcome
@@ -100,7 +104,7 @@ def _check_with_weights(graph, target, sizes, arguments, expected):
     rest = {t: x for t, x in zip(graph.inputs, arguments) if t not in weights}
     closed = replace(graph, inputs=tuple(rest), constants=graph.constants | weights)
     compilation = Compilation(closed, target)
-    operands = (constant_operands(node, closed.constants) for node in compilation.graph.nodes)
+    operands = (constant_operands(node, closed.constants) for node in compilation.graph.stages)
     if any(operands) and compilation.schedule.packed:
         results = outcome(Compiled(closed, target).at(sizes).run, rest.values())
         assert_same_outcome(results, expected, graph, f"at {sizes} with constants, output")
@@ -120,7 +124,14 @@ def _first_wrong_form(graph, arguments, sizes, expected):
 
     if not is_right():
         return "The traced graph is already wrong."
-    for graph_pass in (*SIMPLIFYING_PASSES, *SHAPING_PASSES):
+    passes = (*SIMPLIFYING_PASSES, *SHAPING_PASSES)
+    if has_controls(graph):
+        in_bodies = partial(run_passes, passes=passes)
+        passes = (
+            hoist_invariants,
+            wraps(around_controls)(partial(around_controls, passes=in_bodies)),
+        )
+    for graph_pass in passes:
         graph = graph_pass(graph)
         if not is_right():
             return f"It goes wrong in `{graph_pass.__name__}`."

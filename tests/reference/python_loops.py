@@ -1,0 +1,97 @@
+"""Runs the source of a flow (`flows.py`): traced, or with Python's loops and NumPy."""
+
+from contextlib import suppress
+from math import prod
+from textwrap import dedent
+from types import SimpleNamespace
+
+import numpy as np
+
+import gradloom as gl
+from gradloom.compiler.ir.dtypes import DTYPE_NAMES
+from reference.agreement import graph_of
+from reference.comparison import assert_same_outcome, outcome
+from reference.interpreter import interpret
+from reference.transforms import as_tuple
+
+
+def traced(flow, op=None):
+    """Every value is a traced one, as `constant` gives those too."""
+    constant = lambda *kind: gl.ops.cast(_constant(*kind), kind[1])  # noqa: E731
+    function = _defined(flow, constant)
+    return lambda *xs: function(gl, gl.ops, lambda *xs: as_tuple(op(*xs)), *xs)
+
+
+def check_tracing(flow, op, arguments):
+    """The graph of a flow means what its source does in Python."""
+
+    def f(*xs):
+        xs = list(map(np.asarray, xs))
+        return interpret(graph_of(op, xs), xs)
+
+    graph = graph_of(traced(flow, op), arguments)
+    results = outcome(interpret, graph, arguments)
+    with suppress(_ShapeUnknownError):
+        expected = outcome(_defined(flow, _constant), _LOOPS, _OPS, f, *arguments)
+        if isinstance(expected, str):
+            assert isinstance(results, str), f"only Python's loops fail: {expected}"
+        else:
+            assert_same_outcome(results, list(map(np.asarray, expected)), graph, "traced, output")
+
+
+def _defined(flow, constant):
+    names = {"constant": constant}
+    exec(dedent(flow), names)
+    return names["flow"]
+
+
+def _constant(shape, dtype):
+    return np.array(np.arange(prod(shape)).reshape(shape) % 5 - 2, DTYPE_NAMES[dtype].numpy)
+
+
+class _ShapeUnknownError(Exception):
+    """Of what a scan without steps stacks."""
+
+
+def _scan(step, carry, xs, length, reverse):
+    length, rows = len(xs[0]) if xs else length, {}
+    if not length:
+        trial = outcome(step, carry, [np.zeros(x.shape[1:], x.dtype) for x in xs])
+        if isinstance(trial, str):
+            raise _ShapeUnknownError
+        return carry, [np.zeros((0, *y.shape), y.dtype) for y in trial[1]]
+    for t in sorted(range(length), reverse=reverse):
+        carry, rows[t] = step(carry, [x[t] for x in xs])
+    return carry, [np.stack(ys) for ys in zip(*map(rows.get, range(length)))]
+
+
+def _fori_loop(lower, upper, body, carry):
+    for i in range(lower, upper):
+        carry = body(i, carry)
+    return carry
+
+
+def _while_loop(cond, body, carry):
+    while cond(carry):
+        carry = body(carry)
+    return carry
+
+
+def _gather(table, row):
+    if not 0 <= row < len(table):
+        raise gl.Error(f"there is no row {row}")
+    return table[row]
+
+
+_LOOPS = SimpleNamespace(
+    scan=_scan,
+    fori_loop=_fori_loop,
+    while_loop=_while_loop,
+    cond=lambda holds, if_true, if_false, *operands: (if_true if holds else if_false)(*operands),
+    checkpoint=lambda function: function,
+)
+_OPS = SimpleNamespace(
+    **{name: getattr(np, name) for name in ("sum", "cumsum", "where", "tanh", "logical_and")},
+    cast=lambda x, dtype: np.asarray(x).astype(DTYPE_NAMES[dtype].numpy),
+    gather=_gather,
+)
