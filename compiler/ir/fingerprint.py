@@ -23,12 +23,13 @@ class Fingerprint:
     def stage(self, stage: Stage) -> Hashable:
         numbers: dict[Term, int] = {}
         parts: list[Hashable] = [self.tensor(stage.tensor), stage.reducer, len(stage.over)]
-        for term in postorder([*stage.variables, *stage.subscripts, stage.body]):
+        roots = [*stage.subscripts, stage.body, stage.needed]
+        for term in postorder([*stage.variables, *roots]):
             numbers[term] = len(numbers)
             parts.append(
                 (type(term).__name__, self._own(term), *[numbers[c] for c in term.children])
             )
-        return *parts, *[numbers[term] for term in (*stage.subscripts, stage.body)]
+        return *parts, *[numbers[term] for term in roots]
 
     def nodes(self, nodes: Iterable[Node]) -> Hashable:
         flat = flattened(nodes)

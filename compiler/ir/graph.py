@@ -12,11 +12,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from math import prod
+from math import ceil, prod
 from typing import Any, Self, cast
 
 from numpy.typing import NDArray
 
+from gradloom.compiler.ir.bounds import Range, bounds_in, ranges_of
 from gradloom.compiler.ir.dtypes import DType
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, loads_in
 from gradloom.compiler.ir.index import Dim, Index, Size, Var, literal
@@ -43,6 +44,7 @@ class Stage:
     over: tuple[Var, ...] = ()
     span: Span | None = None
     is_guarded: bool = False  # a conditional may discard some of its elements
+    needed: Term = TRUE  # elsewhere no reader uses its elements, which may then hold anything
 
     @lazy
     def axes(self) -> tuple[Var, ...]:
@@ -61,19 +63,26 @@ class Stage:
     def variables(self) -> tuple[Var, ...]:
         return self.axes + self.over
 
+    @lazy
+    def ranges(self) -> list[Range]:
+        """Of the variables whose loops have bounds."""
+        return ranges_of(bounds_in(self.needed, self.filtered_body[0]).values(), self.variables)
+
     @property
     def iterations(self) -> int:
-        return prod(var.typical for var in self.variables)
+        """To plan for: at typical sizes, and within its bounds."""
+        whole = prod(var.typical for var in self.variables)
+        return ceil(whole * prod(bounded.share({}) for bounded in self.ranges))
 
     @property
     def dims(self) -> list[Dim]:
         """The varying sizes that its loops and its values depend on."""
         shapes = (size for tensor in (self.tensor, *self.reads) for size in tensor.shape)
-        return dims_in([*self.subscripts, *self.over, self.body, *shapes])
+        return dims_in([*self.subscripts, *self.over, self.body, self.needed, *shapes])
 
     @lazy
     def loads(self) -> list[Load]:
-        return loads_in(self.body, *self.subscripts)
+        return loads_in(self.body, *self.subscripts, self.needed)
 
     @lazy
     def reads(self) -> tuple[Tensor, ...]:
@@ -110,6 +119,8 @@ class Stage:
         if self.is_scatter:
             return replace(self, subscripts=subscripts, body=body)
         stage = compute(self.tensor, self.axes, body, self.reducer, self.over, self.span)
+        if self.needed is not TRUE:
+            stage = replace(stage, needed=visit(self.needed))
         return stage.guarded() if self.is_guarded else stage
 
     def reading(self, others: Mapping[Tensor, Tensor]) -> Stage:

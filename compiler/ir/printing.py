@@ -216,7 +216,7 @@ def _control_lines(node: Control, names: Names) -> Iterator[str]:
 
 def stage_lines(stage: Stage, names: Names) -> Iterator[str]:
     condition, value = stage.filtered_body
-    show = TermPrinter([condition, value, *stage.subscripts], names)
+    show = TermPrinter([condition, value, *stage.subscripts, stage.needed], names)
     loops = ", ".join(f"{var.name} in {var.extent}" for var in stage.over)
     clauses = f"for {loops}" + ("" if condition is TRUE else f" if {show(condition, AND)}")
     target = show.element(stage.tensor, stage.subscripts)
@@ -226,5 +226,6 @@ def stage_lines(stage: Stage, names: Names) -> Iterator[str]:
         text = f"{target} = {_REDUCERS[stage.reducer]}({show(value, AND)} {clauses})"
     else:
         text = f"{target} = {show(value)}"
-    yield f"{text}  # {type_text(stage.tensor)}"
+    needed = "" if stage.needed is TRUE else f", needed if {show(stage.needed, AND)}"
+    yield f"{text}  # {type_text(stage.tensor)}{needed}"
     yield from indented([f"where {definition}" for definition in show.definitions])

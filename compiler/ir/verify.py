@@ -71,7 +71,7 @@ def _verify_stage(stage: Stage) -> None:
     assert (stage.reducer is None) == (not stage.over), f"{name} has a reducer without loops"
     for subscript, extent in zip(stage.subscripts, stage.tensor.shape, strict=True):
         assert not any(subscript is var and var.extent != extent for var in stage.axes), name
-    for term in postorder([stage.body, *stage.subscripts]):
+    for term in postorder([stage.body, *stage.subscripts, stage.needed]):
         assert term.variables.issubset(variables), f"{name} has a free variable"
         if isinstance(term, Apply):
             operands = term.children

@@ -13,14 +13,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
+from typing import cast
 
-from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, apply, in_range, inside
+from gradloom.compiler.ir.bounds import bounds_in, limits
+from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, all_of, apply, in_range, inside
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, Size, Var, index_of, literal, most, typical
 from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.sizes import minimum, rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
+from gradloom.compiler.loops.bounds import Bounds
 from gradloom.compiler.loops.ir import For, Lane, Statement, Store, guarded, lane_of
 from gradloom.compiler.loops.peeling import Segment, Stretch, interior_of, segments
 from gradloom.compiler.loops.prefetch import Stream, spread
@@ -29,6 +32,7 @@ from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
 _MOST_VARIANTS = 12  # copies of a stage's innermost code that peeling may make
 _LONGEST_UNBROKEN = 3  # steps of the inner loops between prefetches
+_UNBOUNDED = Bounds()
 
 Values = dict[Var, Index]
 # For each loop that is open, the values of its variables in each unrolled copy.
@@ -63,6 +67,9 @@ class NestLowering:
         spare = [_overrun(loop) for loop in self.loops if loop.members[0].varies]
         self.fixed |= dict.fromkeys(spare, literal(0))
         self.is_inside = inside([*subscripts, *spare], [*stage.tensor.shape, *[1] * len(spare)])
+        # Where one of these fails, the outer loops have nothing to do.
+        adds = stage.filtered_body[0] if stage.is_scatter else TRUE
+        self.outer_slacks = self.lower_slacks(stage.needed, adds)
         self.terms = self.lower_body()
         self.segments = self._cut()
         self.each_step: list[Statement] = []  # for a subclass to put in its innermost loop
@@ -92,6 +99,19 @@ class NestLowering:
         lane = self.lane_loop.members[-1] if self.lane_loop else None
         return lower_loads(term, self.setting.views, lane, known, filters)
 
+    def lower_slacks(self, *conditions: Term) -> dict[Term, Index]:
+        slacks = bounds_in(*conditions)
+        return {test: cast(Index, self.lower_loads(slack)) for test, slack in slacks.items()}
+
+    def bounds(self, loop: LoopLevel, copies: Copies, slacks: Mapping[Term, Index]) -> Bounds:
+        """From the tests that limit this loop, and depend on none inside it."""
+        var = loop.members[-1]
+        known = {var, *self.fixed, *(member for outer in copies for member in outer.members)}
+        due = {t: s for t, s in slacks.items() if limits(s, var) and s.variables <= known}
+        return (
+            Bounds.of(var, due, self.copies_of(copies, [*copies]).values()) if due else _UNBOUNDED
+        )
+
     def _cut(self) -> dict[LoopLevel, list[Segment]]:
         tests = [term.index for term in postorder(self.terms) if isinstance(term, NonNegative)]
         cuts = {loop: self._segments(loop, None) for loop in self.loops}
@@ -114,28 +134,50 @@ class NestLowering:
     def _open(self, loops: Sequence[LoopLevel], copies: Copies, innermost: Body) -> list[Statement]:
         if not loops:
             return innermost(copies)
-        return self.loop(loops[0], copies, lambda inner: self._open(loops[1:], inner, innermost))
+
+        def body(inner: Copies) -> list[Statement]:
+            return self._open(loops[1:], inner, innermost)
+
+        bounds = self.bounds(loops[0], copies, self.outer_slacks)
+        return self.loop(loops[0], copies, body, bounds=bounds)
 
     def loop(
-        self, loop: LoopLevel, copies: Copies, body: Body, steps: Window | None = None
+        self,
+        loop: LoopLevel,
+        copies: Copies,
+        body: Body,
+        steps: Window | None = None,
+        bounds: Bounds = _UNBOUNDED,
+        unmasked: Body | None = None,
     ) -> list[Statement]:
-        """All segments of a loop, each limited to the tile at hand."""
+        """All segments of a loop, each limited to the tile at hand and to its bounds.
+
+        `unmasked` is the body for steps in which the tests of the bounds hold throughout.
+        """
         steps = steps or self.steps(loop)
         statements: list[Statement] = []
         for segment in self.segments[loop]:
             count, scale = segment.count, loop.step // segment.stride
             ahead, span = steps.start * scale - segment.first, steps.size * scale
-            start = apply("max", ahead, literal(0))
-            stop = apply("min", ahead + span, index_of(count))
-            var = Var(loop.members[-1].name, count) if most(count) > 1 else None
+            live = bounds.some.touched(segment.stride, segment.first)
             if span == 1 and inside([ahead], [count]) is TRUE:
-                statements += body({**copies, loop: _unrolled(loop, segment, ahead)})
+                inner = body({**copies, loop: _unrolled(loop, segment, ahead)})
+                statements += guarded(live.holds(ahead), inner)
                 continue
-            inner = body({**copies, loop: _unrolled(loop, segment, var or literal(0))})
-            if var is None:
-                inner = guarded(inside([-ahead], [span]), inner)
-            elif inner:
-                inner = [For(var, start, stop, inner)]
+            if most(count) <= 1:
+                inner = body({**copies, loop: _unrolled(loop, segment, literal(0))})
+                inner = guarded(all_of([inside([-ahead], [span]), live.holds(literal(0))]), inner)
+            else:
+                var = Var(loop.members[-1].name, count)
+                within = {**copies, loop: _unrolled(loop, segment, var)}
+                start, stop = live.clamp(
+                    apply("max", ahead, literal(0)), apply("min", ahead + span, index_of(count))
+                )
+                full = bounds.every.filled(segment.stride, segment.first)
+                parts = live.around(full, start, stop) if unmasked else [(start, stop, True)]
+                masks = dict.fromkeys(is_masked for *_, is_masked in parts)
+                bodies = {m: body(within) if m or not unmasked else unmasked(within) for m in masks}
+                inner = [For(var, first, end, bodies[m]) for first, end, m in parts if bodies[m]]
             # Reads move out of loops, and those of an empty segment may lie outside their tensor.
             statements += guarded(in_range(literal(0), count), inner)
         return statements

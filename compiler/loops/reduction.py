@@ -12,9 +12,9 @@ for i in 0..M/2, j in 0..N/16:
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from math import ceil, isqrt, prod
+from math import ceil, inf, isqrt, prod
 
 from gradloom.compiler.ir.expr import (
     FALSE,
@@ -23,6 +23,7 @@ from gradloom.compiler.ir.expr import (
     all_of,
     apply,
     conjuncts,
+    loads_in,
     non_negative,
     select,
 )
@@ -31,6 +32,7 @@ from gradloom.compiler.ir.index import Index, Var, index_of, literal, most
 from gradloom.compiler.ir.sizes import rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import Window
+from gradloom.compiler.loops.bounds import Bounds, holds_anywhere
 from gradloom.compiler.loops.ir import (
     AcrossLanes,
     Assign,
@@ -41,12 +43,15 @@ from gradloom.compiler.loops.ir import (
     guarded,
     lane_of,
 )
-from gradloom.compiler.loops.nest import Copies, NestLowering
+from gradloom.compiler.loops.nest import Body, Copies, NestLowering, Values
 from gradloom.compiler.loops.transposes import read_in_blocks
+from gradloom.compiler.schedule.nest import LoopLevel
 
 _SHORTEST_BLOCK = 16  # of a sum that is added up in blocks, to keep its rounding errors small
+_FEWEST_UNMASKED = 6  # steps
 
 Accumulators = Mapping[tuple[int, ...], Register]
+Settled = frozenset[Term]  # tests of the filter that the open loops make true
 
 
 class ReductionLowering(NestLowering):
@@ -55,12 +60,26 @@ class ReductionLowering(NestLowering):
         # The loops whose copies each have an accumulator.
         self.tiled = [loop for loop in self.loops if loop in self.outer or loop.lanes > 1]
         condition, value = self.stage.filtered_body
-        tests = conjuncts(condition)
-        self.branches = [test for test in tests if self._is_branch(test)]
-        selecting = all_of(test for test in tests if test not in self.branches)
-        return self.lower_loads(selecting, self.branches), self.lower_loads(
-            value, self.branches, tests
-        )
+        self.tests, self.value = conjuncts(condition), value
+        self.slacks = self.lower_slacks(condition)
+        self.branches = [test for test in self.tests if self._is_branch(test)]
+        # Those that no step of the reduction changes are applied once, to its result.
+        self.once = {
+            test: self.lower_loads(test)
+            for test in self.tests
+            if test not in self.branches and test.variables.isdisjoint(self.stage.over)
+        }
+        self._lowered: dict[Settled, tuple[Term, Term]] = {}
+        return *self._step(frozenset()), *self.once.values()
+
+    def _step(self, settled: Settled) -> tuple[Term, Term]:
+        """The mask and the value of a step in which some tests are known to hold."""
+        if settled not in self._lowered:
+            known = [*self.branches, *settled]
+            mask = all_of(test for test in self.tests if test not in (*known, *self.once))
+            value = self.lower_loads(self.value, known, self.tests)
+            self._lowered[settled] = self.lower_loads(mask, known), value
+        return self._lowered[settled]
 
     def _is_branch(self, test: Term) -> bool:
         """A test of indices alone, which is the same for the whole tile, can skip the tile."""
@@ -75,39 +94,68 @@ class ReductionLowering(NestLowering):
             p: Register(f"{tensor.name}.{k}", tensor.dtype, self.lanes)
             for k, p in enumerate(positions)
         }
-        statements = self._clear(registers) + self._accumulate(0, copies, registers)
-        for position, values in self.copies_of(copies, self.outer).items():
+        tile, start = self.copies_of(copies, self.outer), identity(self.reducer, tensor.dtype)
+        is_live = all_of(
+            holds_anywhere(lowered, self.slacks.get(test), tile.values())
+            for test, lowered in self.once.items()
+            if test in self.slacks or loads_in(test)
+        )
+        statements = self._clear(registers)
+        statements += guarded(is_live, self._accumulate(0, copies, registers, frozenset()))
+        for position, values in tile.items():
             own = [register for p, register in registers.items() if p[: len(position)] == position]
             result = _by_halves(self.reducer, own)
             if self.lane_loop in self.inner:
                 result = AcrossLanes(self.reducer, result)
-            statements += self.store(values, result)
+            statements += self.store(values, select(self._counts(values), result, start))
         return statements
+
+    def _counts(self, values: Values) -> Term:
+        return substitute(all_of(self.once.values()), values)
 
     def _clear(self, registers: Accumulators) -> list[Statement]:
         start = identity(self.reducer, self.stage.tensor.dtype)
         return [Assign(register, start) for register in registers.values()]
 
     def _accumulate(
-        self, depth: int, copies: Copies, registers: Accumulators, may_block: bool = True
+        self,
+        depth: int,
+        copies: Copies,
+        registers: Accumulators,
+        settled: Settled,
+        may_block: bool = True,
     ) -> list[Statement]:
         """The reduction loops from `depth` in."""
         values = self.fixed | {var: at for own in copies.values() for var, at in own[0].items()}
-        due = (test for test in self.branches if self._depth_of(test) == depth)
+        due = (
+            test for test in self.branches if self._depth_of(test) == depth and test not in settled
+        )
         condition = substitute(all_of(due), values)
         if condition is FALSE:
             return []
         if depth == len(self.inner):
-            return guarded(
-                condition, self.each_step + read_in_blocks(self._update(copies, registers))
-            )
-        if may_block and (size := self._block_size(depth, len(registers))):
-            return guarded(condition, self._in_blocks(depth, size, copies, registers))
+            updates = read_in_blocks(self._update(copies, registers, settled))
+            return guarded(condition, self.each_step + updates)
+        loop = self.inner[depth]
+        bounds = self.bounds(loop, copies, self.slacks)
+        size = self._block_size(depth, len(registers)) if may_block else None
 
-        def body(inner: Copies) -> list[Statement]:
-            return self._accumulate(depth + 1, inner, registers, may_block)
+        def run(sums: Accumulators, steps: Window | None = None) -> list[Statement]:
+            def body(known: Settled) -> Body:
+                blocks = may_block and not size
+                return lambda inner: self._accumulate(depth + 1, inner, sums, known, blocks)
 
-        return guarded(condition, self.loop(self.inner[depth], copies, body))
+            unmasked = body(settled | bounds.tests) if self._is_split(loop, bounds) else None
+            return self.loop(loop, copies, body(settled), steps, bounds, unmasked)
+
+        summed = self._in_blocks(loop, size, bounds, registers, run) if size else run(registers)
+        return guarded(condition, summed)
+
+    def _is_split(self, loop: LoopLevel, bounds: Bounds) -> bool:
+        """Whether the steps without a mask get a loop of their own. A few are not worth one."""
+        lengths = (r.length for r in self.stage.ranges if r.var in loop.members)
+        is_brief = loop.step > 1 and min(lengths, default=inf) < _FEWEST_UNMASKED * loop.step
+        return bool(bounds.tests) and not is_brief
 
     def _depth_of(self, test: Term) -> int:
         """A branch goes just inside the last loop that it depends on."""
@@ -139,37 +187,38 @@ class ReductionLowering(NestLowering):
         return max(1, block * most(self.steps(self.inner[depth]).size) // length(depth))
 
     def _in_blocks(
-        self, depth: int, size: int, copies: Copies, totals: Accumulators
+        self,
+        loop: LoopLevel,
+        size: int,
+        bounds: Bounds,
+        totals: Accumulators,
+        run: Callable[[Accumulators, Window], list[Statement]],
     ) -> list[Statement]:
-        loop = self.inner[depth]
         steps = self.steps(loop)
         if loop.members[0] in self.setting.windows:  # a block must not run on into the next tile
             size = max(divisor for divisor in range(1, size + 1) if steps.size % divisor == 0)
         block = Var(f"{loop.members[-1].name}.block", rounded_up(steps.size, size))
         parts = {p: Register(f"{r.name}.part", r.dtype, r.lanes) for p, r in totals.items()}
-
-        def body(inner: Copies) -> list[Statement]:
-            return self._accumulate(depth + 1, inner, parts, may_block=False)
-
-        summed = self.loop(loop, copies, body, Window(steps.start + block * size, size))
+        summed = run(parts, Window(steps.start + block * size, size))
         merge = [Assign(total, apply("add", total, parts[p])) for p, total in totals.items()]
-        return [
-            For(block, literal(0), index_of(block.extent), [*self._clear(parts), *summed, *merge])
-        ]
+        live = bounds.some.touched(loop.step, steps.start).touched(size)
+        start, stop = live.clamp(literal(0), index_of(block.extent))
+        return [For(block, start, stop, [*self._clear(parts), *summed, *merge])]
 
-    def _update(self, copies: Copies, registers: Accumulators) -> list[Statement]:
+    def _update(self, copies: Copies, registers: Accumulators, settled: Settled) -> list[Statement]:
+        mask, value = self._step(settled)
         # Copies of the longest loop come outermost: its operand streams past the others.
         order = sorted(self.loops, key=lambda loop: -loop.unroll)
         statements: list[Statement] = []
         for position, values in self.copies_of(copies, order).items():
             register = registers[tuple(position[order.index(loop)] for loop in self.tiled)]
-            condition = substitute(self.terms[0], values)
+            condition = substitute(mask, values)
             if self.lane_loop and self.lane_loop.is_reduction:
                 condition = all_of(
                     [condition, _is_active(values[self.lane_loop.members[-1]], self.lanes)]
                 )
-            if condition is not FALSE:
-                updated = _combine(self.reducer, register, substitute(self.terms[1], values))
+            if condition is not FALSE and self._counts(values) is not FALSE:
+                updated = _combine(self.reducer, register, substitute(value, values))
                 statements.append(Assign(register, select(condition, updated, register)))
         return statements
 

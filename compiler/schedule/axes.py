@@ -30,21 +30,22 @@ def own_axes(node: Stage | Scan) -> list[SharedAxis]:
     if isinstance(node, Stage):
         # A scatter is divided by destination, unless each task can afford a result of its own.
         is_sparse = node.is_scatter and node.iterations < _DENSE_SCATTER * node.tensor.size
-        return [
-            {node: var} for var in (node.axes if is_sparse else node.variables) if var.typical > 1
-        ]
+        variables = node.axes if is_sparse else node.variables
+        # Most tiles of a band or of segments would be empty.
+        narrow = [bounded.var for bounded in node.ranges if bounded.is_narrow]
+        return [{node: var} for var in variables if var.typical > 1 and var not in narrow]
     stages = list(stages_of([node]))
     edges, stepped = edges_among(stages), dict(clocks_of(node))
     axes: list[SharedAxis] = []
     for var in stages[0].axes:
-        variables, steps = follow_axis(stages[0], var, edges) or ({}, {})
-        is_free = len(variables) == len(stages) and not any(steps.values())
+        followed, steps = follow_axis(stages[0], var, edges) or ({}, {})
+        is_free = len(followed) == len(stages) and not any(steps.values())
         if (
             is_free
             and var.typical > 1
-            and all(v.extent == var.extent and v not in stepped[s] for s, v in variables.items())
+            and all(v.extent == var.extent and v not in stepped[s] for s, v in followed.items())
         ):
-            axes.append(variables)
+            axes.append(followed)
     return axes
 
 

@@ -94,7 +94,7 @@ class RegisterTiler:
     def _are_contiguous(self, outer: Var, inner: Var) -> bool:
         """Whether two loops can be one: every access runs on from the end of `inner`."""
         facts, stage = self.facts, self.facts.stage
-        if facts.clocks or stage.is_scatter:
+        if facts.clocks or stage.is_scatter or {outer, inner} & facts.in_bounds:
             return False
         if any(not read.variables.isdisjoint((outer, inner)) for read in facts.in_panels):
             return False
@@ -118,16 +118,18 @@ class RegisterTiler:
                 elif var not in cost.merged:
                     yield LoopLevel((var,), var in facts.over, 1, unrolls.get(var, 1))
 
-        axes, over = list(loops(facts.axes)), sorted(loops(facts.over), key=lambda p: p.step > 1)
+        # A loop whose bounds are looked up goes inside the loops that look them up.
+        segmented = [bounded.var for bounded in stage.ranges if bounded.looked_up_by]
+        axes = list(loops(facts.axes))
+        over = sorted(loops(facts.over), key=lambda p: (p.members[-1] in segmented, p.step > 1))
         if stage.tensor in facts.flexible or stage.is_scatter:
             axes.sort(key=lambda loop: loop.lanes > 1)
         if not stage.is_scatter:
             return (*axes, *over)
         # A scatter finds its positions outside the loops that they do not depend on.
-        scattered = [s for s in stage.subscripts if s not in stage.axes]
-        outer = [
-            p for p in axes if p.lanes == 1 and any(p.members[0] in s.variables for s in scattered)
-        ]
+        scattered = (var for s in stage.subscripts if s not in stage.axes for var in s.variables)
+        placing = {*scattered, *(var for bounded in stage.ranges for var in bounded.looked_up_by)}
+        outer = [loop for loop in axes if loop.lanes == 1 and loop.members[0] in placing]
         return (*outer, *over, *(loop for loop in axes if loop not in outer))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from math import gcd, lcm, prod
 
+from gradloom.compiler.ir.bounds import bounds_in
 from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, in_range
 from gradloom.compiler.ir.graph import Stage
@@ -48,12 +49,14 @@ class StageFacts:
         self.axes = [var for var in stage.axes if var.typical > 1 and var not in clocks]
         self.over = [carried] if carried else sorted(stage.over, key=self._reach, reverse=True)
         self.accumulates = bool(self.over) and not stage.is_scatter
-        length = prod(var.typical for var in self.over)
+        lengths = {bounded.var: bounded.length for bounded in stage.ranges}
+        length = prod(lengths.get(var, var.typical) for var in self.over)
         self.is_long = self.accumulates and not carried and length >= LONG_REDUCTION
         # The CPU overlaps brief reductions. A long one needs accumulators to spare.
         self.latency = 1 if length <= BRIEF_REDUCTION else _LATENCY + self.is_long
 
         condition, value = stage.filtered_body
+        self.in_bounds = {v for test in bounds_in(stage.needed, condition) for v in test.variables}
         self.strides = [term for term in postorder([condition]) if isinstance(term, Remainder)]
         self._divisions = [t for t in postorder([stage.body]) if isinstance(t, Division)]
         is_fused = stage.reducer == "add" and isinstance(value, Apply) and value.op == "mul"

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import product
 from math import ceil, inf, log2, prod
 
+from gradloom.compiler.ir.bounds import Range
 from gradloom.compiler.ir.expr import Load, Tensor, inside
 from gradloom.compiler.ir.index import Division, Index, Remainder, Var
 from gradloom.compiler.ir.terms import substitute
@@ -28,6 +29,7 @@ _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
 _LONE_VECTOR = 0.7  # of a whole tile, since it has too few accumulators to hide their latency
+_MASKED = 1.5  # a step under a mask, in steps without one
 
 Unrolls = tuple[tuple[Var, int], ...]
 
@@ -169,7 +171,9 @@ class TileCost:
         return min(self.loads[read], 2 * self.lanes / width + log2(width))
 
     def _trips(self, variables: Sequence[Var], unrolls: dict[Var, int]) -> float:
-        count = 1.0
+        count = prod(
+            [self._live(r, unrolls) for r in self.facts.stage.ranges if r.var in variables]
+        )
         for var in variables:
             if var not in self.merged:
                 unroll = unrolls.get(var, 1)
@@ -181,6 +185,14 @@ class TileCost:
                 else:
                     count *= steps + (unroll - 1) / 2 / unroll
         return count
+
+    def _live(self, bounded: Range, unrolls: dict[Var, int]) -> float:
+        """The share of a loop that a tile runs. What it adds to a lone copy's is under masks."""
+        if self.lane in bounded.looked_up_by:
+            return _MASKED
+        tile = unrolls | ({self.lane: self.lanes * unrolls.get(self.lane, 1)} if self.lane else {})
+        alone = bounded.share({})
+        return alone + _MASKED * (bounded.share(tile) - alone)
 
     def _savings(self, unrolls: dict[Var, int]) -> tuple[int, int]:
         """By how much filters like `i % 2 == 0` thin out a tile's copies, and the tiles."""
