@@ -16,7 +16,7 @@ def page() -> str:
     assert marker, f"{PAGE} lacks the line {MARKER}"
     # The readers deal with the named ones themselves.
     rows = [
-        row("ONNX", [*entries(), "Constant", "If"]),
+        row("ONNX", [*entries(), "Constant"]),
         row("TensorFlow.js graph", [*OPS, "Const", "Placeholder"]),
         row("TensorFlow.js layers", [*LAYERS, "InputLayer"]),
     ]

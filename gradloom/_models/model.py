@@ -40,7 +40,8 @@ class Model:
     def __init__(self, name: str, network: Network) -> None:
         self.__name__, self._network = name, network
         network.weights = {name: adopt(array) for name, array in network.weights.items()}
-        self._ports = [port for port in network.inputs if port.name not in network.static_inputs]
+        always_static = network.static_inputs - network.switches
+        self._ports = [port for port in network.inputs if port.name not in always_static]
         self._unsigned = [p for p in network.outputs if p.dtype in ("uint32", "uint64")]
         # Each holds the network and not the model, which would be a cycle around the weights.
         self._function = function = _Function(name, network, self._ports)
@@ -79,23 +80,30 @@ class Model:
         from gradloom._tracing.signature import Signature
 
         static, inputs = self._arguments(args, kwargs)
-        named = {port.name: as_argument(port.name, x) for port, x in zip(self._ports, inputs)}
+        given = zip(self._ports, inputs)
+        named = {port.name: as_argument(port.name, x) for port, x in given if x is not None}
+
+        def function(*tracers: Tracer) -> dict[str, Tensor]:
+            by_name = dict(zip(named, tracers))
+            return self._function(static, {}, *(by_name.get(port.name) for port in self._ports))
+
         with compiling(self.__name__):
-            function = self._function
-            traced = trace_program(
-                self.__name__, lambda *xs: function(static, {}, *xs), named.items()
-            )
+            traced = trace_program(self.__name__, function, named.items())
             graph = fold_constants(traced.graph)
         return Lowered(graph, Signature.of(self.__name__, named, traced.returned, traced.structure))
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Static, list[Any]]:
-        ports, static, inputs = self._network.inputs, [], []
+        """The second are for `_ports`, with None for a switch that is among the first."""
+        ports, static, inputs = self._network.inputs, [], list[Any]()
         try:
             for port, value in zip(ports, bind(ports, args, kwargs)):
                 value = in_declared_type(port, value)
-                if port.name in self._network.static_inputs:
+                is_switch = port.name in self._network.switches
+                is_left_open = is_switch and isinstance(value, Tracer | Spec)
+                if port.name in self._network.static_inputs and not is_left_open:
                     array = _static_value(port, value)
                     static.append((port.name, array.dtype.str, array.shape, array.tobytes()))
+                    inputs += [None] * is_switch
                 else:
                     inputs.append(
                         value if isinstance(value, Tracer) else as_argument(port.name, value)

@@ -60,6 +60,8 @@ class Network(ABC):
     params: list[str]  # the weights that can be trained
     static_inputs: set[str]  # those whose values decide a shape or a branch
     missing: dict[str, Node]  # each op that we lack, with a node that uses it
+    # The static inputs that decide only branches, and so may be left to the run after all.
+    switches: set[str] = field(default_factory=set, kw_only=True)
 
     @abstractmethod
     def run(self, values: Mapping[str, Tensor]) -> list[Tensor]:

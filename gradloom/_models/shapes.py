@@ -7,6 +7,7 @@ or a `SizeTensor` if sizes in it vary.
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ from gradloom.compiler.ir.dtypes import DTYPE_NAMES
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.sizes import undecided
 from gradloom.compiler.ir.traversal import needed_by
+from gradloom.compiler.passes.prune import prune
 from gradloom.dsl.diagnostics import Error
 
 Tensor = Any  # a Tracer or a NumPy array
@@ -61,28 +63,32 @@ def subscripted(x: Tensor, key: tuple[Any, ...]) -> Tensor:
 
 def is_constant(x: Tensor) -> bool:
     """Whether it is known, or one of the file's own weights."""
-    trace = current_trace()
-    return not isinstance(x, Tracer) or trace.tensor("weight", x) in trace.builder.constants
+    if not isinstance(x, Tracer):
+        return True
+    tensor = current_trace().tensor("weight", x)
+    return any(tensor in builder.constants for builder in current_trace().builders)
 
 
 def known(x: Tensor) -> NDArray[Any]:
     """The values of a tensor that depends on weights and shapes alone. Some may be sizes."""
     if is_known(x):
         return x.values() if isinstance(x, SizeTensor) else np.asarray(x)
-    builder, tensor = current_trace().builder, current_trace().tensor("value", x)
-    if tensor in builder.constants:
-        return builder.constants[tensor]
-    needed, graph = needed_by(builder.nodes, [tensor]).keys(), builder.finish([tensor])
-    if not needed.isdisjoint(graph.inputs):
+    builders, tensor = current_trace().builders, current_trace().tensor("value", x)
+    constants = ChainMap(*(builder.constants for builder in builders))
+    if tensor in constants:
+        return constants[tensor]
+    nodes = [node for builder in builders for node in builder.nodes]
+    needed = needed_by(nodes, [tensor]).keys()
+    if any(not needed.isdisjoint(builder.inputs) for builder in builders):
         raise Error("a shape or a branch depends on values that are known only at run time")
-    if dims := [dim for stage in graph.stages if stage.tensor in needed for dim in stage.dims]:
+    nodes = [node for node in nodes if not needed.isdisjoint(node.writes)]
+    graph = Graph((), tuple(nodes), (tensor,), {t: constants[t] for t in needed if t in constants})
+    if dims := [dim for stage in prune(graph).stages for dim in stage.dims]:
         raise Error(
             f"a shape or a branch is computed from a size that varies: {undecided(dims)}\n"
             "Gradloom follows sums, products, comparisons, and divisions that round to an integer."
         )
-    return np.asarray(
-        run_graph(Graph((), tuple(builder.nodes), (tensor,), builder.constants), [])[0]
-    )
+    return np.asarray(run_graph(graph, [])[0])
 
 
 def _cast(x: NDArray[Any], dtype: Any) -> NDArray[Any]:

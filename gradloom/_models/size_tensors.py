@@ -158,8 +158,9 @@ class SizeTensor(Tracer):
             top = library.cast(ratio.top if ratio.varies else np.array(ratio.top), self.dtype)
             return top if ratio.bottom == 1 else top / float(ratio.bottom)
 
-        stacked = library.stack(list(map(number, self._ratios.flat)))
-        return self._trace.array("sizes", library.reshape(stacked, self.shape))
+        with self._trace.active():  # the first to ask may be the body of a loop
+            stacked = library.stack(list(map(number, self._ratios.flat)))
+            return self._trace.array("sizes", library.reshape(stacked, self.shape))
 
     @property
     def shape(self) -> tuple[int, ...]:

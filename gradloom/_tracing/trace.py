@@ -53,6 +53,11 @@ class Trace:
         # An array has one tensor, however often it is used. Holding it keeps its `id` its own.
         self._constants: dict[int, tuple[Tensor, Constant]] = outer._constants if outer else {}
 
+    @property
+    def builders(self) -> list[GraphBuilder]:
+        """Those of the enclosing traces, and then its own."""
+        return [*(self._outer.builders if self._outer else []), self.builder]
+
     def active(self) -> Undoing[Trace]:
         def enter(undo: Undo) -> Trace:
             undo.append(partial(active_trace.set, active_trace.get()))

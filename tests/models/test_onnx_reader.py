@@ -64,8 +64,13 @@ def test_an_input_that_picks_a_branch_is_known_at_compile_time():
     assert model(X, 16000)["y"].tolist() == [2, -4, 6]
     assert model(X, 8000)["y"].tolist() == [6, 3, 8]
     assert sorted(w.item() for w in model.params.values()) == [2, 5]
-    with pytest.raises(gl.Error, match="'rate' decide a shape or a branch"):
-        gl.jit(lambda x, rate: model(x, rate))(X, np.array(8000))
+    assert len(model.lower(X, 8000)._compilation.source.inputs) == 1
+
+
+def test_an_input_that_decides_a_shape_cannot_be_traced():
+    model = loaded("g (float[3] x, int64[2] s) => (float[m, n] y) { y = Reshape(x, s) }")
+    with pytest.raises(gl.Error, match="'s' decide a shape or a branch"):
+        gl.jit(lambda x, s: model(x, s))(X, np.array([1, 3]))
 
 
 @pytest.mark.parametrize("size", [0, -1, "?", "batch", None])

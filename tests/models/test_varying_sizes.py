@@ -144,7 +144,7 @@ def test_a_call_checks_what_the_bounds_leave_open():
         """is_short = Less(count, two)
         y = If(is_short) <
             then_branch = a () => (float[n] p) { p = Neg(x) },
-            else_branch = b () => (float[n] q) { q = Abs(x) }
+            else_branch = b () => (float[1, n] q) { q = Unsqueeze(x, at0) }
         >""",
         """real = Cast<to = 1>(count)
         root = Sqrt(real)
@@ -156,7 +156,7 @@ def test_a_call_checks_what_the_bounds_leave_open():
 )
 def test_what_cannot_be_followed_names_the_node_and_the_dim(nodes):
     model = loaded(f"f (float[n] x) => (float[m] y) {{ count = Size(x)\n {nodes} }}", **NUMBERS)
-    with pytest.raises(gl.Error, match=r"node `(If|Slice)_.*`n` may be anything from 1 to 20"):
+    with pytest.raises(gl.Error, match=r"(?s)node `(If|Slice)_.*`n` may be anything from 1 to 20"):
         model.lower(gl.Spec((N,)))
 
 

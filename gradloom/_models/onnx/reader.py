@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from gradloom._models.network import HELD_AS, Node, Port, needed_while_tracing
 from gradloom._models.onnx import protos, schemas
-from gradloom._models.onnx.network import Block, OnnxNetwork, OnnxNode, static_reads
+from gradloom._models.onnx.network import Block, OnnxNetwork, OnnxNode, static_reads, switches
 from gradloom._models.onnx.table import Entry, lookup
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
 OLDEST_OPSET = 7  # before it, ops broadcast in another way
+_UNBATCHED_SCAN = 9  # the opset
 _MOST_NODES = 1_000_000  # a few functions that call each other can stand for any number
 
 
@@ -96,12 +97,15 @@ class _Reader:
                 raise Error(f"it has two inputs named {quoted(port.name)}")
         main = self._block(graph, scope)
         needed = needed_while_tracing(list(main.all_nodes()), static_reads)
+        names, scalars = {port.name for port in inputs}, {p.name for p in inputs if _is_flag(p)}
+        optional = switches(main, names, scalars) - needed
         return OnnxNetwork(
             inputs=inputs,
             outputs=list(map(self._output, graph.output, main.results)),
             weights=self._weights,
             params=[name for name in self._trainable if name not in needed],
-            static_inputs={port.name for port in inputs} & needed,
+            static_inputs=names & needed | optional,
+            switches=optional,
             missing=self._missing,
             main=main,
         )
@@ -128,19 +132,32 @@ class _Reader:
         if is_trainable and array.dtype.kind == "f":
             self._trainable.append(unique)
 
-    def _block(self, graph: onnx.GraphProto, scope: _Scope) -> Block:
+    def _block(
+        self, graph: onnx.GraphProto, scope: _Scope, parameters: Sequence[str] = ()
+    ) -> Block:
         for name, tensor in _initializers(graph).items():
             self._add_weight(name, tensor, scope, is_trainable=True)
         nodes = [node for proto in graph.node for node in self._nodes(proto, scope)]
         if not all(info.name for info in graph.output):
             raise Error("an output has no name")
-        return Block(nodes, [scope.value(info.name, "an output") for info in graph.output])
+        results = [scope.value(info.name, "an output") for info in graph.output]
+        return Block(parameters, nodes, results)
 
-    def _subgraph(self, graph: onnx.GraphProto, outer: _Scope) -> Block:
-        scope = replace(outer, values=dict(outer.values))
-        for info in graph.input:
-            self._define(protos.port(info), scope)
-        return self._block(graph, scope)
+    def _subgraph(self, graph: onnx.GraphProto, node: OnnxNode, outer: _Scope) -> Block:
+        """Its inputs need not declare their types, which are those of the node's."""
+        scope, ports = replace(outer, values=dict(outer.values)), [*map(protos.port, graph.input)]
+        types = [self._ports[name].dtype if name else None for name in node.inputs]
+        if node.op == "Loop":
+            types[:2] = "int64", "bool"
+        elif node.op == "Scan" and node.opset < _UNBATCHED_SCAN:
+            del types[:1]
+        elif node.op != "Scan":
+            types = [] if node.op == "If" else [port.dtype for port in ports]
+        if len(ports) != len(types) or not all(port.name for port in ports):
+            raise Error(f"{node} must have a graph with {len(types)} inputs")
+        names = [self._define(replace(p, dtype=dtype), scope) for p, dtype in zip(ports, types)]
+        self._may_have_wrapped |= {x for x, dtype in zip(names, types) if dtype == "uint64"}
+        return self._block(graph, scope, names)
 
     def _nodes(self, proto: onnx.NodeProto, scope: _Scope) -> list[OnnxNode]:
         """What one node of the file stands for."""
@@ -161,15 +178,17 @@ class _Reader:
             # Some exporters write every weight so. All of them write the numbers of formulas so.
             self._add_weight(proto.output[0], tensor, scope, bool(tensor.dims) and not scope.caller)
             return []
-        graphs = {a.name: self._subgraph(a.g, scope) for a in proto.attribute if a.HasField("g")}
-        if op == "If":
-            return [self._conditional(proto, replace(node, attributes=graphs), scope)]
-
+        protos_of_graphs = {a.name: a.g for a in proto.attribute if a.HasField("g")}
+        graphs = {key: self._subgraph(g, node, scope) for key, g in protos_of_graphs.items()}
         schema = schemas.schema_of(proto.op_type, node.opset, domain)
         entry = lookup(op, node.opset) if schema else None
         given = [self._ports[name] if name else None for name in inputs]
         types: list[str | None] = [None] * len(proto.output)
-        if schema and not graphs:
+        if op == "If":
+            types = self._branch_types(proto, node, graphs)
+        elif entry and op in ("Loop", "Scan"):
+            types = self._loop_types(proto, node, graphs)
+        elif schema and not graphs:
             types = schemas.result_types(schema, proto, given, node)
         if schema and not entry and (body := schemas.body(schema, proto, given)):
             defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
@@ -180,7 +199,7 @@ class _Reader:
             self._missing.setdefault(lacking, node)
             return []
         attributes = {a.name: protos.attribute_value(a, self._file) for a in proto.attribute}
-        return [replace(node, attributes=attributes)]
+        return [replace(node, attributes=attributes | graphs)]
 
     def _with_outputs(
         self, node: OnnxNode, proto: onnx.NodeProto, types: Sequence[str | None], scope: _Scope
@@ -200,18 +219,40 @@ class _Reader:
         ]
         return f"{node.op} with {forms[0]}" if forms else None
 
-    def _conditional(self, proto: onnx.NodeProto, node: OnnxNode, scope: _Scope) -> OnnxNode:
-        counts = {name: len(branch.results) for name, branch in node.attributes.items()}
+    def _branch_types(
+        self, proto: onnx.NodeProto, node: Node, graphs: Mapping[str, Block]
+    ) -> list[str | None]:
+        counts = {name: len(branch.results) for name, branch in graphs.items()}
         wanted = dict.fromkeys(["then_branch", "else_branch"], len(proto.output))
         if len(node.inputs) != 1 or counts != wanted:
             raise Error(f"{node} must have a condition, and two branches with its outputs")
         types = []
-        for pair in zip(*(branch.results for branch in node.attributes.values())):
+        for pair in zip(*(branch.results for branch in graphs.values())):
             first, second = (self._ports[name].dtype for name in pair)
             if first and second and first != second:
                 raise Error(f"{node} gives {first} in one branch, and {second} in the other")
             types.append(first or second)
-        return self._with_outputs(node, proto, types, scope)
+        return types
+
+    def _loop_types(
+        self, proto: onnx.NodeProto, node: Node, graphs: Mapping[str, Block]
+    ) -> list[str | None]:
+        if list(graphs) != ["body"]:
+            raise Error(f"{node} must have a body")
+        body, is_loop = graphs["body"], node.op == "Loop"
+        given, made = (
+            [self._ports[name].dtype for name in names] for names in (body.parameters, body.results)
+        )
+        sliced = next((a.i for a in proto.attribute if a.name == "num_scan_inputs"), 0)
+        carries = given[1:] if is_loop else given[: len(given) - sliced]
+        if not is_loop and not 0 < sliced <= len(given):
+            raise Error(f"{node} must scan from 1 to {len(given)} inputs")
+        if len(made) < len(carries) or not 0 < len(proto.output) <= len(made) - is_loop:
+            raise Error(f"{node} must have a body that gives its carries, and all its outputs")
+        for old, new in zip(carries, made):
+            if old and new and old != new:
+                raise Error(f"{node} carries {old}, but its body makes that {new}")
+        return made[is_loop:]
 
     def _call(
         self,
@@ -236,6 +277,12 @@ class _Reader:
                     raise Error(f"{node} calls a function that leaves {quoted(result)} undefined")
                 outer.values[name] = scope.values[result]
         return nodes
+
+
+def _is_flag(port: Port) -> bool:
+    """Whether it is one integer or bool, which is likely to have few values."""
+    is_single = port.shape is not None and set(port.shape) <= {1}
+    return is_single and "float" not in str(port.dtype)
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Any]:

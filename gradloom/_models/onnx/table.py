@@ -4,8 +4,8 @@
     def squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor: ...
 
 Inputs are passed by position, with None for an absent one, and attributes by name: numbers,
-strings, arrays or lists. So one parameter serves for an attribute that a later opset made an input.
-A function may also ask for these keywords:
+strings, arrays, lists or graphs. So one parameter serves for an attribute that a later opset made
+an input. A function may also ask for these keywords:
 
     opset        the version that the file declares
     outputs      how many outputs the node names, up to the last that it wants
@@ -26,6 +26,7 @@ from typing import Any, TypeVar
 FAMILIES = [
     "activations",
     "attention",
+    "control",
     "creation",
     "elementwise",
     "fourier",
