@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import NamedTuple, cast
 
 from gradloom.compiler.codegen import float_mode
 from gradloom.compiler.codegen.builder import (
@@ -45,6 +45,14 @@ _LONG_TASK_ELEMENTS, _STEPS_BETWEEN_POLLS = 1 << 18, 1 << 8
 _IDLE = "gradloom.idle"
 
 
+class Probe(NamedTuple):
+    """Functions that watch a call, by symbol. Each first takes the table of its arguments."""
+
+    before: str  # each launch, whose position in `Program.launches` it takes as an i64
+    after: str
+    may_go_on: str  # takes the i1 by which a loop without a length goes on, and gives one to obey
+
+
 @dataclass(frozen=True)
 class Linkage:
     """How a program meets the code around it. The defaults are those of the JIT."""
@@ -54,6 +62,7 @@ class Linkage:
     parallel: str = DISPATCHER
     embedded: Mapping[Tensor, str] = field(default_factory=dict)  # constants held by a global
     are_outputs_aligned: bool = True  # to a cache line
+    probe: Probe | None = None
 
 
 def needs_dispatcher(program: Program) -> bool:
@@ -89,6 +98,7 @@ class Entry:
         )
         passed = (tensor for tensor in program.arguments if tensor not in linkage.embedded)
         self.positions = {tensor: position for position, tensor in enumerate(passed)}
+        self.numbers = {launch: number for number, launch in enumerate(program.launches)}
         self.moved: dict[Tensor, Value] = {}  # where the loops at hand have put some buffers
 
         most = max((len(launch.arguments) for launch in program.launches), default=1)
@@ -161,10 +171,15 @@ class Entry:
         b, kernel = self.b, launch.kernel
         for position, tensor in enumerate(launch.arguments):
             b.do(f"store {self._pointer(tensor)}, {b.offset(self.buffers, 'ptr', position)}")
+        probe, number = self.linkage.probe, constant(I64, self.numbers[launch])
+        if probe:
+            b.call(probe.before, VOID, self.arguments, number)
         if _is_dispatched(launch):
             self._dispatch(self.symbols[kernel], kernel.task.extent, kernel.scratch_bytes)
         else:
             b.call(self.symbols[kernel], VOID, self.buffers, self.scratch, constant(I64, 0))
+        if probe:
+            b.call(probe.after, VOID, self.arguments, number)
 
     def _dispatch(self, symbol: str, tasks: Size, scratch_bytes: int) -> None:
         parallel = float_mode.PARALLEL if self.has_modes else self.linkage.parallel
@@ -199,9 +214,7 @@ class Entry:
         for swap, (first, second) in zip(loop.swaps, homes):
             places = b.select(is_odd, second, first), b.select(is_odd, first, second)
             self.moved |= zip(map(self.program.buffer_of, swap), places)
-        goes_on = (
-            b.compare("slt", taken, length) if length else self._holds(cast(Tensor, loop.condition))
-        )
+        goes_on = b.compare("slt", taken, length) if length else self._goes_on(loop)
         b.do(f"br {goes_on}, label %{body}, label %{done}")
 
         b.label(body)
@@ -224,6 +237,12 @@ class Entry:
         with b.either(is_odd):
             for (carry, _), (first, second) in zip(loop.swaps, homes):
                 self._copy(first, second, carry)
+
+    def _goes_on(self, loop: Repeat) -> Value:
+        holds, probe = self._holds(cast(Tensor, loop.condition)), self.linkage.probe
+        if not probe:
+            return holds
+        return self.b.call(probe.may_go_on, I1, self.arguments, holds)
 
     def _poll(self) -> None:
         b = self.b

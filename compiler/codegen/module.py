@@ -11,7 +11,7 @@ from gradloom.compiler.codegen.builder import (
     Builder,
     identifier,
 )
-from gradloom.compiler.codegen.entry import DISPATCHER, Entry, Linkage, needs_dispatcher
+from gradloom.compiler.codegen.entry import DISPATCHER, Entry, Linkage, Probe, needs_dispatcher
 from gradloom.compiler.codegen.kernels import emit_kernel
 from gradloom.compiler.loops.ir import Program
 from gradloom.compiler.target import Target
@@ -22,8 +22,10 @@ Part = tuple[list[str], dict[str, str]]
 _PART_LENGTH = 50_000  # characters, which take LLVM several times the fixed cost of a module
 
 
-def emit_module(program: Program, target: Target) -> str:
-    return next(emit_in_parts(program, target, part_length=math.inf))
+def emit_module(program: Program, target: Target, probe: Probe | None = None) -> str:
+    """The functions of a probe are left to the caller to add."""
+    functions, declarations = emit_program(program, target, Linkage(probe=probe))
+    return module_text(target, [*functions, *declarations.values()])
 
 
 def emit_in_parts(

@@ -14,6 +14,17 @@ Moment = tuple[Step | None, list[Tensor]]  # with the buffers that are in use th
 
 
 def plan_arena(program: Program, effects: Mapping[Launch, Effects]) -> Program:
+    timeline = timeline_of(program)
+    homes = _homes(timeline, effects, shared=set(program.aliases.values()))
+    # The workspace opens with the value that made a check fail.
+    uses = [dict.fromkeys(homes[tensor] for tensor in used) for _, used in timeline]
+    offsets, size = place(uses, start=ALIGNMENT)
+    arena = {tensor: offsets[home] for tensor, home in homes.items()}
+    return replace(program, arena=arena, arena_bytes=size)
+
+
+def timeline_of(program: Program) -> list[Moment]:
+    """Each step as it is written, and with None, the end of each loop and of the program."""
     loops = [step for step in walk_steps(program.steps) if isinstance(step, Repeat)]
     rows = (row for loop in loops for row in (*loop.rows_read, *loop.rows_written))
     elsewhere, seen = {*program.arguments, *rows}, set[Tensor]()
@@ -23,8 +34,8 @@ def plan_arena(program: Program, effects: Mapping[Launch, Effects]) -> Program:
 
     def moments(steps: Sequence[Step]) -> Iterator[Moment]:
         for step in steps:
-            reads, writes = accesses_of(step, effects)
-            used = in_arena(step.arguments if isinstance(step, Launch) else [*reads, *writes])
+            accesses = [step.arguments] if isinstance(step, Launch) else accesses_of(step, {})
+            used = in_arena([tensor for tensors in accesses for tensor in tensors])
             seen.update(used)
             yield step, used
             if isinstance(step, Branch):
@@ -34,13 +45,7 @@ def plan_arena(program: Program, effects: Mapping[Launch, Effects]) -> Program:
                 yield from inside
                 yield None, [*used, *(t for _, ts in inside for t in ts if t in outer)]
 
-    timeline = [*moments(program.steps), (None, in_arena([c.tensor for c in program.checks]))]
-    homes = _homes(timeline, effects, shared=set(program.aliases.values()))
-    # The workspace opens with the value that made a check fail.
-    uses = [dict.fromkeys(homes[tensor] for tensor in used) for _, used in timeline]
-    offsets, size = place(uses, start=ALIGNMENT)
-    arena = {tensor: offsets[home] for tensor, home in homes.items()}
-    return replace(program, arena=arena, arena_bytes=size)
+    return [*moments(program.steps), (None, in_arena([check.tensor for check in program.checks]))]
 
 
 def _homes(

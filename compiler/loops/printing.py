@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gradloom.compiler.ir.expr import TRUE, Tensor
 from gradloom.compiler.ir.printing import (
@@ -37,6 +37,8 @@ from gradloom.compiler.loops.ir import (
     Store,
     terms_of,
 )
+
+Namer = Callable[[Tensor], str]
 
 
 class _Printer(TermPrinter):
@@ -78,17 +80,19 @@ def block_title(block: Block) -> str:
 
 
 def entry_lines(program: Program, names: Names) -> list[str]:
+    def buffer_name(tensor: Tensor) -> str:
+        return names(program.buffer_of(tensor))
+
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     signature = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in program.arguments)
     main = [*size_lines(program.sizes.dims if program.sizes else (), program.requirements)]
     main += [f"arena {names(t)}: {type_text(t)} at {offset}" for t, offset in program.arena.items()]
-    main += [f"{names(tensor)} is {names(buffer)}" for tensor, buffer in program.aliases.items()]
-    main += _step_lines(program.steps, numbers, names)
-    main += [f"check {names(check.tensor)}" for check in program.checks]
+    main += _step_lines(program.steps, numbers, buffer_name)
+    main += [f"check {buffer_name(check.tensor)}" for check in program.checks]
     return [f"program({signature}):", *indented(main)]
 
 
-def _step_lines(steps: Sequence[Step], numbers: dict[Kernel, int], names: Names) -> Iterator[str]:
+def _step_lines(steps: Sequence[Step], numbers: dict[Kernel, int], names: Namer) -> Iterator[str]:
     def inner(body: Sequence[Step]) -> Iterator[str]:
         return indented([*_step_lines(body, numbers, names)] or ["pass"])
 
@@ -115,7 +119,7 @@ def program_text(program: Program) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 
-def _call(kernel: Kernel, buffers: Sequence[Tensor], names: Names) -> str:
+def _call(kernel: Kernel, buffers: Sequence[Tensor], names: Namer) -> str:
     return f"{printable(kernel.name)}({', '.join(map(names, buffers))})"
 
 

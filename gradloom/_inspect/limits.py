@@ -69,5 +69,5 @@ def _copy_bandwidth(traffic: int) -> float:
 
 def _best_time(program: Program) -> float:
     ones = np.ones(program.arguments[0].size, np.float32)
-    times = launch_times(program, [ones], _SECONDS)
+    times = launch_times(program, [ones], _SECONDS).seconds
     return float(times[times > 0].min())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -102,7 +103,8 @@ def summary(outline: Outline, run: Run) -> str:
     kernel = run.kernel
     count = kernel.task.extent
     tasks = counted(count, "task") if isinstance(count, int) else f"{count} tasks"
-    facts = [counted(len(outline.runs_of[run.number]), "call"), tasks]
+    places = Counter(each.place for each in outline.runs_of[run.number])
+    facts = [*(f"{counted(n, 'call')} {place}".rstrip() for place, n in places.items()), tasks]
     if kernel.scratch:
         facts.append(f"{size_text(kernel.scratch_bytes)} of scratch")
     return ", ".join(facts)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from gradloom._inspect.wording import counted
 from gradloom._values.quoting import quoted
+from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import Stage
+from gradloom.compiler.ir.graph import Control, Node, Stage
 from gradloom.compiler.ir.printing import Names, printable
-from gradloom.compiler.ir.traversal import reachable, readers
+from gradloom.compiler.ir.traversal import reachable
 from gradloom.compiler.loops.frame import Frame
-from gradloom.compiler.loops.ir import Block, Kernel, Launch
+from gradloom.compiler.loops.ir import Block, Branch, Kernel, Launch, Repeat, Step
 from gradloom.compiler.loops.kernel import KernelLowering
 from gradloom.compiler.loops.lowering import unread_outputs
 from gradloom.compiler.loops.printing import entry_lines, walk
@@ -28,6 +32,12 @@ class Run:
     number: int  # of its kernel
     launch: Launch
     group: Group
+    around: tuple[Repeat | Branch, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """Such as "in a branch in a loop of 9 steps", or nothing."""
+        return " ".join(f"in {_described(step)}" for step in reversed(self.around))
 
     @property
     def kernel(self) -> Kernel:
@@ -48,14 +58,47 @@ class Run:
         ]
 
 
+def _described(step: Repeat | Branch) -> str:
+    if isinstance(step, Branch):
+        return "a branch"
+    if isinstance(step.length, int):
+        return f"a loop of {counted(step.length, 'step')}"
+    return "a loop" if step.length is None else f"a loop of {step.length} steps"
+
+
+def _launches(
+    steps: Sequence[Step], *around: Repeat | Branch
+) -> Iterator[tuple[Launch, tuple[Repeat | Branch, ...]]]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step, around
+        elif isinstance(step, Repeat):
+            yield from _launches(step.body, *around, step)
+        elif isinstance(step, Branch):
+            yield from _launches([*step.then, *step.otherwise], *around, step)
+
+
+def _handovers(nodes: Sequence[Node]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each input of a body and each result of a control, with a tensor that gives it its value."""
+    for node in (node for node in nodes if isinstance(node, Control)):
+        for body in node.bodies:
+            if isinstance(node, Loop):
+                yield from zip(body.inputs[1:], node.reads)
+                yield from zip(node.parameters.carries, body.outputs)
+            else:
+                yield from node.shared(body).items()
+            yield from zip(node.writes, body.outputs)
+            yield from _handovers(body.nodes)
+
+
 class Outline:
     def __init__(self, compilation: Compilation) -> None:
         self.compilation, self.program = compilation, compilation.program
         numbers = {kernel: number for number, kernel in enumerate(self.program.kernels)}
-        pairs = zip(self.program.launches, compilation.schedule.groups, strict=True)
+        pairs = zip(_launches(self.program.steps), compilation.schedule.groups, strict=True)
         self.runs = [
-            Run(step, numbers[launch.kernel], launch, group)
-            for step, (launch, group) in enumerate(pairs)
+            Run(step, numbers[launch.kernel], launch, group, around)
+            for step, ((launch, around), group) in enumerate(pairs)
         ]
         self.runs_of: list[list[Run]] = [[] for _ in numbers]  # by the number of a kernel
         for run in self.runs:
@@ -99,7 +142,7 @@ class Outline:
 
     @lazy
     def _buffers(self) -> set[Tensor]:
-        return {*self.program.arguments, *self.program.arena}
+        return {*self.program.arguments, *self.program.arena, *self.program.aliases}
 
     def results(self, run: Run) -> str:
         """The names of what a launch leaves behind."""
@@ -114,14 +157,32 @@ class Outline:
     def writers(self) -> dict[Tensor, Run]:
         return {self.result(stage): run for run in self.runs for stage in run.group.stages}
 
+    def origins(self, tensor: Tensor) -> list[Tensor]:
+        """What loops and branches hand on to become this tensor. Any other is its own origin."""
+        found = reachable([tensor], lambda later: self._givers.get(later, ()))
+        return [origin for origin in found if origin not in self._givers]
+
+    @lazy
+    def _givers(self) -> dict[Tensor, list[Tensor]]:
+        givers = defaultdict(list)
+        for tensor, giver in _handovers(self.compilation.graph.nodes):
+            givers[tensor].append(giver)
+        return dict(givers)
+
+    def reads(self, stage: Stage) -> list[Tensor]:
+        return list(dict.fromkeys(origin for t in stage.reads for origin in self.origins(t)))
+
     @lazy
     def backward(self) -> set[Tensor]:
         """The gradients, which are known by their names, and all that is computed from them."""
         stages = [*self.compilation.source.stages, *self.stages]
-        reader = readers(stages)
+        reader = defaultdict(list)
+        for stage in stages:
+            for tensor in self.reads(stage):
+                reader[tensor].append(stage.tensor)
         tensors = [*self.compilation.source.inputs, *(stage.tensor for stage in stages)]
         gradients = [tensor for tensor in tensors if "grad" in tensor.name.split(".")[1:]]
-        late = reachable(gradients, lambda tensor: [stage.tensor for stage in reader[tensor]])
+        late = reachable(gradients, reader.__getitem__)
         return {*late, *(self.result(stage) for stage in self.stages if stage.tensor in late)}
 
     @lazy
@@ -129,4 +190,4 @@ class Outline:
         """What the forward pass computes, and the backward pass reads."""
         forward = {stage.tensor for stage in self.stages} - self.backward
         late = (stage for stage in self.stages if stage.tensor in self.backward)
-        return {tensor for stage in late for tensor in stage.reads if tensor in forward}
+        return {tensor for stage in late for tensor in self.reads(stage) if tensor in forward}

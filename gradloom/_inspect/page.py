@@ -28,6 +28,8 @@ from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.printing import printable, type_text
 from gradloom.compiler.ir.provenance import in_reading_order, statements_of
+from gradloom.compiler.loops.arena import timeline_of
+from gradloom.compiler.loops.ir import Launch
 from gradloom.compiler.loops.printing import block_title, kernel_lines
 from gradloom.dsl.diagnostics import Source, Span
 from gradloom.runtime.sizes import size_text
@@ -154,9 +156,12 @@ def _lines(text: str, form: str, run: Run) -> list[tuple[str, list[int]]]:
 def _arena(outline: Outline) -> Json:
     program = outline.program
     uses: dict[Tensor, list[int]] = {tensor: [] for tensor in program.arena}
-    for run in outline.runs:
-        for tensor in uses.keys() & run.launch.arguments:
-            uses[tensor].append(run.step)
+    launches, last = 0, len(outline.runs) - 1
+    for step, used in timeline_of(program) if outline.runs else ():
+        # A copy or the start of a loop counts for the next launch, and an end for the last.
+        for tensor in used:
+            uses[tensor].append(min(launches if step else max(launches - 1, 0), last))
+        launches += isinstance(step, Launch)
     buffers = [
         {
             "name": outline.name_of(tensor),
@@ -164,8 +169,8 @@ def _arena(outline: Outline) -> Json:
             "size": size_text(tensor.most_bytes),
             "bytes": tensor.most_bytes,
             "offset": program.arena[tensor],
-            "first": steps[0],
-            "last": steps[-1],
+            "first": min(steps),
+            "last": max(steps),
             "role": _role(outline, tensor),
         }
         for tensor, steps in sorted(uses.items(), key=lambda use: -use[0].most_bytes)
@@ -179,9 +184,10 @@ def _arena(outline: Outline) -> Json:
 
 
 def _role(outline: Outline, tensor: Tensor) -> str:
-    if tensor in outline.saved:
-        return "saved"
-    return "backward" if tensor in outline.backward else ""
+    origins = outline.origins(tensor)
+    if not outline.backward.isdisjoint(origins):
+        return "backward"
+    return "" if outline.saved.isdisjoint(origins) else "saved"
 
 
 def _packed(value: object) -> str:

@@ -49,7 +49,7 @@ def whole_picture(outline: Outline) -> str:
 
 def stage_picture(outline: Outline, runs: Sequence[Run]) -> str:
     """The stages of these launches, each launch in a frame, and the tensors that they read."""
-    picture, outputs = _Picture(ranksep=0.25), set(outline.compilation.graph.outputs)
+    picture, outputs = _Picture(ranksep=0.25), _outputs(outline)
 
     def node(tensor: Tensor, *classes: str) -> str:
         roles = {"backward": outline.backward, "saved": outline.saved, "output": outputs}
@@ -60,11 +60,10 @@ def stage_picture(outline: Outline, runs: Sequence[Run]) -> str:
         call, stages = f"call{run.step}", enumerate(run.group.stages)
         members = [node(outline.result(stage), call, f"stage{k}") for k, stage in stages]
         style = {"class": call, "labeljust": "l", "style": "rounded"}
-        picture.graph.add_subgraph(
-            members, f"cluster{run.step}", label=f"kernel {run.number}", **style
-        )
+        label = _label(f"kernel {run.number}", *filter(None, [run.place]))
+        picture.graph.add_subgraph(members, f"cluster{run.step}", label=label, **style)
     for stage in (stage for run in runs for stage in run.group.stages):
-        for tensor in stage.reads:
+        for tensor in outline.reads(stage):
             if tensor not in picture.nodes:
                 writer = outline.writers.get(tensor)
                 node(tensor, "input", *([f"call{writer.step}"] if writer else []))
@@ -78,21 +77,29 @@ def _kernel_picture(outline: Outline) -> str:
     picture = _Picture(
         ranksep=0.2, splines="line", nslimit=1, mclimit=0.1, outputorder="edgesfirst"
     )
+    edges = []
     for run in outline.runs:
         is_backward = not outline.backward.isdisjoint(run.group.writes)
         saved = sum(tensor.bytes for tensor in outline.saved & run.group.writes - run.group.private)
         lines = [
             f"{run.number} {outline.results(run)}",
+            *filter(None, [run.place]),
             *[f"saves {size_text(saved)}"] * bool(saved),
         ]
         picture.node(
             run, lines, f"call{run.step}{' backward' * is_backward}{' saved' * bool(saved)}"
         )
-        for tensor in run.launch.arguments:
+        for tensor in (origin for t in run.launch.arguments for origin in outline.origins(t)):
             writer = outline.writers.get(tensor, run)
             if writer is not run and not (is_backward and tensor in outline.saved):
-                picture.edge(writer, run)
+                edges.append((writer, run))
+    for edge in edges:  # in a loop, one may come from a later launch
+        picture.edge(*edge)
     return picture.svg()
+
+
+def _outputs(outline: Outline) -> set[Tensor]:
+    return {origin for y in outline.compilation.graph.outputs for origin in outline.origins(y)}
 
 
 def _label(*lines: str) -> str:

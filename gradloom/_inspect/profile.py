@@ -29,6 +29,7 @@ from gradloom.runtime.varying import bounds_note
 
 COLUMNS = ("#", "kernel", "calls", "time", "share", "GFLOP/s", "peak", "GB/s", "copy", "of limit")
 _SECONDS = 0.3
+_PATIENCE = 0.2  # seconds, for a `while_loop` that made-up data may never end
 _LONGEST_NAME = 40
 _CLOCK_TICK = 1e-9
 
@@ -54,6 +55,7 @@ class Profile(tuple[KernelProfile, ...]):
     """The kernels, slowest first. It prints as a table."""
 
     _sizes = ""  # at which it ran, in words, if any vary
+    _is_cut_short = False
 
     def __repr__(self) -> str:
         table = [COLUMNS, *(cells(self, kernel) for kernel in self)]
@@ -77,7 +79,7 @@ def cells(profile: Profile, kernel: KernelProfile) -> tuple[str, ...]:
         shortened(kernel.name, _LONGEST_NAME),
         str(kernel.calls),
         duration(kernel.seconds),
-        f"{kernel.seconds / sum(other.seconds for other in profile):.1%}",
+        f"{kernel.seconds / max(sum(other.seconds for other in profile), _CLOCK_TICK):.1%}",
         *(f"{rate:.1f}" for rate in rates),
         f"{compute:.0%} peak" if compute > memory else f"{memory:.0%} copy",
     )
@@ -86,7 +88,8 @@ def cells(profile: Profile, kernel: KernelProfile) -> tuple[str, ...]:
 def caption(profile: Profile) -> str:
     total = duration(sum(kernel.seconds for kernel in profile))
     text = f"{total} in all, on {counted(thread_count(), 'thread')} of {host().cpu}"
-    return f"{text}, at {profile._sizes}" if profile._sizes else text
+    text += f", at {profile._sizes}" if profile._sizes else ""
+    return text + "; a loop that random data did not end was cut short" * profile._is_cut_short
 
 
 def measure(name: str, outline: Outline, given: Mapping[str, Argument]) -> Profile:
@@ -105,34 +108,41 @@ def measure(name: str, outline: Outline, given: Mapping[str, Argument]) -> Profi
             "Give each Dim a `typical` size that suits."
         )
 
-    values = filled({f"{k}: {x.name}": wanted(x) for k, x in enumerate(graph.inputs)}, True)
+    arguments = {f"{k}: {x.name}": wanted(x) for k, x in enumerate(graph.inputs)}
+    is_made_up = any(isinstance(argument, Spec) for argument in arguments.values())
+    values = filled(arguments, True)
     inputs = [np.asarray(value, x.dtype.numpy) for value, x in zip(values.values(), graph.inputs)]
     inputs += [np.array([*sizes.values()], np.int64)] if sizes else []
-    times = launch_times(
+    timings = launch_times(
         outline.program,
         [*inputs, *outline.compilation.constants.values()],
         _SECONDS,
         sizes,
+        patience=_PATIENCE if is_made_up else math.inf,
         on_failure=refusal,
         name=name,
         workspace_note=bounds_note(variables_of(graph.inputs)),
     )
-    seconds = np.bincount([run.number for run in outline.runs], np.median(times, axis=0))
-    kernels = (_rated(runs, float(time), sizes) for runs, time in zip(outline.runs_of, seconds))
+    seconds, calls = (
+        np.bincount([run.number for run in outline.runs], np.median(rows, axis=0)).tolist()
+        for rows in (timings.seconds, timings.counts)
+    )
+    kernels = (_rated(*each, sizes) for each in zip(outline.kernels, map(round, calls), seconds))
     profile = Profile(sorted(kernels, key=lambda kernel: -kernel.seconds))
-    profile._sizes = chosen_sizes(graph, sizes)
+    profile._sizes, profile._is_cut_short = chosen_sizes(graph, sizes), timings.is_cut_short
     return profile
 
 
-def _rated(runs: list[Run], seconds: float, sizes: Sizes) -> KernelProfile:
-    run, seconds = runs[0], max(seconds, _CLOCK_TICK)
-    stages, traffic, rate = run.group.stages, _traffic(run, sizes), len(runs) / seconds / 1e9
+def _rated(run: Run, calls: int, seconds: float, sizes: Sizes) -> KernelProfile:
+    seconds = max(seconds, _CLOCK_TICK) if calls else 0.0
+    stages, traffic = run.group.stages, _traffic(run, sizes)
+    rate = calls / seconds / 1e9 if calls else 0.0
     is_double = any(stage.tensor.dtype is F64 for stage in stages)
     busiest = max(stages, key=lambda stage: (_operations(stage, sizes), _iterations(stage, sizes)))
     return KernelProfile(
         run.number,
         run.name,
-        len(runs),
+        calls,
         seconds,
         gflops=sum(_operations(stage, sizes) for stage in stages) * rate,
         peak_gflops=peak_flops() / (2e9 if is_double else 1e9),

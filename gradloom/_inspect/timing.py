@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-import itertools
-import re
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradloom._native.formulas import slot_of
 from gradloom._native.machine_code import host_target
+from gradloom.compiler.codegen.entry import Probe
 from gradloom.compiler.codegen.module import emit_module
+from gradloom.compiler.ir.dtypes import I64
+from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.loops.ir import Program
 from gradloom.runtime import llvm
-from gradloom.runtime.executable import Executable, Slot
+from gradloom.runtime.executable import Executable
+from gradloom.runtime.loader import runtime_text
 from gradloom.runtime.varying import sized
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 1000
-_LAUNCH = re.compile(r"^  call void .*@kernel\..*$", re.MULTILINE)
-# Fills one `timespec` of the table that follows the program's own arguments.
-_STAMP = """
-declare i32 @clock_gettime(i32, ptr)
+_PROBE = Probe("probe.before", "probe.after", "probe.may_go_on")
+_NEVER = np.iinfo(np.int64).max
 
-define internal void @gradloom.stamp(ptr %arguments, i64 %number) {{
-  %slot = getelementptr ptr, ptr %arguments, i64 {position}
-  %table = load ptr, ptr %slot
-  %stamp = getelementptr [2 x i64], ptr %table, i64 %number
-  call i32 @clock_gettime(i32 {clock}, ptr %stamp)
-  ret void
-}}
-"""
+
+class Timings(NamedTuple):
+    """Each array has a row for each call of the program, and a column for each launch."""
+
+    seconds: NDArray[np.float64]
+    counts: NDArray[np.int64]  # a launch in a loop or a branch may run any number of times
+    is_cut_short: bool
 
 
 def launch_times(
@@ -41,37 +42,42 @@ def launch_times(
     inputs: Sequence[NDArray[Any]],
     seconds: float,
     sizes: Mapping[str, int] | None = None,
+    patience: float = math.inf,
     on_failure: Callable[[int, int], Exception] = AssertionError,
     **options: Any,
-) -> NDArray[np.float64]:
-    """Calls the program for about this long. Gives a row for each call, and a column a launch.
+) -> Timings:
+    """Calls the program for about this long. Loops without a length end `patience` into a call.
 
     The `inputs` include any sizes and the constants. The `options` are those of `Executable`.
     """
-    results = [sized(slot_of(t), sizes or {}) for t in program.arguments[len(inputs) :]]
+    table = np.zeros((1 + len(program.launches), 2), np.int64)  # see `probe.ll`
+    given, results = program.arguments[: len(inputs)], program.arguments[len(inputs) :]
+    arguments = (*given, Tensor("table", table.shape, I64), *results)
     # Made-up data may fail a check, but is harmless to run: nothing reads out of range.
-    ir = emit_module(replace(program, checks=()), host_target())
+    ir = emit_module(replace(program, arguments=arguments, checks=()), host_target(), _PROBE)
+    probe = Path(__file__).with_name("probe.ll")
     call = Executable(
-        llvm.object_code(_with_stamps(ir, len(program.arguments))),
+        llvm.object_code(ir + runtime_text(probe, position=len(given), clock=time.CLOCK_MONOTONIC)),
         inputs=[],
-        constants=inputs,
-        outputs=[*results, Slot((len(program.launches), 2, 2), np.dtype(np.int64))],
+        constants=[*inputs, table],
+        outputs=[sized(slot_of(tensor), sizes or {}) for tensor in results],
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,
         returns_tuple=True,
         on_failure=on_failure,
         **options,
     ).call
-    call()  # wakes the threads, and touches the memory
-    times: list[NDArray[np.float64]] = []
+
+    def filled_table() -> NDArray[np.int64]:
+        table[:] = 0
+        table[0, 0] = min((time.clock_gettime(time.CLOCK_MONOTONIC) + patience) * 1e9, _NEVER)
+        call()
+        return table.copy()
+
+    filled_table()  # wakes the threads, and touches the memory
+    tables: list[NDArray[np.int64]] = []
     end = time.monotonic() + seconds
-    while len(times) < _FEWEST_CALLS or (len(times) < _MOST_CALLS and time.monotonic() < end):
-        stamps = call()[-1]
-        times.append((stamps[:, 1] - stamps[:, 0]) @ np.array([1, 1e-9]))
-    return np.array(times)
-
-
-def _with_stamps(ir: str, position: int) -> str:
-    stamps = (f"  call void @gradloom.stamp(ptr %arguments, i64 {k})" for k in itertools.count())
-    ir = _LAUNCH.sub(lambda launch: f"{next(stamps)}\n{launch[0]}\n{next(stamps)}", ir)
-    return ir + _STAMP.format(position=position, clock=time.CLOCK_MONOTONIC)
+    while len(tables) < _FEWEST_CALLS or (len(tables) < _MOST_CALLS and time.monotonic() < end):
+        tables.append(filled_table())
+    rows = np.array(tables)
+    return Timings(rows[:, 1:, 0] / 1e9, rows[:, 1:, 1], bool(rows[:, 0, 1].any()))

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from control_samples import INPUTS, every_control
 from inspect_samples import SAMPLES, statements, training_step
 from onnx_files import awkward_model, required
 
@@ -326,3 +327,11 @@ def test_it_displays_itself_in_a_notebook(visit, tmp_path):
     frame = visit(path).frame_locator("iframe")
     frame.locator("#source .linked", has_text="tanh(h").click()
     assert "layer." in frame.locator("#loops .lit").first.text_content()
+
+
+def test_a_program_with_loops(explore):
+    page = explore(gl.jit(every_control).lower(*INPUTS), has_profile=True)
+    assert "in a branch in a loop of 5 steps" in page.locator("#graph").text_content()
+    assert page.locator(".node.output").count() > 0
+    page.click(".node[data-call='1']")
+    page.wait_for_selector("#chosen:has-text('in a branch')")
