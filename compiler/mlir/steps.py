@@ -58,17 +58,19 @@ class Steps:
     def _copy(self, target: Tensor, source: Tensor, part: Tensor, row: Value | None = None) -> None:
         """Of a buffer that is more than the part, just that row."""
         w, length = self.w, self._size(volume(part.shape))
+        zero, one, k = self._size(0), self._size(1), w.parameter(INDEX, "k")
 
-        def view(tensor: Tensor) -> Value:
-            start = w.binary("mul", row, length) if row and tensor is not part else self._size(0)
-            memref = self._memref(tensor)
-            element = str(memref.type).partition("x")[2].removesuffix(">")
-            type = Type(f"memref<?x{element}, strided<[1], offset: ?>>")
-            place = f"{memref.name}[{start.name}] [{length.name}] [1]"
-            return w.let(type, f"memref.subview {place} : {memref.type} to {type}", tensor.name)
+        def element(tensor: Tensor) -> str:
+            memref, place = self._memref(tensor), k
+            if row and tensor is not part:
+                place = w.binary("add", w.binary("mul", row, length), k)
+            return f"{memref.name}[{place.name}] : {memref.type}"
 
-        views = view(source), view(target)
-        w.do(f"memref.copy {names(views)} : {views[0].type} to {views[1].type}")
+        # A `memref.copy` would need views, and they another pass to lower them.
+        with w.region(f"scf.for {k.name} = {zero.name} to {length.name} step {one.name}"):
+            type = Type(str(self._memref(source).type).partition("x")[2].removesuffix(">"))
+            value = w.let(type, f"memref.load {element(source)}", source.name)
+            w.do(f"memref.store {value.name}, {element(target)}")
 
     def _repeat(self, loop: Repeat) -> None:
         w, rows = self.w, [*loop.rows_read, *loop.rows_written]

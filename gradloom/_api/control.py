@@ -65,6 +65,8 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
 
     def counted(init: Any) -> Any:
         count = maximum(check_own(unwrapped(upper)) - check_own(unwrapped(lower)), 0)
+        if index.most(count) > I64.highest:
+            raise Error(f"fori_loop: {count} steps are more than an int64 can count")
         return _loop("fori_loop", lambda t, x, _: (body(t + lower, x), None), init, None, count)[0]
 
     def open_ended(lower: Any, upper: Any, init: Any) -> Any:
@@ -150,6 +152,8 @@ def _scan_length(xs: Any, length: Any) -> index.Size:
             raise Error(
                 f"scan: `length` must be an int, known at compile time; got {quoted(length)}"
             )
+        if isinstance(length, int | np.integer) and not 0 <= length <= I64.highest:
+            raise Error(f"scan: `length` must be from 0 to 2 ** 63 - 1, got {length}")
         sizes["length"] = as_size(check_own(unwrapped(length)))
     for name, leaf in zip(leaf_names(structure, "xs"), leaves):
         if not leaf.ndim:

@@ -53,7 +53,7 @@ def _system(triple: str) -> tuple[str, bool]:
 
 
 def _variant(function: Function, code: LoadedCode) -> Variant:
-    pool = ctypes.addressof(dispatcher()) if function.is_parallel else None
+    pool = ctypes.addressof(dispatcher())  # even code for one thread hears Ctrl-C there
     inputs = [Slot(tuple(b.shape), np.dtype(b.dtype), b.is_number) for b in function.inputs]
     call = native_call(
         Entry(code, function.entry, pool),

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from control_samples import decayed
 
 import gradloom as gl
 
@@ -91,3 +92,16 @@ def test_plain_calls_take_jax_arrays(jax):
         jax.jit(gl.ops.abs)(X)
     with pytest.raises(gl.Error, match=r"has the type bfloat16. Convert it"):
         gl.ops.abs(jax.numpy.ones(2, "bfloat16"))
+
+
+def test_loops_and_branches(jax):
+    def gradients(fn):
+        def loss(rate, xs):
+            last, ys = fn(rate, xs)
+            return last * ys.sum()
+
+        return jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))(X[:, 0], X - 0.5)
+
+    theirs = gradients(lambda *xs: decayed(*xs, jax.lax.scan, jax.lax.cond))
+    ours = gradients(gl.to_jax(lambda rate, xs: decayed(rate, xs)))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, theirs)

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from control_samples import decayed
 
 import gradloom as gl
 
@@ -254,3 +255,10 @@ def test_functionalize(torch):
     torch.testing.assert_close(functional(x), 2 * (x + 1).exp())
     with pytest.raises(gl.Error, match="cannot be combined with another transform"):
         torch.func.jacrev(functional)(x)
+
+
+def test_loops_and_branches(torch):
+    args = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (0.5, [1, -2, 3])]
+    fn = gl.to_torch(lambda rate, xs: decayed(rate, xs))
+    assert fn(*args)[0].item() == 1.25**2 * 0.5 + 3
+    assert torch.autograd.gradcheck(fn, args, check_forward_ad=True)

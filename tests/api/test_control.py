@@ -4,9 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from reference.agreement import graph_of
+from reference.interpreter import interpret
 
 import gradloom as gl
 from gradloom import ops
+from gradloom._values.trees import flatten
 
 
 def random(*shape, seed=0):
@@ -132,12 +135,20 @@ def test_a_check_fails_only_where_it_runs():
         gl.while_loop(lambda k: ops.gather(table, k) < 9, lambda k: k + 1, 0)
 
 
+def test_the_error_is_that_of_the_first_step_at_fault():
+    def step(total, pair):
+        return total + ops.gather(np.ones(3), pair[0]) + ops.gather(np.ones(4), pair[1]), None
+
+    with pytest.raises(gl.Error, match="index 8 is out of range"):
+        gl.scan(step, 0.0, np.array([[0, 8], [9, 0]]))
+
+
 def network(scan):
     def fn(w, h, xs):
         def step(state, x):
             h, idle = state
-            h = gl.cond(ops.sum(x) > 0, lambda: ops.tanh(h @ w + x), lambda: h * ops.sin(x))
-            h = scan(lambda h, row: (h + ops.softmax(row * h), h), h, w)[0]
+            h = gl.cond(ops.sum(x) > 0, lambda: h @ w * x, lambda: h * h + x)
+            h = scan(lambda h, row: (h + row / ops.sum(h * h + 1), h), h, w)[0]
             return (h, idle), ops.max(h) * idle
 
         (h, _), ys = scan(step, (h, h), xs, reverse=True)
@@ -169,7 +180,9 @@ def test_gradients_match_finite_differences():
     ],
 )
 def test_transforms_match_those_of_the_unrolled_loop(transform):
-    assert_close(*(gl.jit(transform(network(s)))(*ARGUMENTS) for s in (gl.scan, unrolled_scan)))
+    """That one is interpreted, as it would take long to compile."""
+    expected = interpret(graph_of(transform(network(unrolled_scan)), ARGUMENTS), ARGUMENTS)
+    assert_close(flatten(gl.jit(transform(network(gl.scan)))(*ARGUMENTS))[0], expected)
 
 
 def test_a_pullback_that_runs_later():
@@ -211,6 +224,8 @@ X = np.ones((3, 2), np.float32)
         (lambda: gl.scan(lambda c, x: c, 0, X), "must return a pair"),
         (lambda: gl.scan(lambda c, x: (c, x), 0), "give it `xs` to go along, or a `length`"),
         (lambda: gl.scan(lambda c, x: (c, x), 0, X, 4), "`length` gives 4 steps, but `xs` gives 3"),
+        (lambda: gl.scan(lambda c, x: (c, x), 0, length=-1), "`length` must be from 0"),
+        (lambda: gl.fori_loop(0, 2**64, lambda i, c: c + 1, 0), "more than an int64 can count"),
         (lambda: gl.scan(lambda c, x: (c, x), 0, 1.0), "`xs` is a scalar"),
         (lambda: gl.scan(lambda c, x: (x, x), 0, X), "int32[], but a step makes it float32[2]"),
         (lambda: gl.scan(lambda c, x: ((c, c), x), 0, X), "where a single value belongs"),

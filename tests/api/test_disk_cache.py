@@ -71,6 +71,15 @@ def test_constants_keep_their_own_values_and_places(compiles, shape):
     assert len(compiles) == 1
 
 
+def test_loops_differ_by_their_count_and_their_direction(compiles):
+    def last(count, reverse):
+        fn = gl.jit(lambda x: gl.scan(lambda c, _: (c * x[0], c), 1.0, None, count, reverse)[1][0])
+        return fn(X + 1)
+
+    assert [last(3, False), last(3, True), last(4, True), last(3, True)] == [1, 4, 8, 4]
+    assert len(compiles) == 3
+
+
 def test_checks_keep_their_own_messages(compiles):
     for name in ("first", "second", "first"):
         module = gl.loads(f"op pick({name}: f32[N], at: i32[K]) -> y:\n    y[k] = {name}[at[k]]")

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from conformance.test_conformance import FILES, assert_matches, tensor
+from control_samples import INPUTS, every_control, in_python
 from export import tools
 
 import gradloom as gl
@@ -97,6 +98,21 @@ def test_families_without_cases_match_the_jit(run_elsewhere):
     outputs = run_elsewhere(function.lower(*inputs), inputs)
     for got, want in zip(outputs, function(*inputs), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+def test_loops_and_branches(run_elsewhere):
+    outputs = run_elsewhere(gl.jit(every_control).lower(*INPUTS), INPUTS)
+    for got, want in zip(outputs, in_python(*INPUTS), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+def test_loops_and_branches_from_c_and_from_python(tmp_path):
+    stems = [tmp_path / "loops"]
+    gl.jit(every_control).lower(*INPUTS).export(stems[0])
+    from_c = tools.outputs_of(tools.c_command(stems), stems, INPUTS)
+    for outputs in (from_c, gl.load_compiled(stems[0])(*INPUTS)):
+        for got, want in zip(outputs, in_python(*INPUTS), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-12)
 
 
 def test_the_oldest_x86_needs_only_memcpy_and_memset(tmp_path):

@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from control_samples import INPUTS, every_control
 from library.samples import SAMPLES
 from library.samples.record import SMALL
 from library.test_samples import Call, as_tuple, assert_agree, is_differentiable
@@ -136,6 +137,22 @@ def test_sizes_that_vary(run_mlir):
         assert_agree(results, function(x, y))
     assert run_mlir(text, [x, y, np.int64([71, 71]), *results], has_dims=True) == 1
     assert run_mlir(text, [x, y, np.int64([3, 4]), *results], has_dims=True) == 3
+
+
+def test_loops_and_branches(both_ways):
+    assert_agree(*both_ways(every_control, INPUTS))
+
+
+def test_a_loop_whose_length_and_rows_vary(run_mlir):
+    n, m = gl.Dim("n", max=9, min=0), gl.Dim("m", max=40)
+    function = gl.jit(lambda xs: gl.scan(lambda c, x: (c[::-1] + x, c), gl.ops.sum(xs, 0), xs))
+    text = function.lower(gl.Spec((n, m))).text("mlir")
+    for shape in [(0, 3), (5, 19)]:
+        xs = np.random.default_rng(0).random(shape, np.float32)
+        results = [np.full(shape[1:], 77, np.float32), np.full_like(xs, 77)]
+        assert run_mlir(text, [xs, np.int64(shape), *results], has_dims=True) == 0
+        for result, expected in zip(results, function(xs)):
+            np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
 def test_a_failed_check_is_returned(run_mlir):

@@ -67,6 +67,19 @@ def test_ctrl_c_abandons_a_graph_that_is_then_as_good_as_new(route, tmp_path):
     run_script(PRELUDE + script)
 
 
+def test_ctrl_c_ends_a_loop_that_never_would(tmp_path):
+    script = f"""
+        def count(limit):
+            return gl.while_loop(lambda k: k != limit, lambda k: (k + 1) % 7, 0)
+
+        jitted = gl.jit(count)
+        jitted.lower(1).export({str(tmp_path / "count")!r}, max_threads=1)
+        for call in (jitted, gl.load_compiled({str(tmp_path / "count")!r})):
+            assert call(5) == 5 and interrupted(lambda: call(9)) and call(3) == 3
+    """
+    run_script(PRELUDE + script)
+
+
 def test_a_long_kernel_of_one_task_goes_through_the_dispatcher():
     running = gl.ops.cumsum.lower(gl.Spec([1 << 20]), 0)
     assert "call void @gradloom_parallel" in running.text("llvm")
