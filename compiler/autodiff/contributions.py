@@ -18,12 +18,12 @@ _MOST_GROWTH = 4  # of an intermediate sum, over the gradient that it leads to
 
 
 def contribution(
-    result: Tensor, stage: Stage, read: Load, gradient: Term, times: Mapping[Tensor, int]
+    result: Tensor, stage: Stage, read: Load, gradient: Term, times: Mapping[Load, list[int]] | None
 ) -> list[Stage]:
-    """The last stage defines `result`. In a recurrence it keeps the loops, and so the time axis."""
+    """The last stage defines `result`. In a recurrence it keeps the loops, and so its `times`."""
     gradient, span = _reusing_result(stage, gradient), stage.span
-    if stage.tensor in times:
-        time = times.get(read.tensor)
+    if times is not None:
+        time = times.get(read, ())
         return _factored(scatter(result, read.subscripts, gradient, stage.variables, span, time))
     first, gradient, variables = _summed_along_axes_first(result, stage, read, gradient)
     used = [var for var in variables if var in read.variables]

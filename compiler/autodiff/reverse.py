@@ -31,7 +31,7 @@ from gradloom.compiler.ir.graph import (
     compute,
     stages_of,
 )
-from gradloom.compiler.ir.recurrences import time_axes
+from gradloom.compiler.ir.recurrences import in_scans, time_axes
 from gradloom.compiler.ir.traversal import in_cycles
 
 _MOST_ADDENDS = 32
@@ -60,7 +60,8 @@ class _Sweep:
     def __init__(self, path: Path) -> None:
         self.builder, self.path, graph = GraphBuilder(), path, path.graph
         recurrent = in_cycles(graph.nodes)
-        self.times = time_axes(list(stages_of(node for node in graph.nodes if node in recurrent)))
+        stages = list(stages_of(node for node in graph.nodes if node in recurrent))
+        self.times = time_axes(in_scans(stages))
         # How many of a tensor's readers the sweep has yet to reach.
         self.unread = Counter(tensor for node in path.nodes for tensor in path.operands_of(node))
         self.contributions: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
@@ -122,7 +123,9 @@ class _Sweep:
         share = apply("mul", load(incoming, stage.subscripts), slope)
         for read, value in load_gradients(stage, condition, share, self.path):
             part = _gradient_like(read.tensor)
-            self.builder.nodes += contribution(part, stage, read, value, self.times)
+            self.builder.nodes += contribution(
+                part, stage, read, value, self.times.get(stage.tensor)
+            )
             self.contributions[read.tensor].append(part)
 
     def _by_rule(self, call: Call, incoming: dict[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:

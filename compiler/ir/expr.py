@@ -265,6 +265,11 @@ def apply(op: str, *operands: Term) -> Term:
         result = _apply_to_indices(op, indices[0], indices[-1])
         if result is not None and _suits_the_algebra(result):
             return result
+    match op, operands:  # bounds on an index stay with the algebra
+        case "lt" | "le", (Index() as a, Apply("min", (Index(), Index()) as bounds)):
+            return all_of(apply(op, a, bound) for bound in bounds)
+        case "lt" | "le", (Apply("max", (Index(), Index()) as bounds), Index() as b):
+            return all_of(apply(op, bound, b) for bound in bounds)
     if op in ("mul", "div") and numbers[1] == 1:
         return operands[0]
     if op == "mul" and numbers[0] == 1:

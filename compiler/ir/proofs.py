@@ -1,7 +1,9 @@
-"""Proves that subscripts are in range, given the conditions that guard them."""
+"""Proves facts about subscripts, such as their range, from the conditions that guard them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from gradloom.compiler.ir.expr import (
@@ -14,6 +16,7 @@ from gradloom.compiler.ir.expr import (
     as_index,
     conjuncts,
     in_range,
+    loads_in,
     negation,
     non_negative,
 )
@@ -23,6 +26,8 @@ from gradloom.compiler.ir.terms import Term, postorder, rewrite
 
 # Elimination can square the number of facts at each step; past this the proof gives up.
 _MOST_FACTS = 400
+# A term that is reached in more ways than this keeps only the conditions that they all share.
+_MOST_GUARDS = 8
 
 
 def is_within(index: Index, extent: Size, guard: Term) -> bool:
@@ -41,6 +46,33 @@ def is_within(index: Index, extent: Size, guard: Term) -> bool:
                     for taken, value in ((condition, then), (negation(condition), otherwise))
                 )
     return False
+
+
+def guards_of(target: Term, roots: Sequence[Term]) -> list[Term]:
+    """A condition for each way in which the value of a term can reach one of the roots."""
+    arriving = defaultdict(dict[Term, None], {root: {TRUE: None} for root in roots})
+    for term in reversed(list(postorder(roots))):
+        guards = list(arriving[term])
+        if len(guards) > _MOST_GUARDS:
+            shared = (c for c in conjuncts(guards[0]) if all(c in conjuncts(g) for g in guards))
+            guards = [all_of(shared)]
+        if term is target:
+            return guards
+        for child, condition in _guarded_children(term):
+            arriving[child] |= dict.fromkeys(all_of([guard, condition]) for guard in guards)
+    return []
+
+
+def _guarded_children(term: Term) -> Iterator[tuple[Term, Term]]:
+    match term:
+        case Apply("select", (condition, then, otherwise)):
+            yield from ((condition, TRUE), (then, condition), (otherwise, negation(condition)))
+        case Apply("and", parts):
+            # Two parts that both read could each vouch for the other, with neither one valid.
+            plain = all_of(part for part in parts if not loads_in(part))
+            yield from ((part, plain if loads_in(part) else TRUE) for part in parts)
+        case _:
+            yield from ((child, TRUE) for child in term.children)
 
 
 def is_impossible(condition: Term) -> bool:

@@ -63,11 +63,12 @@ def scatter(
     body: Term,
     over: Sequence[Var],
     span: Span | None,
-    time_axis: int | None = None,
+    time_axes: Sequence[int] = (),
 ) -> Stage:
     """`tensor[subscripts] += body`, for all values of `over`.
 
-    A `time_axis` is solved first, so that the adjoint of a recurrence steps along the same one.
+    `time_axes` are solved first and never stay scattered, so that the adjoint of a recurrence can
+    step along the same ones.
     """
     if tensor.size == 0 or any(var.extent == 0 for var in over):
         return compute(tensor, axes_for(tensor.shape), const(0, tensor.dtype), span=span)
@@ -76,13 +77,15 @@ def scatter(
     if len(set(axes)) == len(subscripts):
         return compute(tensor, axes, body, "add", [var for var in over if var not in axes], span)
     order = sorted(
-        range(len(subscripts)), key=lambda k: (k != time_axis, _difficulty(subscripts[k], over))
+        range(len(subscripts)), key=lambda k: (k not in time_axes, _difficulty(subscripts[k], over))
     )
-    stage = _solve(tensor, subscripts, body, over, span, order)
+    stage = _solve(tensor, subscripts, body, over, span, order, time_axes)
     if not _is_wasteful(stage, over):
         return stage
-    covered = [axis for axis in order if _covers(subscripts[axis], tensor.shape[axis])]
-    plain = _solve(tensor, subscripts, body, over, span, covered)
+    covered = [
+        axis for axis in order if axis in time_axes or _covers(subscripts[axis], tensor.shape[axis])
+    ]
+    plain = _solve(tensor, subscripts, body, over, span, covered, time_axes)
     return min(stage, plain, key=lambda option: option.iterations)
 
 
@@ -134,6 +137,7 @@ def _solve(
     over: Sequence[Var],
     span: Span | None,
     order: Sequence[int],
+    time_axes: Sequence[int],
 ) -> Stage:
     """Tries the axes in `order`. Any others stay scattered."""
     # The unknowns take private names, which leaves the user's names to the axes.
@@ -157,7 +161,7 @@ def _solve(
     may_gather = len(order) == len(axes) or not summed
     is_gather = may_gather and all(t.variables.isdisjoint(summed.values()) for t in targets)
     for axis in scattered:
-        if is_gather or targets[axis] in axes:
+        if is_gather or axis in time_axes or targets[axis] in axes:
             body = masked(apply("eq", axes[axis], targets[axis]), body)
             targets[axis] = axes[axis]
     if is_gather:

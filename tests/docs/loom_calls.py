@@ -24,6 +24,7 @@ CALLS = {
     "entropy": ((np.array([0.5, 0, 0.5]),), np.log(2)),
     "histogram": ((np.array([-1, 0.1, 0.2, 0.9, 1]), 0, 1, 2), np.int32([2, 1])),
     "rnn": ((X, U), rnn()),
+    "factor": ((U @ U.T,), np.linalg.cholesky(U @ U.T)),
     "log_one_plus": ((V**2,), np.log1p(V**2)),
 }
 

@@ -146,12 +146,18 @@ def test_scatter_between_the_statements_of_a_cycle():
         "(h[t - 1] ?? 0) + (h[t + 1] ?? 0) + x[t]",
         "h[N - 1 - t] + x[t]",
         "sum(h[k] for k) + x[t]",
+        "sum(h[k] for k if k <= t) + x[t]",
+        "sum(h[k] for k if k != t) + x[t]",
+        "sum(h[k] for k if k < t or x[k] > 0) + x[t]",
+        "sum((h[k] if k < t else 0) * h[k] for k) + x[t]",
+        "sum(h[t - k] ?? 0 for k in 2) + x[t]",
+        "h[t // 2] + x[t]",
     ],
 )
 def test_cycle_that_does_not_step(value):
     message = refusal(f"op f(x: T[N]) -> h:\n  h[t] = {value}", f32(1, 2, 3))
     assert "h[" in underlined(message)
-    assert "step" in message
+    assert "step" in message and "provably earlier" in message
 
 
 @pytest.mark.parametrize(
@@ -256,3 +262,114 @@ def test_copy_of_a_whole_tensor_can_be_read_early():
             slope[t in L, i in N] = k[t, i]
     """)
     assert_same(f(np.ones((3, 1), np.float32)), np.float32([[1], [-1], [3]]))
+
+
+def definite(n, seed=0):
+    root = np.random.default_rng(seed).standard_normal((n, n))
+    return root @ root.T / n + np.eye(n)
+
+
+def lu_in_one(a):
+    a = a.copy()
+    for k in range(len(a)):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    return a
+
+
+def cheapest_splits(a):
+    cost = np.zeros_like(a)
+    for j in range(len(a)):
+        for i in reversed(range(j)):
+            cost[i, j] = a[i, j] + min(cost[i, k] + cost[k + 1, j] for k in range(i, j))
+    return cost
+
+
+def filtered(a):
+    lags = np.subtract.outer(range(len(a)), range(len(a))) - 1
+    return np.linalg.solve(np.eye(len(a)) - np.tril(a[1, lags], -1) / 4, a[0])
+
+
+def by_elements(step):
+    def reference(a):
+        y = []
+        for i in range(len(a)):
+            y.append(step(a, y, i))
+        return np.array(y)
+
+    return reference
+
+
+EARLIER = {
+    "forward substitution": (
+        "y[i] = (a[0, i] - sum(a[i, j] * y[j] for j if j < i)) / a[i, i]",
+        lambda a: np.linalg.solve(np.tril(a), a[0]),
+    ),
+    "back substitution": (
+        "y[i] = (a[0, i] - sum(a[i, j] * (y[j] if j > i else 0) for j)) / a[i, i]",
+        lambda a: np.linalg.solve(np.triu(a), a[0]),
+    ),
+    "filter": ("y[i] = a[0, i] + sum(a[1, k] * (y[i - 1 - k] ?? 0) for k) / 4", filtered),
+    "Cholesky": (
+        """y[i, j] = (
+            sqrt(a[i, i] - sum(y[i, k] ** 2 for k if k < i)) if i == j
+            else (a[i, j] - sum(y[i, k] * y[j, k] for k if k < j)) / y[j, j] if j < i
+            else 0
+        )""",
+        np.linalg.cholesky,
+    ),
+    "Cholesky with its diagonal apart": (
+        """d[i] = sqrt(a[i, i] - sum(y[i, k] ** 2 for k if k < i))
+        y[i, j] = (
+            (a[i, j] - sum(y[i, k] * y[j, k] for k if k < j)) / d[j] if j < i
+            else d[i] if i == j else 0
+        )""",
+        np.linalg.cholesky,
+    ),
+    "LU": (
+        """y[i, j] = (
+            (a[i, j] - sum(y[i, k] * y[k, j] for k if k < min([i, j]))) / (y[j, j] if j < i else 1)
+        )""",
+        lu_in_one,
+    ),
+    "LU, by rows of one and columns of the other": (
+        """u[i, j] = a[i, j] - sum(l[i, k] * u[k, j] for k if k < i) if i <= j else 0
+        l[i, j] = (a[i, j] - sum(l[i, k] * u[k, j] for k if k < j)) / u[j, j] if j < i else 0
+        y = l + u""",
+        lu_in_one,
+    ),
+    "intervals": (
+        "y[i, j] = a[i, j] + min(y[i, k] + y[k + 1, j] for k in N if i <= k < j) if i < j else 0",
+        cheapest_splits,
+    ),
+    "heap": (
+        "y[i] = a[0, i] * (y[(i - 1) // 2] + sin(y[0]) if i > 0 else 1)",
+        by_elements(lambda a, y, i: a[0, i] * (y[(i - 1) // 2] + np.sin(y[0]) if i else 1)),
+    ),
+    "lag from data": (
+        "y[i] = a[0, i] * (y[i - 1 - cast(a[1, i] * 99, i32) % 3] ?? 1)",
+        by_elements(
+            lambda a, y, i: a[0, i] * (y[j] if (j := i - 1 - int(a[1, i] * 99) % 3) >= 0 else 1)
+        ),
+    ),
+}
+
+
+def reading_earlier(name):
+    statements, reference = EARLIER[name]
+    return op(f"op f(a: T[N, N]) -> y:\n        {statements}"), reference
+
+
+@pytest.mark.parametrize("name", EARLIER)
+def test_reads_that_are_provably_earlier(name):
+    f, reference = reading_earlier(name)
+    a = definite(19)
+    assert_close(f(a), reference(a))
+
+
+@pytest.mark.parametrize(
+    ("name", "n"), [("filter", 5), ("LU", 5), ("heap", 140), ("lag from data", 140)]
+)
+def test_gradients_of_reads_that_are_provably_earlier(name, n):
+    """The long ones would be cheaper as scatters, which cannot step."""
+    gl.check_grads(reading_earlier(name)[0], (definite(n),))

@@ -1,9 +1,27 @@
 """A sample call or several for every op of the library, one file to a family."""
 
-from library.samples import elementwise, indexing, layers, layout, networks, reductions, windows
+from library.samples import (
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    linear_systems,
+    networks,
+    reductions,
+    windows,
+)
 
 SAMPLES = [
     sample
-    for family in (elementwise, reductions, layout, indexing, windows, layers, networks)
+    for family in (
+        elementwise,
+        reductions,
+        layout,
+        indexing,
+        windows,
+        layers,
+        networks,
+        linear_systems,
+    )
     for sample in family.SAMPLES
 ]
