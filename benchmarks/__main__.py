@@ -1,4 +1,4 @@
-"""Time Gradloom against PyTorch eager, torch.compile, jax.jit and ONNX Runtime."""
+"""Time Gradloom against PyTorch eager, torch.compile, jax.jit, ONNX Runtime and Numba."""
 
 import argparse
 from contextlib import closing
@@ -10,7 +10,7 @@ from benchmarks.row import PEERS
 from benchmarks.sets import SETS, select
 from benchmarks.sets.sweep import redrawn
 
-ALL_PEERS = (*PEERS, "onnxruntime")
+ALL_PEERS = (*PEERS, "onnxruntime", "numba", "numpy", "scipy")
 SYSTEMS = (*OURS, *ALL_PEERS)
 COLD = ("gradloom", *ALL_PEERS)
 SWEPT = ("core", "dense", "graphs", "own")

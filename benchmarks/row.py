@@ -95,6 +95,16 @@ class Row(ABC):
     def onnxruntime(self) -> Spellings:
         return {}
 
+    def numba(self) -> Spellings:
+        """Plain Python loops, which the harness compiles."""
+        return {}
+
+    def numpy(self) -> Spellings:
+        return {}
+
+    def scipy(self) -> Spellings:
+        return {}
+
     def library(self) -> Spellings:
         """For a row that compares Gradloom with itself: the same in the usual way."""
         return {}

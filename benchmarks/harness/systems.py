@@ -193,25 +193,51 @@ class Jax(System):
 
     def reset(self) -> None:
         self.jax.clear_caches()
+        self.jax.config.update("jax_enable_x64", False)  # A row in f64 turns it on.
 
 
-class OnnxRuntime(System):
+class Numba(System):
     def __init__(self) -> None:
-        importlib.import_module("onnxruntime")
+        import numba
+
+        self.numba = numba
 
     def spellings(self, row: Row) -> Spellings:
-        return row.onnxruntime()
+        """With several cores, each is also compiled so that its `prange` uses them."""
+        njit, spellings = partial(self.numba.njit, error_model="numpy"), {}
+        for name, spelling in row.numba().items():
+            loops = spelling.function
+            spellings[name] = replace(spelling, function=njit(loops))
+            if self.numba.get_num_threads() > 1:
+                threaded = njit(loops, parallel=True)
+                spellings[f"{name}, parallel"] = replace(spelling, function=threaded)
+        return spellings
 
     def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
         return partial(spelling.function, *args)
 
 
-SYSTEMS: dict[str, type[System]] = {
+class Direct(System):
+    """A library that takes NumPy's arrays, and whose spellings are called as they are."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        importlib.import_module(name)
+
+    def spellings(self, row: Row) -> Spellings:
+        return dict(getattr(row, self.name)())
+
+    def bind(self, spelling: Spelling, args: Sequence[Tensor]) -> Call:
+        return partial(spelling.function, *args)
+
+
+SYSTEMS: dict[str, Callable[[], System]] = {
     "gradloom": Gradloom,
     "library": GradloomLibrary,
     ONE_THREAD: Gradloom,
     "torch": Torch,
     "torch.compile": TorchCompile,
     "jax": Jax,
-    "onnxruntime": OnnxRuntime,
+    "numba": Numba,
+    **{name: partial(Direct, name) for name in ("onnxruntime", "numpy", "scipy")},
 }

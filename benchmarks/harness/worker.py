@@ -1,6 +1,7 @@
 """The process that holds one system. It runs the methods of `Worker` on request."""
 
 import sys
+from collections.abc import Callable
 from itertools import chain, repeat
 from multiprocessing.connection import Connection
 from statistics import median
@@ -19,7 +20,7 @@ SAMPLE_SECONDS = 1e-4  # Shorter calls are timed in batches, so that the clock c
 class Worker:
     """Every request names its row, so a replacement for a killed worker needs no history."""
 
-    def __init__(self, system: type[System]) -> None:
+    def __init__(self, system: Callable[[], System]) -> None:
         start = perf_counter()
         self._system = system()
         self._importing = perf_counter() - start

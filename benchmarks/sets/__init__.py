@@ -15,6 +15,7 @@ from benchmarks.sets import (
     onnx,
     ops,
     own,
+    science,
     transforms,
 )
 
@@ -27,6 +28,7 @@ SETS: Mapping[str, Sequence[Row]] = {
     "onnx": onnx.ROWS,
     "lengths": lengths.ROWS,
     "own": own.ROWS,
+    "science": science.ROWS,
     "transforms": transforms.ROWS,
     "mapped": transforms.MAPPED,
     "neighbours": neighbours.ROWS,
