@@ -18,12 +18,16 @@ from gradloom.compiler.passes.controls import around_controls
 from gradloom.compiler.passes.crowded_scatters import widen_crowded_scatters
 from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.invariants import hoist_invariants
+from gradloom.compiler.passes.masks import filter_masked_terms
+from gradloom.compiler.passes.needs import mark_needed_parts
 from gradloom.compiler.passes.outputs import elide_output_copies, separate_outputs
 from gradloom.compiler.passes.prune import prune
 from gradloom.compiler.passes.recompute import recompute_for_late_readers
 from gradloom.compiler.passes.scans import gather_scans
+from gradloom.compiler.passes.segments import follow_segments
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
+from gradloom.compiler.passes.wraps import unwrap_periodic_loads
 from gradloom.compiler.schedule.panels import pack
 from gradloom.compiler.schedule.schedule import Schedule, schedule_graph
 from gradloom.compiler.target import Target
@@ -49,11 +53,15 @@ SHAPING_PASSES = (
     recompute_for_late_readers,
     prune,
     inline_cheap_stages,
+    filter_masked_terms,
+    follow_segments,
     elide_output_copies,
     separate_outputs,
     prune,
     gather_scans,
     split_axes,
+    unwrap_periodic_loads,
+    mark_needed_parts,
 )
 
 

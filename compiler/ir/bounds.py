@@ -18,11 +18,12 @@ from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Apply, NonNegative, apply, as_index, conjuncts, convert
 from gradloom.compiler.ir.index import Index, Var, at_typical_sizes, index_of, literal
 from gradloom.compiler.ir.sizes import ends, is_size
-from gradloom.compiler.ir.terms import Term
+from gradloom.compiler.ir.terms import Term, substitute
 
 _LEAST_STEPS = 8  # that a bound must be able to save
 _LEAST_SAVING = 0.2  # of a loop, where the saving is known
 _NARROW = 0.2  # of a loop
+_WINDOWS = 8  # a guess at how many fit a loop, where data gives both ends
 _LARGEST_INDEX = 1 << 40  # well within what a subscript is clamped to
 
 
@@ -56,6 +57,15 @@ def bounds_in(*conditions: Term) -> dict[Term, Index]:
     """The conjuncts that are worth making bounds of, each with its slack."""
     slacks = {test: slack_of(test) for condition in conditions for test in conjuncts(condition)}
     return {test: slack for test, slack in slacks.items() if slack is not None and _pays(slack)}
+
+
+def bounds_on(
+    tests: Iterable[Term], subscripts: Sequence[Index], axes: Sequence[Index]
+) -> list[Term]:
+    """What a reader's tests say about the `axes` of the tensor that it reads at `subscripts`."""
+    values = {own: axis for own, axis in zip(subscripts, axes) if isinstance(own, Var)}
+    known = (substitute(test, values) for test in tests if test.variables <= values.keys())
+    return [*bounds_in(*known)]
 
 
 def limits(slack: Index, var: Var) -> bool:
@@ -122,6 +132,6 @@ def _length(var: Var, slacks: Sequence[Index], looked_up_by: Iterable[Var]) -> f
         width = a * abs(b.factor(var)) + b * abs(a.factor(var))
         if is_size(width):  # a band
             length = min(length, at_typical_sizes(width).high / -(a.factor(var) * b.factor(var)))
-        elif a.is_opaque and b.is_opaque:  # segments, which share the loop out between them
-            length = min(length, var.typical / max((v.typical for v in looked_up_by), default=1))
+        elif a.is_opaque and b.is_opaque:  # segments, which share the loop out, or a window
+            length = min(length, var.typical / max([_WINDOWS, *(v.typical for v in looked_up_by)]))
     return max(length, 1)

@@ -46,6 +46,7 @@ from gradloom.compiler.ir.sizes import (
     ends,
     is_size,
     isolated,
+    rotation,
 )
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.dsl.diagnostics import Span
@@ -226,6 +227,12 @@ class _System:
         solvable = [var for var in self.unknowns if _step(index, var) != 0]
         if solvable:
             self._isolate(known, index, solvable)
+            return True
+        if (found := rotation(index, self.unknowns)) and at_most(1, found[2]):
+            var, whole, period = found  # it is undone by turning back
+            sign = whole.factor(var)
+            self.conditions.append(in_range(known, period))
+            self._assign(var, divided((known - (whole - var * sign)) * sign, period)[1])
             return True
         for atom in (part for term, _ in open_terms for part in factors_of(term)):
             match atom:

@@ -159,6 +159,18 @@ def divided(dividend: Size, divisor: Size) -> tuple[Index, Index]:
     return QuotientBySize._intern(dividend, divisor), RemainderBySize._intern(dividend, divisor)
 
 
+def rotation(index: Index, variables: Iterable[Var]) -> tuple[Var, Index, Size] | None:
+    """Finds `index = whole % period`, where `whole` moves with a variable of that extent."""
+    if not isinstance(index, Remainder | RemainderBySize):
+        return None
+    whole, period = index.dividend, index.divisor
+    for atom, factor in whole.terms:  # two turns are one
+        if isinstance(atom, Remainder | RemainderBySize) and atom.divisor == period:
+            whole += (atom.dividend - atom) * factor
+    turning = (var for var in variables if var.extent == period and whole.slope(var) in (1, -1))
+    return next(((var, whole, period) for var in turning), None)
+
+
 def rounded_up(dividend: Size, divisor: Size) -> Size:
     """The quotient."""
     if isinstance(divisor, int):

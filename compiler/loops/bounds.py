@@ -2,8 +2,8 @@
 
     for k in 0..K, for the rows i and i + 1:  if k <= i
 
-needs `k` in `0..i + 2`, and no mask in `0..i + 1`. Steps keep their places, so a sum adds the same
-terms in the same order whatever is skipped.
+needs `k` in `0..i + 2`, and no mask in `0..i + 1`. Steps keep their places, so vectors stay
+aligned, and every range that was proven still holds.
 """
 
 from __future__ import annotations

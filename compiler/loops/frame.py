@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
-from gradloom.compiler.ir.expr import Tensor, apply
+from gradloom.compiler.ir.bounds import bounds_in, limits
+from gradloom.compiler.ir.expr import TRUE, Tensor, apply
 from gradloom.compiler.ir.graph import Stage
-from gradloom.compiler.ir.index import Var, index_of, literal, most, weighted
+from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, weighted
 from gradloom.compiler.ir.shapes import flatten, unflatten, volume
-from gradloom.compiler.loops.access import View, Window
+from gradloom.compiler.loops.access import View, Window, lower_loads
+from gradloom.compiler.loops.bounds import Bounds, Interval
 from gradloom.compiler.loops.ir import For, Sizes, Statement
 from gradloom.compiler.schedule.axes import extent_of
 from gradloom.compiler.schedule.group import Group
@@ -52,8 +55,29 @@ class Frame:
             if var.extent != 1:
                 left = self.shares[k].tiles - self.chunks[k] * var.extent
                 stop = apply("min", index_of(var.extent), left)
+                live = self._live(k).touched(
+                    self.group.tiling.tiles[k], self.chunks[k] * var.extent
+                )
+                _, end = live.clamp(literal(0), stop)
+                # A sum gets its zero in the first tile.
+                stop = apply("max", end, literal(1)) if live.stops else stop
                 body = [For(var, literal(0), stop, body)]
         return body
+
+    def _live(self, k: int) -> Interval:
+        """The part of a shared axis beyond which no stage has anything to do."""
+        stops = []
+        for stage, var in self.group.axes[k].items():
+            outer = {j: window for j, window in self.windows.items() if j < k and window.size == 1}
+            known = {self.group.axes[j][stage]: window.start for j, window in outer.items()}
+            filtered = stage.filtered_body[0] if var in stage.over else TRUE
+            slacks = {
+                test: cast(Index, lower_loads(slack, self.views, None, (), ()))
+                for test, slack in bounds_in(stage.needed, filtered).items()
+                if limits(slack, var) and slack.variables <= {var, *known}
+            }
+            stops.append(Bounds.of(var, slacks, [known]).some.stops)
+        return Interval(stops=tuple(s for s in stops[0] if all(s in others for others in stops)))
 
     def _whole_view(self, tensor: Tensor) -> View:
         buffer, packing = self.schedule.packed.get(tensor, (tensor, Packing(tensor)))

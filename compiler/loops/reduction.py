@@ -24,6 +24,7 @@ from gradloom.compiler.ir.expr import (
     apply,
     conjuncts,
     loads_in,
+    negation,
     non_negative,
     select,
 )
@@ -32,7 +33,7 @@ from gradloom.compiler.ir.index import Index, Var, index_of, literal, most
 from gradloom.compiler.ir.sizes import rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import Window
-from gradloom.compiler.loops.bounds import Bounds, holds_anywhere
+from gradloom.compiler.loops.bounds import Interval, holds_anywhere
 from gradloom.compiler.loops.ir import (
     AcrossLanes,
     Assign,
@@ -48,7 +49,7 @@ from gradloom.compiler.loops.transposes import read_in_blocks
 from gradloom.compiler.schedule.nest import LoopLevel
 
 _SHORTEST_BLOCK = 16  # of a sum that is added up in blocks, to keep its rounding errors small
-_FEWEST_UNMASKED = 6  # steps
+_FEWEST_UNMASKED = 6  # steps, for which a loop without masks is worth its code
 
 Accumulators = Mapping[tuple[int, ...], Register]
 Settled = frozenset[Term]  # tests of the filter that the open loops make true
@@ -139,23 +140,30 @@ class ReductionLowering(NestLowering):
         loop = self.inner[depth]
         bounds = self.bounds(loop, copies, self.slacks)
         size = self._block_size(depth, len(registers)) if may_block else None
+        is_split = loop.step == 1 or self._typical_steps(loop) >= _FEWEST_UNMASKED
 
         def run(sums: Accumulators, steps: Window | None = None) -> list[Statement]:
             def body(known: Settled) -> Body:
                 blocks = may_block and not size
                 return lambda inner: self._accumulate(depth + 1, inner, sums, known, blocks)
 
-            unmasked = body(settled | bounds.tests) if self._is_split(loop, bounds) else None
+            unmasked = body(settled | bounds.tests) if bounds.tests and is_split else None
             return self.loop(loop, copies, body(settled), steps, bounds, unmasked)
 
-        summed = self._in_blocks(loop, size, bounds, registers, run) if size else run(registers)
-        return guarded(condition, summed)
+        if not size:
+            return guarded(condition, run(registers))
+        steps, live = self.steps(loop), bounds.some.touched(loop.step)
+        blocks = self._in_blocks(loop, size, live, registers, run)
+        if bounds.tests and self._typical_steps(loop) < size:
+            # Finding the blocks of a short row would cost as much as adding it up.
+            start, stop = live.clamp(steps.start, steps.start + steps.size)
+            is_short = apply("le", apply("sub", stop, start), literal(size))
+            blocks = guarded(is_short, run(registers)) + guarded(negation(is_short), blocks)
+        return guarded(condition, blocks)
 
-    def _is_split(self, loop: LoopLevel, bounds: Bounds) -> bool:
-        """Whether the steps without a mask get a loop of their own. A few are not worth one."""
-        lengths = (r.length for r in self.stage.ranges if r.var in loop.members)
-        is_brief = loop.step > 1 and min(lengths, default=inf) < _FEWEST_UNMASKED * loop.step
-        return bool(bounds.tests) and not is_brief
+    def _typical_steps(self, loop: LoopLevel) -> float:
+        lengths = (bounded.length for bounded in self.stage.ranges if bounded.var in loop.members)
+        return min(lengths, default=inf) / loop.step
 
     def _depth_of(self, test: Term) -> int:
         """A branch goes just inside the last loop that it depends on."""
@@ -190,7 +198,7 @@ class ReductionLowering(NestLowering):
         self,
         loop: LoopLevel,
         size: int,
-        bounds: Bounds,
+        live: Interval,
         totals: Accumulators,
         run: Callable[[Accumulators, Window], list[Statement]],
     ) -> list[Statement]:
@@ -201,8 +209,8 @@ class ReductionLowering(NestLowering):
         parts = {p: Register(f"{r.name}.part", r.dtype, r.lanes) for p, r in totals.items()}
         summed = run(parts, Window(steps.start + block * size, size))
         merge = [Assign(total, apply("add", total, parts[p])) for p, total in totals.items()]
-        live = bounds.some.touched(loop.step, steps.start).touched(size)
-        start, stop = live.clamp(literal(0), index_of(block.extent))
+        blocks = live.touched(1, steps.start).touched(size)
+        start, stop = blocks.clamp(literal(0), index_of(block.extent))
         return [For(block, start, stop, [*self._clear(parts), *summed, *merge])]
 
     def _update(self, copies: Copies, registers: Accumulators, settled: Settled) -> list[Statement]:

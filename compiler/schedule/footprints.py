@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from math import log2
 from typing import NamedTuple
 
+from gradloom.compiler.ir.bounds import Range
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.index import Index, Quotient, Var, at_typical_sizes, typical
-from gradloom.compiler.ir.sizes import reach
+from gradloom.compiler.ir.index import Atom, Index, Quotient, Var, at_typical_sizes, typical
+from gradloom.compiler.ir.sizes import reach, rotation
 
 _PAGE = 4096
 _NEAR_ROWS = 256  # bytes apart
@@ -31,12 +32,14 @@ class Footprint(NamedTuple):
         order: Sequence[int],
         shared: Mapping[Var, int],
         in_panels: bool,
+        ranges: Sequence[Range],
     ) -> Footprint:
         """`shared` numbers the variables that are cut into tiles."""
+        narrow: dict[Atom, Range] = {r.var: r for r in ranges if r.is_narrow}
         sides = []
         for position in reversed(order):
             slopes: dict[int, float] = {}
-            base = 1 + _spread(at_typical_sizes(subscripts[position]), 1, shared, slopes)
+            base = 1 + _spread(at_typical_sizes(subscripts[position]), 1, shared, slopes, narrow)
             sides.append((typical(tensor.shape[position]), base, tuple(slopes.items())))
         return cls(tensor, is_private, tuple(sides), in_panels)
 
@@ -73,7 +76,11 @@ class Footprint(NamedTuple):
 
 
 def _spread(
-    index: Index, scale: float, shared: Mapping[Var, int], slopes: dict[int, float]
+    index: Index,
+    scale: float,
+    shared: Mapping[Var, int],
+    slopes: dict[int, float],
+    ranges: Mapping[Atom, Range],
 ) -> float:
     """How far an index ranges in a tile of size one. Adds what larger tiles bring to `slopes`."""
     spread = 0.0
@@ -82,7 +89,15 @@ def _spread(
         if isinstance(atom, Var) and atom in shared:
             slopes[shared[atom]] = slopes.get(shared[atom], 0) + weight
         elif isinstance(atom, Quotient):
-            spread += _spread(atom.dividend, weight / atom.divisor, shared, slopes)
+            spread += _spread(atom.dividend, weight / atom.divisor, shared, slopes, ranges)
+        elif turned := rotation(atom, atom.variables):
+            spread += _spread(turned[1], weight, shared, slopes, ranges)
+        elif atom in ranges:
+            bounded = ranges[atom]
+            spread += weight * (bounded.length - 1)
+            for var in sorted(bounded.shifted_by | bounded.looked_up_by, key=lambda v: v.order):
+                stride = bounded.length if var in bounded.looked_up_by else 1
+                spread += _spread(var, weight * stride, shared, slopes, {})
         else:
             spread += weight * (typical(reach(atom)) - 1)
     return spread

@@ -49,7 +49,9 @@ class GroupCost:
             order, in_panels = layouts.order(tensor), tensor in layouts.panels
             if in_panels:  # they follow one another along the lanes
                 order = (order[-1], *order[:-1])
-            return Footprint.of(tensor, tensor in private, subscripts, order, shared, in_panels)
+            return Footprint.of(
+                tensor, tensor in private, subscripts, order, shared, in_panels, stage.ranges
+            )
 
         self._uses: Counter[Footprint] = Counter()
         self._operands: dict[Stage, list[tuple[set[Var], Footprint]]] = {}

@@ -10,9 +10,11 @@ a panel in the thread's cache, free of the long strides of the tensor that it co
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
-from gradloom.compiler.ir.expr import Load, Tensor, conjuncts, inside, load, loads_in
+from gradloom.compiler.ir.bounds import bounds_in, bounds_on
+from gradloom.compiler.ir.expr import Load, Tensor, all_of, conjuncts, inside, load, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Var, typical
 from gradloom.compiler.ir.sizes import ends, reach
@@ -79,4 +81,7 @@ def _copy(read: Load, order: list[int], stage: Stage) -> tuple[Stage, Load]:
     )
     reread = load(packed, [subscript - start for subscript, start in zip(subscripts, starts)])
     assert isinstance(reread, Load)
-    return copy, reread
+    # The bounds themselves are read everywhere.
+    bounds = bounds_in(stage.needed, stage.filtered_body[0])
+    tests = [] if read in loads_in(*bounds) else bounds_on(bounds, reread.subscripts, axes)
+    return replace(copy, needed=all_of(tests)), reread

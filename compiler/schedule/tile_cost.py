@@ -29,7 +29,7 @@ _FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 _MOST_LOOKUPS = 8  # each address takes several of the few scalar registers
 _WINDOW_LOAD = 2  # extra for a vector of a window, which is guarded and seldom aligned
 _LONE_VECTOR = 0.7  # of a whole tile, since it has too few accumulators to hide their latency
-_MASKED = 1.5  # a step under a mask, in steps without one
+_MASKED = 2  # a step under a mask, in steps without one
 
 Unrolls = tuple[tuple[Var, int], ...]
 
@@ -187,12 +187,12 @@ class TileCost:
         return count
 
     def _live(self, bounded: Range, unrolls: dict[Var, int]) -> float:
-        """The share of a loop that a tile runs. What it adds to a lone copy's is under masks."""
+        """The share of a loop that a tile runs. The steps at its edges are under masks."""
         if self.lane in bounded.looked_up_by:
             return _MASKED
         tile = unrolls | ({self.lane: self.lanes * unrolls.get(self.lane, 1)} if self.lane else {})
-        alone = bounded.share({})
-        return alone + _MASKED * (bounded.share(tile) - alone)
+        share = bounded.share(tile)
+        return share + (_MASKED - 1) * min(2 * (share - bounded.share({})), share)
 
     def _savings(self, unrolls: dict[Var, int]) -> tuple[int, int]:
         """By how much filters like `i % 2 == 0` thin out a tile's copies, and the tiles."""

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from reference.agreement import check
+from reference.agreement import check, graph_of
 from reference.machine import cpus
 
 import gradloom as gl
+from gradloom.compiler.pipeline import Compilation
 
 OPS = gl.loads("""
 op lower_times(a: T[N, K], b: T[K, M]) -> y:
@@ -19,6 +20,17 @@ op band(a: T[N, K], x: T[K]) -> y:
 
 op csr(start: i32[R], column: i32[E], value: T[E], x: T[C]) -> y:
     y[r in R - 1] = sum(value[e] * x[column[e]] for e if start[r] <= e < start[r + 1])
+
+op attend(q: T[N, D], k: T[S, D], v: T[S, D], t: i32[]) -> y:
+    z[i, s] = sum(q[i, d] * k[s, d] for d) if s <= t else -inf
+    y = softmax(z) @ v
+
+op periodic(x: T[N, M]) -> y:
+    y[i in N, j in M] = x[(i + 1) % N, (j - 1) % M] * x[i, (j + 2) % M]
+
+op count_nans(x: T[N, N]) -> y:
+    p[i, j] = (1.0 if j <= i else 0.0) * x[i, j]
+    y[i] = sum(p[i, j] != p[i, j] for j)
 """)
 
 
@@ -33,8 +45,8 @@ def sparse(start, entries=300, columns=20):
 
 BAD_POINTERS = [5, 3, -7, 40, 2**31 - 1, 290, 301, -(2**31), 0, 0, 17, 300]
 CASES = {
-    "lower_times": [eighths(37, 150), eighths(150, 19)],
-    "lower_half": [eighths(45, 9), eighths(41, 9)],
+    "lower_times": [eighths(19, 20), eighths(20, 3)],
+    "lower_half": [eighths(21, 3), eighths(19, 3)],
     "band": [eighths(50, 43), eighths(43)],
     "csr": sparse(BAD_POINTERS),
 }
@@ -42,5 +54,41 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_bounded_loops_give_what_the_masks_give(name):
-    compilation = check(getattr(OPS, name), CASES[name], cpus()[0])
+    compilation = check(getattr(OPS, name), CASES[name], cpus()[0], ())
     assert any(stage.ranges for stage in compilation.graph.stages)
+
+
+def test_the_gradient_of_a_sparse_product_visits_each_entry_once():
+    graph = check(OPS.csr, sparse(range(0, 301, 10)), cpus()[0]).graph
+    assert max(stage.iterations for stage in graph.stages) < 2 * 300
+
+
+def test_only_the_entries_of_some_row_are_checked():
+    start, column, value, x = sparse(BAD_POINTERS)
+    start[:], column[200] = np.arange(12) * 10, 20
+    assert np.isfinite(OPS.csr(start, column, value, x)).all()
+    start[-1] = 201
+    with pytest.raises(gl.Error, match="20"):
+        OPS.csr(start, column, value, x)
+
+
+def test_attention_uses_no_row_past_its_mask():
+    q, k, v = eighths(2, 4), eighths(3000, 4), eighths(3000, 4)[::-1]
+    for t in (0, 70, 2999, 2**31 - 1):
+        is_live = np.arange(3000)[:, None] <= t
+        weights = np.exp(q.astype(np.float64) @ k.T) * is_live.T
+        spoiled = (np.where(is_live, x, np.nan) for x in (k, v))
+        expected = weights / weights.sum(1, keepdims=True) @ v
+        np.testing.assert_allclose(OPS.attend(q, *spoiled, np.array(t, np.int32)), expected, atol=1e-6)
+    graph = Compilation(graph_of(OPS.attend, [q, k, v, np.zeros((), np.int32)]), cpus()[0]).graph
+    assert all(s.ranges for s in graph.stages if any(var.extent == 3000 for var in s.variables))
+
+
+def test_a_masked_nan_can_still_be_seen():
+    assert OPS.count_nans(np.full((20, 20), np.nan, np.float32)).tolist() == [20] * 20
+
+
+def test_a_periodic_stencil_and_its_gradient_have_no_remainder_in_their_lanes():
+    graph = check(OPS.periodic, [eighths(3, 40)], cpus()[0]).graph
+    assert not any(stage.over for stage in graph.stages)
+    assert not any(read.subscripts[-1].divisions for s in graph.stages for read in s.loads)

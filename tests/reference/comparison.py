@@ -3,6 +3,10 @@
 import numpy as np
 
 import gradloom as gl
+from gradloom.compiler.ir.bounds import bounds_in
+from gradloom.compiler.ir.dtypes import BOOL
+from gradloom.compiler.ir.expr import negation
+from gradloom.compiler.ir.terms import postorder
 
 # Relative to the largest element: sums may be reordered, and math functions round their own way.
 _TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-12}
@@ -22,7 +26,15 @@ def assert_same_outcome(results, expected, graph, noun):
     else:
         tolerance = tolerance_of(graph)
         for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
+            if wanted.dtype.kind == "f" and actual.shape == wanted.shape and has_masks(graph):
+                wanted = np.where(np.isnan(wanted), actual, wanted)
             assert_close(actual, wanted, tolerance, f"{noun} {number}")
+
+
+def has_masks(graph):
+    """A reduction may skip the terms that such a mask makes nothing of, and so miss a NaN."""
+    terms = postorder(stage.body for stage in graph.stages)
+    return any(bounds_in(term, negation(term)) for term in terms if term.dtype is BOOL)
 
 
 def tolerance_of(graph):

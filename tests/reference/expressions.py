@@ -178,6 +178,13 @@ class Expressions:
                 if size := self.size_by_chance(0.3):
                     right = self.pick(size, size // 2, size - 2)
                 text = f"{a.text} {self.pick('<', '<=', '>', '>=', '==', '!=')} {right}"
+            case 3 if indices and self.choices.chance(0.7):  # what can bound a loop
+                name, *others = sorted(indices, key=lambda name: -most(indices[name]))
+                scale = self.choices.between(1, max(most(indices[name]) // 2, 1))
+                data = f"{self._read_new('int', {n: indices[n] for n in others[:1]})} * {scale}"
+                limit = self.pick(data, *others)
+                form = self.pick("{0} <= {1}", "{0} > {1}", "{1} - {2} < {0} <= {1}")
+                text = form.format(name, limit, scale)
             case 4 | 5:
                 a, b = self.condition(indices, depth - 1), self.condition(indices, depth - 1)
                 text = f"{self.pick('', 'not ')}{a} {self.pick('and', 'or')} {b}"
