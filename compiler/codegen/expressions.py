@@ -136,9 +136,16 @@ class Expressions:
         lane = lane_of(term)
         if lane and term.variables == {lane} and _is_static(term):
             return Placed(self.writer.constant_vector("i1", _in_lanes(term, lane)), 0)
+        predicate, limit = "sge", 0
+        match index.terms:
+            # Shifted or negated, a loaded i32 would need lanes of 64 bits.
+            case [(atom, 1 | -1 as sign)] if (_narrowest(atom), _narrowest(index)) == (I32, I64):
+                predicate, limit, index = "sge" if sign > 0 else "sle", -sign * index.offset, atom
         value, depth = self._index(index, _narrowest(index))
-        zero = self.writer.constant(value.type, 0)
-        return self.placement.place(term, depth, lambda: self.writer.compare("sge", value, zero))
+        compare = partial(self.writer.compare, predicate, value)
+        return self.placement.place(
+            term, depth, lambda: compare(self.writer.constant(value.type, limit))
+        )
 
     def _conjuncts(self, condition: Term) -> list[Placed]:
         """Both ends of a range are tested in one unsigned comparison."""

@@ -1,7 +1,7 @@
 """Recognises the conditions that can be the bounds of a loop, and guesses what they leave of it.
 
     k <= i                 i - k >= 0
-    start[r] <= i32(e)     e - start[r] >= 0, with the loaded value clamped to what `e` can be
+    start[r] <= i32(e)     e - start[r] >= 0
 
 A test that only trims an edge, as that of a padded window does, is left to peeling.
 """
@@ -14,8 +14,8 @@ from functools import lru_cache
 from itertools import combinations
 from math import prod
 
-from gradloom.compiler.ir.dtypes import I64
-from gradloom.compiler.ir.expr import Apply, NonNegative, apply, as_index, conjuncts, convert
+from gradloom.compiler.ir.dtypes import I32, I64
+from gradloom.compiler.ir.expr import Apply, Load, NonNegative, apply, as_index, conjuncts, convert
 from gradloom.compiler.ir.index import Index, Var, at_typical_sizes, index_of, literal
 from gradloom.compiler.ir.sizes import ends, is_size
 from gradloom.compiler.ir.terms import Term, substitute
@@ -38,11 +38,16 @@ def slack_of(test: Term) -> Index | None:
         case Apply("lt" | "le" as op, (left, right)) if left.dtype.is_integer:
             for own, other, sign in ((left, right, 1), (right, left, -1)):
                 if (index := _uncast_index(own)) is not None:
-                    # The clamp also keeps the algebra out of arithmetic that may wrap.
-                    floored = apply("max", convert(other, I64), literal(index.low - 1))
-                    limit = as_index(apply("min", floored, literal(index.high + 1)))
-                    return (limit - index) * sign - (op == "lt")
+                    return (_as_limit(other, index) - index) * sign - (op == "lt")
     return None
+
+
+def _as_limit(value: Term, index: Index) -> Index:
+    """It compares with the index as the value does. A clamp hides arithmetic that may wrap."""
+    if isinstance(value, Load) and value.dtype is I32:
+        return as_index(value)
+    floored = apply("max", convert(value, I64), literal(index.low - 1))
+    return as_index(apply("min", floored, literal(index.high + 1)))
 
 
 def _uncast_index(value: Term) -> Index | None:

@@ -141,25 +141,41 @@ class ReductionLowering(NestLowering):
         bounds = self.bounds(loop, copies, self.slacks)
         size = self._block_size(depth, len(registers)) if may_block else None
         is_split = loop.step == 1 or self._typical_steps(loop) >= _FEWEST_UNMASKED
+        takes_turns = bool(bounds.tests) and len(self.inner) == len(registers) == loop.step == 1
 
         def run(sums: Accumulators, steps: Window | None = None) -> list[Statement]:
+            before, turn, after = self._turns(*sums.values()) if takes_turns else ([], [], [])
+
             def body(known: Settled) -> Body:
                 blocks = may_block and not size
-                return lambda inner: self._accumulate(depth + 1, inner, sums, known, blocks)
+                return lambda inner: self._accumulate(depth + 1, inner, sums, known, blocks) + turn
 
             unmasked = body(settled | bounds.tests) if bounds.tests and is_split else None
-            return self.loop(loop, copies, body(settled), steps, bounds, unmasked)
+            return before + self.loop(loop, copies, body(settled), steps, bounds, unmasked) + after
 
         if not size:
             return guarded(condition, run(registers))
         steps, live = self.steps(loop), bounds.some.touched(loop.step)
-        blocks = self._in_blocks(loop, size, live, registers, run)
-        if bounds.tests and self._typical_steps(loop) < size:
-            # Finding the blocks of a short row would cost as much as adding it up.
-            start, stop = live.clamp(steps.start, steps.start + steps.size)
-            is_short = apply("le", apply("sub", stop, start), literal(size))
-            blocks = guarded(is_short, run(registers)) + guarded(negation(is_short), blocks)
-        return guarded(condition, blocks)
+        if not bounds.tests or self._typical_steps(loop) >= size:
+            return guarded(condition, self._in_blocks(loop, size, live, registers, run))
+        # Finding the blocks of a short row would cost as much as adding it up.
+        start, stop = live.clamp(steps.start, steps.start + steps.size)
+        is_short = apply("le", apply("sub", stop, start), literal(size))
+        blocks = self._in_blocks(loop, 1 << size.bit_length() - 1, live, registers, run)
+        either = guarded(is_short, run(registers)) + guarded(negation(is_short), blocks)
+        return guarded(condition, either)
+
+    def _turns(self, own: Register) -> tuple[list[Statement], list[Statement], list[Statement]]:
+        """What goes before, in and after a loop, for a lone accumulator to alternate with another.
+
+        A step then need not wait for the last. Unrolling would do that too, but needs masks.
+        """
+        other, held = (Register(f"{own.name}.{n}", own.dtype, own.lanes) for n in ("other", "held"))
+        return (
+            [Assign(other, identity(self.reducer, own.dtype))],
+            [Assign(held, own), Assign(own, other), Assign(other, held)],
+            [Assign(own, apply(self.reducer, own, other))],
+        )
 
     def _typical_steps(self, loop: LoopLevel) -> float:
         lengths = (bounded.length for bounded in self.stage.ranges if bounded.var in loop.members)

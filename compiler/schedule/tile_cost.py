@@ -132,6 +132,8 @@ class TileCost:
         chain = (
             facts.latency * copies / accumulators if facts.accumulates else 0.8 * facts.arithmetic
         )
+        if copies == self.lanes == len(facts.over) == 1 and facts.in_bounds & {*facts.over}:
+            chain /= 2  # two accumulators take turns
         # Loads are never quite free, and a loop has a counter to step.
         tile = max(loads / _PORTS, work / _PORTS, chain) + 0.15 * loads + 0.5
         for read, count in zip(self.loads, counts) if self.blocks else ():

@@ -79,7 +79,9 @@ def test_attention_uses_no_row_past_its_mask():
         weights = np.exp(q.astype(np.float64) @ k.T) * is_live.T
         spoiled = (np.where(is_live, x, np.nan) for x in (k, v))
         expected = weights / weights.sum(1, keepdims=True) @ v
-        np.testing.assert_allclose(OPS.attend(q, *spoiled, np.array(t, np.int32)), expected, atol=1e-6)
+        np.testing.assert_allclose(
+            OPS.attend(q, *spoiled, np.array(t, np.int32)), expected, atol=1e-6
+        )
     graph = Compilation(graph_of(OPS.attend, [q, k, v, np.zeros((), np.int32)]), cpus()[0]).graph
     assert all(s.ranges for s in graph.stages if any(var.extent == 3000 for var in s.variables))
 
