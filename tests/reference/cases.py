@@ -111,7 +111,7 @@ def random_case(source, varies=False, loops=False):
 
 def _with_loops(choices, varies):
     with choices.part("op"):
-        op = random_program(choices, varies) if choices.chance(0.4) else None
+        op = random_program(choices, varies) if choices.chance(0.5) else None
     is_cheap = op and len(op.text) <= _LONGEST_OP and op.elements <= _LARGEST_OP
     with choices.part("flow"):
         return random_flow(choices, op if is_cheap else None, varies)

@@ -3,7 +3,7 @@
 Values are whole numbers, and are wrapped before they could multiply. So rounding decides no branch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from reference.expressions import Input, most_elements, part
@@ -53,7 +53,7 @@ class _Writer:
         a, b = self.sizes = sizes
         self.shapes = [(a,), (), (b,), (a, b), (a, a), (b, b)]
         self.shapes = self.choices.sample(self.shapes, self.pick(1, 1, 2, 3))
-        self.shapes += [x.shape for x in op.inputs[:1]]
+        self.shapes += [x.shape for x in (*op.inputs[:1], *op.outputs[-1:])]
         self.inputs, self.lines, self.depth, self.names = list(op.inputs), [], 0, 0
         self.arguments, self.values, self.counters, self.elements = [], [], [], 0
         self.may_call, self.is_open_ended = bool(op.text), False
@@ -196,6 +196,13 @@ class _Writer:
             self._statement(self.depth < _DEEPEST and self.chance(0.25 / self.depth))
         results = [self._operand(like.shape, like.grade) for like in likes]
         results += [self._operand() for _ in range(stacks)]
+        # Most of a body would else be dead.
+        made = [
+            x for x in self.values[len(outer[0]) + len(values) :] if x.grade is not Grade.ROUNDED
+        ]
+        if made and results and results[-1].grade and self.chance(0.5):
+            digest = " + ".join(f"ops.sum({x} % 7)" for x in made)
+            results[-1] = replace(results[-1], text=f"{results[-1]} + ({digest}) % 7")
         self.values, self.counters = outer
         return name, results
 

@@ -78,6 +78,8 @@ def _while_loop(cond, body, carry):
 
 
 def _gather(table, row):
+    if 0 in table.shape[1:]:  # nothing is read, so nothing is checked
+        return np.zeros(table.shape[1:], table.dtype)
     if not 0 <= row < len(table):
         raise gl.Error(f"there is no row {row}")
     return table[row]
