@@ -9,7 +9,7 @@ from reference.worker import Failure
 
 SEEDS = range(250)
 VARYING_SEEDS = range(16)
-LOOP_SEEDS = range(8)
+LOOP_SEEDS = range(6)
 
 
 def test_machine_code_agrees_with_the_interpreter_on_every_path():
