@@ -62,6 +62,10 @@ class TileCost:
         for read in facts.with_edges:
             if self.lane in read.variables and read not in facts.packable:
                 self.loads[read] += _WINDOW_LOAD
+        for read, offset in facts.offsets.items():
+            is_gathered = offset.is_opaque and self.lane and offset.slope(self.lane) is None
+            if is_gathered and self.lane in facts.in_bounds and not facts.target.has_cheap_masks:
+                self.loads[read] *= _MASKED  # each lane takes a branch, and rows are seldom long
         self.store = self._access(stage.tensor, stage.subscripts, facts.store)
         # For a strided load, the variable whose unrolling would have it read in blocks.
         self.blocks = {
