@@ -22,6 +22,7 @@ from gradloom.compiler.frontend.values import (
     Array,
     Value,
     as_array,
+    broadcast_axes,
     check_own,
     is_number,
     is_whole,
@@ -29,7 +30,7 @@ from gradloom.compiler.frontend.values import (
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.dtypes import DTYPE_NAMES, Number
-from gradloom.compiler.ir.expr import Tensor
+from gradloom.compiler.ir.expr import Tensor, convert
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.index import Index, size_of
 from gradloom.compiler.ir.shapes import volume
@@ -189,13 +190,24 @@ def _operator(
         if symbol in ("==", "!=") and (other is None or isinstance(other, str)):
             return NotImplemented
         trace = self._trace.innermost()
-        operands = [self._array, trace.value("operand", other)]
+        positions = _as_positions(other) if symbol in ("<", "<=", ">", ">=") else None
+        operands = [self._array, positions or trace.value("operand", other)]
         left, right = operands[::-1] if is_reflected else operands
         if combine is None:
             return trace.tracer(call_operator(trace.builder, symbol, left, right, trace.label))
         return trace.tracer(combine(symbol, left, right))
 
     return method
+
+
+def _as_positions(value: Any) -> Array | None:
+    """An `np.arange(n)` as an index, so that a comparison with it can bound a loop."""
+    if type(value) is not np.ndarray or value.dtype not in (np.int32, np.int64) or value.size < 2:
+        return None
+    if value.size not in value.shape or not np.array_equal(value.flat, np.arange(value.size)):
+        return None
+    axis = broadcast_axes(value.shape)[value.shape.index(value.size)]
+    return Array(convert(axis, DTYPE_NAMES[value.dtype.name]), value.shape)
 
 
 def _arithmetic(symbol: str) -> Sequence[Callable[[Tracer, Any], Any]]:

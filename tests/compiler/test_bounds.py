@@ -86,6 +86,20 @@ def test_attention_uses_no_row_past_its_mask():
     assert all(s.ranges for s in graph.stages if any(var.extent == 3000 for var in s.variables))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_comparison_with_arange_is_a_bound_even_in_a_loop(dtype):
+    def prefix_sums(x):
+        def step(total, t):
+            return total, gl.ops.sum(gl.ops.where(np.arange(40, dtype=dtype)[None] <= t, x, 0), 1)
+
+        return gl.scan(step, 0.0, np.array([-1, 7, 50], np.int32))[1]
+
+    x = eighths(2, 40)
+    np.testing.assert_array_equal(gl.jit(prefix_sums)(x), [[0, 0], x[:, :8].sum(1), x.sum(1)])
+    graph = Compilation(graph_of(prefix_sums, [x]), cpus()[0]).graph
+    assert any(stage.ranges for stage in graph.stages)
+
+
 def test_a_masked_nan_can_still_be_seen():
     assert OPS.count_nans(np.full((20, 20), np.nan, np.float32)).tolist() == [20] * 20
 
