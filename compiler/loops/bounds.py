@@ -19,6 +19,7 @@ from gradloom.compiler.loops.ir import lane_of
 
 # The values of the variables in each copy of a register tile.
 Tile = Collection[Mapping[Var, Index]]
+Ends = tuple[Term, Term]  # of a loop: its first step, and the one after its last
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,23 @@ class Interval:
             tuple(stop // stride - first for stop in self.stops),
         )
 
-    def clamp(self, start: Term, stop: Term) -> tuple[Term, Term]:
+    def clamp(self, start: Term, stop: Term) -> Ends:
         return _fold("max", [start, *self.starts]), _fold("min", [stop, *self.stops])
 
     def holds(self, value: Index) -> Term:
         slacks = [*(value - s for s in self.starts), *(s - 1 - value for s in self.stops)]
         return all_of(map(non_negative, slacks))
 
-    def around(self, core: Interval, start: Term, stop: Term) -> list[tuple[Term, Term, bool]]:
-        """Cuts its steps `start..stop` at the ends of a part, and tells which cuts lie outside."""
+    def around(
+        self, core: Interval, start: Term, stop: Term
+    ) -> tuple[Ends | None, Ends, Ends | None]:
+        """Cuts its steps `start..stop` into any before a part of it, the part, and any after."""
         has_head, has_tail = core.starts != self.starts, core.stops != self.stops
         first, last = core.clamp(start, stop)
         first = apply("min", first, stop) if has_head else start
         last = apply("max", last, first) if has_tail else stop
-        head, tail = (start, first, True), (last, stop, True)
-        return [head] * has_head + [(first, last, False)] + [tail] * has_tail
+        head, tail = (start, first) if has_head else None, (last, stop) if has_tail else None
+        return head, (first, last), tail
 
 
 @dataclass(frozen=True)

@@ -174,10 +174,10 @@ class NestLowering:
                     apply("max", ahead, literal(0)), apply("min", ahead + span, index_of(count))
                 )
                 full = bounds.every.filled(segment.stride, segment.first)
-                parts = live.around(full, start, stop) if unmasked else [(start, stop, True)]
-                masks = dict.fromkeys(is_masked for *_, is_masked in parts)
-                bodies = {m: body(within) if m or not unmasked else unmasked(within) for m in masks}
-                inner = [For(var, first, end, bodies[m]) for first, end, m in parts if bodies[m]]
+                head, core, tail = live.around(full if unmasked else live, start, stop)
+                edge = body(within) if head or tail else []
+                parts = (head, edge), (core, (unmasked or body)(within)), (tail, edge)
+                inner = [For(var, *stretch, own) for stretch, own in parts if stretch and own]
             # Reads move out of loops, and those of an empty segment may lie outside their tensor.
             statements += guarded(in_range(literal(0), count), inner)
         return statements

@@ -22,6 +22,7 @@ CALLS = {
     "blend": (([V, U[0]], [2, 3], U[1]), 2 * V + 3 * U[0] + U[1]),
     "crop": ((X, [1, 2], [2, 2]), X[1:, 2:]),
     "entropy": ((np.array([0.5, 0, 0.5]),), np.log(2)),
+    "attend": ((V, X, X, 1), np.average(X[:2], 0, np.exp(X[:2] @ V))),
     "histogram": ((np.array([-1, 0.1, 0.2, 0.9, 1]), 0, 1, 2), np.int32([2, 1])),
     "rnn": ((X, U), rnn()),
     "factor": ((U @ U.T,), np.linalg.cholesky(U @ U.T)),

@@ -139,6 +139,16 @@ def test_sizes_that_vary(run_mlir):
     assert run_mlir(text, [x, y, np.int64([3, 4]), *results], has_dims=True) == 3
 
 
+def test_bounds_from_data(both_ways):
+    op = gl.loads("""
+op rows(start: i32[R], column: i32[E], x: T[C]) -> y:
+    y[r in R - 1] = sum(x[column[e]] for e if start[r] <= e < start[r + 1])
+""").rows
+    start = np.int32([0, 3, 3, -9, 200, 2**31 - 1, 290, 299])
+    arrays = [start, np.arange(300, dtype=np.int32) % 7, np.arange(7, dtype=np.float32)]
+    assert_agree(*both_ways(lambda *arrays: (op(*arrays),), arrays))
+
+
 def test_loops_and_branches(both_ways):
     assert_agree(*both_ways(every_control, INPUTS))
 
