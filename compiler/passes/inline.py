@@ -7,7 +7,7 @@ y = sum(t[i] for i)
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from gradloom.compiler.ir.cost import arithmetic_cost
@@ -21,6 +21,8 @@ from gradloom.compiler.ir.traversal import read_early
 _STORE_COST = 6
 # ...and this much if the tensor outgrows its operands, as all pairs of two lists do.
 _EXPANDED_STORE_COST = 30
+# So it is for a tensor this large under a stencil, as no tile holds all of its own neighbours.
+_UNCACHED_BYTES = 4 << 20
 # A bound on the size of an expression keeps the pass linear on long chains.
 _MOST_TERMS = 250
 
@@ -35,7 +37,7 @@ def inline_cheap_stages(graph: Graph) -> Graph:
     for reader in graph.stages:
         for read in reader.loads:
             evaluations[read.tensor] += reader.iterations
-    roots = set(graph.roots)
+    roots, under_stencils = set(graph.roots), _under_stencils(graph.stages)
 
     def is_worthwhile(stage: Stage) -> bool:
         if stage.tensor in roots or next(islice(postorder([stage.body]), _MOST_TERMS, None), None):
@@ -45,10 +47,22 @@ def inline_cheap_stages(graph: Graph) -> Graph:
         if size == 1 or repeats <= 0:  # a scalar is hoisted out of every loop
             return True
         is_expanded = size > 4 * sum(tensor.size for tensor in stage.reads) and size > 1 << 16
-        store_cost = _EXPANDED_STORE_COST if is_expanded else _STORE_COST
+        is_dear = is_expanded or stage.tensor in under_stencils
+        store_cost = _EXPANDED_STORE_COST if is_dear else _STORE_COST
         return _cost(stage) * repeats <= size * store_cost
 
     return _inline(graph, is_worthwhile)
+
+
+def _under_stencils(stages: Sequence[Stage]) -> set[Tensor]:
+    """The large tensors that an elementwise stage reads at several places on their first axis."""
+    found = set()
+    for reader in (stage for stage in stages if stage.is_elementwise):
+        large = (read for read in reader.loads if read.tensor.bytes >= _UNCACHED_BYTES)
+        rows = {(read.tensor, read.subscripts[0]) for read in large}
+        starts = Counter((tensor, row - row.offset) for tensor, row in rows if row.variables)
+        found |= {tensor for (tensor, _), count in starts.items() if count > 1}
+    return found
 
 
 def _is_free(stage: Stage) -> bool:
