@@ -25,7 +25,7 @@ from gradloom.compiler.ir.traversal import components, producers
 from gradloom.dsl.diagnostics import SourceError
 from gradloom.dsl.lazy import lazy
 
-_MOST_TRIALS = 32  # choices of a time axis for each stage, once the first stage has its own
+_MOST_TRIALS = 32  # choices of a time axis for each stage, once the heaviest has its own
 
 Choices = Mapping[Stage, Sequence[Var]]  # of a time axis
 
@@ -45,7 +45,7 @@ class Edge:
         """One of them holds wherever the value that is read counts."""
         read, reader = self.read, self.reader
         always = [self.known, inside(read.subscripts, read.tensor.shape)]
-        found = guards_of(read, [reader.body, *reader.subscripts])
+        found = guards_of(read, [reader.body, *reader.subscripts, reader.needed])
         return [all_of([guard, *always]) for guard in found]
 
 
@@ -118,10 +118,9 @@ def _scan(stages: Sequence[Stage], edges: Sequence[Edge], choices: Choices) -> S
     def first(timings: Iterator[_Timing]) -> Scan | None:
         return next(filter(None, (_timed(timing, edges, choices) for timing in timings)), None)
 
-    start = stages[0]
-    if scan := first(_constant_timings(start, edges, choices)):
+    if scan := first(_constant_timings(stages[0], edges, choices)):
         return scan
-    lead = cache(_lead)
+    start, lead = max(stages, key=lambda stage: stage.iterations), cache(_lead)
     moving = {stage: [var for var in axes if var.extent != 1] for stage, axes in choices.items()}
     scans = [
         first(islice(_proven_timings(edges, moving | {start: [axis]}, sign, lead), _MOST_TRIALS))

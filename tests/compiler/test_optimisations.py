@@ -70,6 +70,17 @@ op strided(x: T[L, C], w: T[K, C]) -> y:
 op diagonal_scale(x: T[N, N], w: T[N, N]) -> y:
     y[i, n] = x[i, i] * w[i, n]
 
+op smoothed_twice(x: T[M, N]) -> y:
+    once[i in M - 2, j] = (x[i, j] + 2 * x[i + 1, j] + x[i + 2, j]) / 4
+    y[i in M - 4, j] = (once[i, j] + 2 * once[i + 1, j] + once[i + 2, j]) / 4
+
+op factor(a: T[N, N]) -> l:
+    l[i, j] = (
+        sqrt(a[i, i] - sum(l[i, k] ** 2 for k if k < i)) if i == j
+        else (a[i, j] - sum(l[i, k] * l[j, k] for k if k < j)) / l[j, j] if j < i
+        else 0
+    )
+
 op decay(a: T[B, L], x: T[B, L]) -> h:
     h[b, t] = a[b, t] * (h[b, t - 1] ?? 0) + x[b, t]
 """)
@@ -167,6 +178,18 @@ def test_the_code_of_a_scan_does_not_grow_with_its_length():
         len(compiled(with_gradients(OPS.decay), *[(64, n)] * 3).llvm) for n in (1000, 100_000)
     )
     assert long < 2 * short
+
+
+def test_a_factor_goes_by_columns_which_keeps_its_sums_out_of_the_inner_scan():
+    (scan,) = compiled(OPS.factor, (300, 300)).graph.nodes
+    *sums, inner = scan.steps
+    assert [stage.reducer for stage in sums] == ["add", "add"]
+    assert scan.clocks[inner.writes[0]].var.name == "j"
+
+
+@pytest.mark.parametrize(("size", "stages"), [(100, 2), (2000, 1)])
+def test_what_a_stencil_reads_is_stored_only_if_it_stays_in_the_cache(size, stages):
+    assert len(compiled(OPS.smoothed_twice, (size, size)).graph.stages) == stages
 
 
 def test_equal_layers_share_their_kernels():

@@ -280,6 +280,23 @@ class _Writer:
             self._define(axes.values(), Expression("", kind, bound, not is_smooth))
         make.budget = budget
 
+    def _any_earlier(self, state, axes, directions, is_smooth):
+        """Reduces over reads that are earlier by a condition, or by their subscript's range."""
+        make, name = self.make, self.make.pick(*directions)
+        over = make.new_indices(1, extents=[axes[name]])
+        (other,), sign = over, directions[name]
+        subscript, condition = other, f"{other} {'<' if sign == '-' else '>'} {name}"
+        if make.chance(0.3):
+            subscript, condition = f"{name} {sign} 1 {sign} {other}", "True"
+        read = f"({state}[{', '.join(subscript if axis == name else axis for axis in axes)}] ?? 0)"
+        terms = make.pick(
+            f"{read} for {binders(over)} if {condition}",
+            f"({read} if {condition} else 0) for {binders(over)}",
+        )
+        if is_smooth:
+            return f"(sum({terms}) / {max(most(axes[name]), 1)})"
+        return f"maximum(max({terms}), -1)"
+
     @part("earlier")
     def _earlier(self, states, position, axes, directions, is_smooth):
         """A read of a state that is complete by the time that `states[position]` is computed."""
@@ -289,6 +306,8 @@ class _Writer:
             for name in self.choices.sample(list(directions), make.pick(1, len(directions))):
                 subscripts[name] = f"{name} {directions[name]} {make.pick(1, 1, 1, 2, 3)}"
         free, over = [name for name in axes if name not in directions], {}
+        if make.chance(0.25):
+            return self._any_earlier(states[source], axes, directions, is_smooth)
         if free and make.chance(0.5):
             name = make.pick(*free)
             over = make.new_indices(1, extents=[axes[name]]) if make.chance(0.6) else {}
