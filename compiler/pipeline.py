@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,8 +26,10 @@ from gradloom.compiler.passes.scans import gather_scans
 from gradloom.compiler.passes.segments import follow_segments
 from gradloom.compiler.passes.share import share_equal_stages
 from gradloom.compiler.passes.split_axes import split_axes
+from gradloom.compiler.passes.stretches import recompute_stretches
 from gradloom.compiler.passes.wraps import unwrap_periodic_loads
 from gradloom.compiler.schedule.panels import pack
+from gradloom.compiler.schedule.rings import make_rings
 from gradloom.compiler.schedule.schedule import Schedule, schedule_graph
 from gradloom.compiler.target import Target
 from gradloom.dsl.lazy import lazy
@@ -78,6 +79,16 @@ def simplify(graph: Graph) -> Graph:
     return hoist_invariants(graph) if has_controls(graph) else run_passes(graph, SIMPLIFYING_PASSES)
 
 
+def _optimised(graph: Graph) -> Graph:
+    return around_controls(hoist_invariants(graph), _optimised_stages)
+
+
+def _optimised_stages(graph: Graph) -> Graph:
+    """Where a recurrence becomes a loop, what lies in it and around it starts over."""
+    graph = make_rings(run_passes(graph, SIMPLIFYING_PASSES))
+    return _optimised(graph) if has_controls(graph) else run_passes(graph, SHAPING_PASSES)
+
+
 class Compilation:
     """The forms of one graph for one target, each made when it is first asked for."""
 
@@ -86,8 +97,7 @@ class Compilation:
 
     @lazy
     def graph(self) -> Graph:
-        passes = partial(run_passes, passes=(*SIMPLIFYING_PASSES, *SHAPING_PASSES))
-        return around_controls(hoist_invariants(self.source), passes)
+        return recompute_stretches(_optimised(self.source))
 
     @lazy
     def schedule(self) -> Schedule:

@@ -225,6 +225,9 @@ def select(condition: Term, then: Term, otherwise: Term) -> Term:
         return otherwise
     if otherwise is FALSE:
         return all_of([condition, then])
+    is_equality = isinstance(condition, Apply) and condition.op == "eq"
+    if is_equality and then.dtype.is_integer and condition.children == (otherwise, then):
+        return otherwise
     return Apply.of("select", [condition, then, otherwise], then.dtype)
 
 
@@ -370,6 +373,11 @@ def as_index(value: Term) -> Index:
         low, high = -_SUBSCRIPT_LIMIT, _SUBSCRIPT_LIMIT
         value = apply("min", apply("max", value, literal(low)), literal(high))
     return literal(low) if low == high else Lookup._intern(convert(value, I64), low, high)
+
+
+def bounded(value: Term, stop: int, start: int = 0) -> Index:
+    """An i64 that is known to lie in `range(start, stop)`, as a subscript that shows it."""
+    return as_index(apply("min", apply("max", value, literal(start)), literal(stop - 1)))
 
 
 def _uncast(value: Term) -> Term:

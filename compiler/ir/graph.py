@@ -261,6 +261,13 @@ class Scan:
     def with_loads(self, rule: Callable[[Load], Term]) -> Scan:
         return replace(self, steps=tuple(step.with_loads(rule) for step in self.steps))
 
+    def reading(self, others: Mapping[Tensor, Tensor]) -> Scan:
+        return replace(self, steps=tuple(step.reading(others) for step in self.steps))
+
+    def writing(self, others: Mapping[Tensor, Tensor]) -> Scan:
+        clocks = {others.get(tensor, tensor): clock for tensor, clock in self.clocks.items()}
+        return replace(self, steps=tuple(s.writing(others) for s in self.steps), clocks=clocks)
+
 
 Operation = Stage | Call | Control  # what the frontend makes, and the transforms take
 Node = Operation | Scan
@@ -334,7 +341,7 @@ class Graph:
     def renamed(self, given: Mapping[Tensor, Tensor]) -> Graph:
         """A copy with the `given` tensors, and new ones for all else that its nodes define."""
         others = {t: replace(t) for node in self.nodes for t in node.writes} | dict(given)
-        nodes = tuple(node.reading(others).writing(others) for node in self.operations)
+        nodes = tuple(node.reading(others).writing(others) for node in self.nodes)
         inputs = tuple(others.get(tensor, tensor) for tensor in self.inputs)
         return replace(self.with_roots(others), inputs=inputs, nodes=nodes)
 

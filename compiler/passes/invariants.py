@@ -12,9 +12,10 @@ from dataclasses import replace
 from itertools import compress
 
 from gradloom.compiler.ir.control import Loop
-from gradloom.compiler.ir.graph import Control, Graph, Node, has_controls, reshaped
+from gradloom.compiler.ir.graph import Control, Graph, Node, Stage, has_controls, reshaped
 from gradloom.compiler.ir.traversal import needed_by
 from gradloom.compiler.passes.constants import foldable_tensors
+from gradloom.compiler.passes.inline import inline_cheap_stages, inline_views
 from gradloom.compiler.passes.outputs import copy_sources
 from gradloom.compiler.passes.prune import prune
 
@@ -48,7 +49,7 @@ def _hoisted(node: Node) -> Iterator[Node]:
 def _without_idle_carries(loop: Loop) -> tuple[Loop, list[Node]]:
     """A carry that is handed on as it came is an invariant. Copies give the results for those."""
     body, inputs = loop.body, loop.body.inputs[1:]
-    sources = copy_sources(body)
+    sources = copy_sources(body) | copy_sources(_scalars_simplified(loop))
     pairs = zip(loop.parameters.carries, body.outputs)
     idle = [sources.get(last, last) is first for first, last in pairs]
     idle[: loop.length is None] = [False] * (loop.length is None)
@@ -62,3 +63,10 @@ def _without_idle_carries(loop: Loop) -> tuple[Loop, list[Node]]:
     reads = (*compress(loop.reads, busy), *compress(loop.reads, idle))
     writes, carried = tuple(compress(loop.writes, busy)), loop.carried - sum(idle)
     return replace(loop, writes=writes, reads=reads, bodies=(body,), carried=carried), [*copies]
+
+
+def _scalars_simplified(loop: Loop) -> Graph:
+    """What makes its next scalars. The carry of a check that cannot fail shows as a copy there."""
+    scalars = tuple(t for t in loop.results(loop.body.outputs).carries if not t.shape)
+    stages = tuple(node for node in loop.body.nodes if isinstance(node, Stage))
+    return inline_cheap_stages(inline_views(prune(Graph((), stages, scalars))))

@@ -98,6 +98,6 @@ def _spread(
             for var in sorted(bounded.shifted_by | bounded.looked_up_by, key=lambda v: v.order):
                 stride = bounded.length if var in bounded.looked_up_by else 1
                 spread += _spread(var, weight * stride, shared, slopes, {})
-        else:
+        elif atom.variables:  # else it is one value throughout, as a loop's counter is
             spread += weight * (typical(reach(atom)) - 1)
     return spread

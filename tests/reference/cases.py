@@ -12,7 +12,7 @@ from reference.choices import Choices, Part
 from reference.expressions import most_elements
 from reference.extents import dims_of
 from reference.flows import random_flow
-from reference.machine import eager_scheduler, target_with
+from reference.machine import eager_rings, eager_scheduler, target_with
 from reference.programs import Program, random_program
 from reference.python_loops import check_tracing, traced
 from reference.transforms import Vmap
@@ -28,7 +28,7 @@ from textwrap import dedent
 from reference.agreement import check
 from reference.expressions import Input
 from reference.extents import varying
-from reference.machine import eager_scheduler, target_with
+from reference.machine import eager_rings, eager_scheduler, target_with
 from reference.python_loops import traced
 from reference.transforms import Checkpoint, Jacobian, Jvp, Vjp, Vmap
 from reference.varying import check_varying
@@ -45,6 +45,7 @@ class Case:
     transforms: list
     calls: list[dict[str, int]] | None  # the sizes of each, if they were drawn to vary
     is_eager: bool  # whether it is for `eager_scheduler`
+    has_rings: bool  # whether it is for `eager_rings`
     decisions: Part
 
     @property
@@ -53,6 +54,10 @@ class Case:
 
     def check(self):
         """Returns the compilation, if there is one, and what was refused."""
+        with eager_rings() if self.has_rings else nullcontext():
+            return self._check()
+
+    def _check(self):
         text, flow, inputs = self.program.text, self.program.flow, self.program.inputs
         op, target = gl.loads(text).f if text else None, target_with(**self.target)
         if flow and not self.dims:
@@ -75,6 +80,7 @@ class Case:
         inputs = [f"        {x}{'' if self.dims else '.array()'}," for x in self.program.inputs]
         target = ", ".join(f"{name}={value}" for name, value in self.target.items())
         lines = [_IMPORTS, *["@eager_scheduler()"] * self.is_eager]
+        lines += ["@eager_rings()"] * self.has_rings
         lines += ["def test_found_by_fuzzing():"]
         lines += [
             f'    {k} = """\n{indent(text, " " * 8)}    """' for k, text in texts.items() if text
@@ -106,7 +112,8 @@ def random_case(source, varies=False, loops=False):
     program = _with_loops(choices, varies) if loops else random_program(choices, varies)
     transforms = random_chain(choices, program, varies)
     calls = _random_calls(choices, _dims(program, transforms)) if varies else None
-    return Case(program, target, transforms, calls, varies and choices.chance(0.5), choices.made)
+    is_eager, has_rings = varies and choices.chance(0.5), choices.chance(0.25)
+    return Case(program, target, transforms, calls, is_eager, has_rings, choices.made)
 
 
 def _with_loops(choices, varies):

@@ -18,10 +18,11 @@ from gradloom.compiler.ir.graph import ALL_IS_WELL
 from gradloom.compiler.ir.verify import verify_graph
 from gradloom.compiler.loops.ir import Branch, Copy, Launch, Repeat
 from gradloom.compiler.loops.verify import verify_program
+from gradloom.compiler.passes import stretches
 from gradloom.compiler.passes.controls import around_controls
 from gradloom.compiler.passes.invariants import hoist_invariants
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, Compilation
-from gradloom.compiler.schedule import packing, tasks
+from gradloom.compiler.schedule import packing, rings, tasks
 from gradloom.runtime import llvm
 from gradloom.runtime.executable import ENTRY
 from gradloom.runtime.loader import LoadedCode, load_runtime, start_runtime
@@ -56,6 +57,16 @@ def eager_scheduler():
     with (
         patch.multiple(tasks, _LAUNCH=0, _SMALLEST_TASK=20, _MOST_TASKS=6),
         patch.multiple(packing, _LEAST_REUSE=3, _LEAST_SHARING=2),
+    ):
+        yield
+
+
+@contextmanager
+def eager_rings():
+    """Has little recurrences run as loops, and the gradients of little loops in stretches."""
+    with (
+        patch.multiple(rings, _FEWEST_STEPS=3, _SMALLEST_STEP=1, _SHARED_STEP=1, _LARGEST_COLUMN=0),
+        patch.multiple(stretches, _LEAST_BYTES=1, _LEAST_GAIN=0),
     ):
         yield
 
