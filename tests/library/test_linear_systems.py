@@ -26,6 +26,12 @@ def test_each_kind_of_triangle_leaves_the_rest_unread():
         np.testing.assert_allclose(x, expected, rtol=1e-12, strict=True)
 
 
+def test_batches_broadcast():
+    random = np.random.default_rng(0)
+    a, b = random.random((2, 1, 3, 3)) + np.eye(3), random.random((4, 3, 2))
+    np.testing.assert_allclose(gl.ops.solve_triangular(a, b), np.linalg.solve(np.triu(a), b))
+
+
 def test_sides_that_do_not_match():
     with pytest.raises(gl.Error, match=r"has 3 rows, but `b` of shape \[2, 3\] has 2"):
         gl.ops.solve_triangular(np.eye(3), np.ones((2, 3)))

@@ -10,13 +10,12 @@ def dominant(d, batch, n):
 
 def systems(d):
     """Many small ones: the interpreter evaluates all of a recurrence for each of its steps."""
-    _, rows, columns, n, sides = d.volume
-    return dominant(d, [rows, 1], n), d.values([columns, n, sides])
+    batch, (_, sides, _, n, _) = d.cube[0], d.volume
+    return dominant(d, [batch], n), d.values([batch, n, sides])
 
 
 def matrices(d):
-    _, _, rows, n, columns = d.volume
-    return (dominant(d, [rows, columns], n),)
+    return (dominant(d, [d.cube[2]], d.volume[3]),)
 
 
 SAMPLES = [
