@@ -113,9 +113,10 @@ class _Stretches:
         builder, starts = GraphBuilder(), loop.operands(loop.reads).carries
         written = add_loop(builder, body, starts, sliced, self.count, loop.backwards)
         exact = len(results) if self.count * self.size == self.length else loop.carried
-        own = builder.nodes[0].writing(dict(zip(written, results[:exact])))
+        # There is no node for a loop that only saved, and had no carries.
+        own = [node.writing(dict(zip(written, results[:exact]))) for node in builder.nodes]
         copies = map(reshaped, results[exact:], written[exact:])
-        return [_with_own_tensors(own), *copies], written[len(results) :]
+        return [*map(_with_own_tensors, own), *copies], written[len(results) :]
 
     def _run(
         self,

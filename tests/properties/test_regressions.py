@@ -5,6 +5,7 @@ import pytest
 from reference.agreement import check, graph_of
 from reference.expressions import Input
 from reference.extents import varying
+from reference.machine import eager_rings
 from reference.transforms import Vjp, with_gradients
 from reference.varying import check_varying
 
@@ -120,3 +121,14 @@ def check_sizes(function, shapes, sizes, transforms=()):
 def test_a_loop_that_does_not_run_fails_no_check():
     n, first = varying("n", max=5, min=0), op("y[i] = x[i] + w[0] + x[cast(w[0] * 0, i32)]")
     assert not check_sizes(first, [(n,), (n,)], [0, 1, 5])
+
+
+@eager_rings()
+def test_stretches_of_a_loop_that_only_saves():
+    def gradient(xs):
+        def step(_, x):
+            return None, gl.ops.sum(x * x) ** 2
+
+        return gl.grad(lambda xs: gl.ops.sum(gl.scan(step, None, xs)[1]))(xs)
+
+    check(gradient, [numbers(9, 3)], host_target(), [])
