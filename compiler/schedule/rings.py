@@ -38,7 +38,7 @@ from gradloom.compiler.schedule.axes import extent_of, own_axes
 _FEWEST_STEPS = 8
 _MOST_STAGES = 128  # this keeps the time linear in the size of the graph
 _SMALLEST_STEP = 2 << 10  # bytes; below that, the launches would cost more than the work
-_LARGEST_COLUMN = 3 << 20  # bytes
+_LARGEST_COLUMN, _LARGEST_HISTORY = 3 << 20, 96 << 20  # bytes
 _LANES = 16  # a column along the last axis is a vector wide
 _FEWEST_COLUMNS, _SHARED_STEP = 4, 1 << 17  # with fewer, threads share a step of so many iterations
 
@@ -49,9 +49,10 @@ def make_rings(graph: Graph) -> Graph:
         return graph
     nodes: list[Node] = [*in_scans(graph.stages)]
     cycles: dict[Scan, Scan] = {}  # each scan with all that it has taken in, and as it was
-    for cycle in [node for node in nodes if isinstance(node, Scan) and _has_large_steps(node)]:
-        if cycle in nodes:
-            grown = _with_followers(cycle, nodes, [*map(Ring, cycles)])
+    pending = _candidates(nodes)
+    while pending:
+        if (cycle := pending.pop(0)) in nodes:
+            grown = _with_followers(cycle, nodes, [*map(Ring, cycles)], pending)
             grown = _with_producers(grown, nodes, graph.roots)
             nodes = _in_order([grown, *(n for n in nodes if n.writes[0] not in grown.clocks)])
             cycles[grown] = cycle
@@ -71,15 +72,32 @@ def _in_order(nodes: Sequence[Node]) -> list[Node]:
     return [node for component in dependency_order(nodes) for node in component]
 
 
+def _candidates(nodes: Sequence[Node]) -> list[Scan]:
+    cycles = [node for node in nodes if isinstance(node, Scan) and _has_large_steps(node)]
+    # Where a gradient has to wait for the forward pass, all the columns are stored at once.
+    huge, waiting = [cycle for cycle in cycles if _history(cycle) > _LARGEST_HISTORY], set()
+    for later in huge:
+        before = needed_by(nodes, later.reads).keys()
+        if earlier := [c for c in huge if _unwinds(later, c) and not before.isdisjoint(c.writes)]:
+            waiting.update([later, *earlier])
+    return [c for c in cycles if c in waiting or _has_long_columns(c) or _lacks_tasks(c)]
+
+
+def _history(cycle: Scan) -> int:
+    return sum(tensor.bytes for tensor in cycle.writes)
+
+
 def _has_large_steps(cycle: Scan) -> bool:
-    ring, steps = Ring(cycle), typical(cycle.length)
-    history = sum(tensor.bytes for tensor in cycle.writes)
-    if steps < _FEWEST_STEPS or history < steps * _SMALLEST_STEP or not ring.is_in_step:
-        return False
-    largest = max(ring.stages, key=lambda stage: stage.tensor.bytes)
+    steps = typical(cycle.length)
+    is_large = steps >= _FEWEST_STEPS and _history(cycle) >= steps * _SMALLEST_STEP
+    return is_large and Ring(cycle).is_in_step
+
+
+def _has_long_columns(cycle: Scan) -> bool:
+    largest = max(stages_of([cycle]), key=lambda stage: stage.tensor.bytes)
     is_vector = any(axis[largest] is largest.subscripts[-1] for axis in own_axes(cycle))
     columns = max(_columns(cycle) // (_LANES if is_vector else 1), 1)
-    return history > columns * _LARGEST_COLUMN or _lacks_tasks(cycle)
+    return _history(cycle) > columns * _LARGEST_COLUMN
 
 
 def _columns(cycle: Scan) -> int:
@@ -100,11 +118,14 @@ def _unwinds(scan: Scan, earlier: Scan) -> bool:
     return scan.length == earlier.length and scan.backwards != earlier.backwards
 
 
-def _with_followers(scan: Scan, nodes: Sequence[Node], earlier: Sequence[Ring]) -> Scan:
+def _with_followers(
+    scan: Scan, nodes: Sequence[Node], earlier: Sequence[Ring], later: Sequence[Scan]
+) -> Scan:
     """Takes in the readers of large states, its own and those of loops that it unwinds."""
     read = {t: r.time_axis(t) for r in earlier if _unwinds(scan, r.scan) for t in r.large}
     before, ring, followers = needed_by(nodes, scan.reads), Ring(scan), []
-    late: set[Tensor] = set()  # these need the loop to have ended
+    # These come after the loop. What reads a loop that will unwind it is left to that one.
+    late = {tensor for other in later if _unwinds(other, scan) for tensor in other.writes}
     for node in nodes:
         if node is scan or any(tensor in before for tensor in node.writes):
             continue

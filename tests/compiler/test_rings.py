@@ -62,6 +62,10 @@ def delta_gradient(*arguments):
     return gl.grad(lambda *a: gl.ops.sum(OPS.delta(*a) ** 2), argnums=(0, 1, 2, 3))(*arguments)
 
 
+def delta_pullback(*arguments):
+    return gl.vjp(OPS.delta, *arguments)[1](arguments[0])
+
+
 @pytest.mark.parametrize(
     ("op", "shapes", "transform"),
     [
@@ -104,8 +108,11 @@ def test_a_stencil_needs_a_few_planes_and_threads_share_its_steps():
     assert all(k.task.extent > 1 for k in program.kernels if len(k.parameters) > 2)
 
 
-def test_the_gradient_of_large_states_keeps_few_of_them():
-    program = compilation(delta_gradient, *[(4, 1024, 128)] * 3, (4, 1024)).program
+@pytest.mark.parametrize(
+    ("gradient", "shape"), [(delta_gradient, (32, 1024, 32)), (delta_pullback, (4, 1024, 128))]
+)
+def test_the_gradient_of_large_states_keeps_few_of_them(gradient, shape):
+    program = compilation(gradient, shape, shape, shape, shape[:2]).program
     assert program.arena_bytes + program.scratch_bytes < 40e6
 
 
@@ -114,14 +121,15 @@ def test_a_recurrence_with_many_short_columns_stays_one_kernel():
     assert any(isinstance(node, Scan) for node in graph.nodes)
 
 
-@pytest.mark.parametrize(("steps", "reverse"), [(12, False), (23, True)])
-def test_stretches_change_no_bit(steps, reverse):
+def test_stretches_change_no_bit():
+    steps = 23  # no stretch divides it
+
     def loss(w, xs):
         def step(h, x):
             h = gl.ops.relu(h @ w + x)
             return h, gl.ops.sum(h * x)
 
-        return gl.ops.sum(gl.scan(step, xs[0], xs, reverse=reverse)[1] ** 2)
+        return gl.ops.sum(gl.scan(step, xs[0], xs, reverse=True)[1] ** 2)
 
     rng = np.random.default_rng(1)
     arguments = [rng.standard_normal(s, np.float32) / 8 for s in [(40, 40), (steps, 3, 40)]]

@@ -9,6 +9,7 @@ from control_samples import INPUTS, every_control
 from library.samples import SAMPLES
 from library.samples.record import SMALL
 from library.test_samples import Call, as_tuple, assert_agree, is_differentiable
+from reference.machine import eager_rings
 from reference.transforms import with_gradients
 
 import gradloom as gl
@@ -151,6 +152,19 @@ op rows(start: i32[R], column: i32[E], x: T[C]) -> y:
 
 def test_loops_and_branches(both_ways):
     assert_agree(*both_ways(every_control, INPUTS))
+
+
+def test_a_ring_and_its_gradient_in_stretches(both_ways):
+    op = gl.loads("""
+op f(x: T[N, L]) -> y:
+    h[i, t] = x[i, t] * (h[i, t - 1] ?? 1)
+    y = sum(h[i, L - 1] for i)
+""").f
+    function = gl.value_and_grad(op)
+    x = 0.5 + np.random.default_rng(0).random((3, 11), np.float32)
+    with eager_rings():
+        assert "for stretch" in gl.jit(function).lower(x).text("graph")
+        assert_agree(*both_ways(function, [x]))
 
 
 def test_a_loop_whose_length_and_rows_vary(run_mlir):
