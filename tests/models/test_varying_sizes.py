@@ -100,6 +100,26 @@ def test_windows_and_resizes_take_any_height_and_width():
     assert_agrees(text, (1, 2, H, W), *shapes, **weights)
 
 
+def test_a_window_without_padding_refuses_only_the_calls_that_are_too_short():
+    model = loaded(
+        "f (float[1, 1, n] x) => (float[1, 1, m] y) { y = Conv(x, w) }", w=np.ones((1, 1, 3), "f")
+    )
+    compiled = model.lower(gl.Spec((1, 1, N))).compile()
+    assert compiled(np.ones((1, 1, 4), "f"))["y"].tolist() == [[[3, 3]]]
+    with pytest.raises(gl.Error, match=r"(?s)node `Conv_0`.*n = 1"):
+        compiled(np.ones((1, 1, 1), "f"))
+
+
+def test_a_slice_may_count_from_either_end():
+    text = """
+    tail (float[n] x) => (float[m] y) {
+        length = Shape(x)
+        start = Sub(length, at3)
+        y = Slice(x, start, length)
+    }"""
+    assert_agrees(text, (N,), (1,), (2,), (3,), (9,))
+
+
 def test_winograd_tiles_any_height_and_width():
     text = """
     wide (float[1, 32, h, w] x) => (float[1, 32, h, w] y) {

@@ -12,6 +12,7 @@ from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, is_known, ops, subscripted
 from gradloom._models.sizes import (
+    Size,
     are_same,
     at_most,
     broadcast_shapes,
@@ -51,7 +52,7 @@ def reshape(x: Tensor, shape: list[int], *, allowzero: int = 0) -> Tensor:
     return x if are_same(sizes, x.shape) else ops.reshape(x, sizes)
 
 
-def _unless_zero(size: int, old: tuple[int, ...], axis: int) -> int:
+def _unless_zero(size: Size, old: tuple[Size, ...], axis: int) -> Size:
     """A 0 stands for the old size, so one that varies must not be 0, unless it is that size."""
     if isinstance(size, int):
         return size or old[axis]
@@ -120,6 +121,12 @@ def split(
     return list(ops.split(x, split, axis))
 
 
+def _position(given: Size, length: Size) -> Size:
+    """From the start of the axis, and not before it."""
+    is_negative = smaller(larger(-given, 0), 1)
+    return larger(given + is_negative * length, 0)
+
+
 @op("Slice", static=["starts", "ends", "axes", "steps"])
 def sliced(
     x: Tensor,
@@ -132,10 +139,12 @@ def sliced(
     axes, steps = axes or list(range(len(starts))), steps or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = x.shape[axis_of(axis, x.ndim)]
-        if step < 0 and end in _OPEN_ENDS:
+        if step > 0:
+            end = _position(end, length)
+        elif end in _OPEN_ENDS:
             end = -length - 1
         # Backwards from before the first element, Python takes nothing, and ONNX takes that one.
-        start = larger(start + length, 0) if start < 0 else start
+        start = _position(start, length)
         longest = max(most(length), 1)
         key[axis] = slice(start, end, min(max(step, -longest), longest))
     return subscripted(x, tuple(key))
