@@ -16,11 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradloom import ops as library
-from gradloom._models.sizes import Size, at_most, common_factor, larger, smaller
-from gradloom._tracing.trace import Tracer, current_trace
+from gradloom._models.sizes import common_factor
+from gradloom._tracing.trace import TracedSize, Tracer, current_trace
 from gradloom._values import sizes
 from gradloom._values.sizes import UnknownSize
 from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.index import Size, size_of
+from gradloom.compiler.ir.sizes import at_most, maximum, minimum
+from gradloom.dsl.limits import MOST_ELEMENTS
 
 
 class NoSize(ArithmeticError):
@@ -34,16 +37,21 @@ class _Ratio:
 
     @classmethod
     def of(cls, number: Any) -> _Ratio:
-        return cls(number) if isinstance(number, sizes.Size) else cls(*number.as_integer_ratio())
+        is_size = isinstance(number, sizes.Size)
+        return cls(number.index) if is_size else cls(*number.as_integer_ratio())
 
     @classmethod
     def reduced(cls, top: Size, bottom: int) -> _Ratio:
-        common = common_factor(top, bottom) * (1 if bottom > 0 else -1)
+        common = common_factor(sizes.Size.of(top), bottom) * (1 if bottom > 0 else -1)
         return cls(top // common, bottom // common)
 
     @property
+    def numerator(self) -> Any:
+        return TracedSize.of(self.top)
+
+    @property
     def varies(self) -> bool:
-        return isinstance(self.top, sizes.Size)
+        return not isinstance(size_of(self.top), int)
 
     @property
     def is_exact(self) -> bool:
@@ -56,6 +64,8 @@ class _Ratio:
             most = 2 ** (np.finfo(dtype).nmant + 1)
             return at_most(-most, self.top) and at_most(self.top, most) and self.bottom <= most
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if self.varies:
+            low, high = max(low, -MOST_ELEMENTS), min(high, MOST_ELEMENTS)
         return self.bottom == 1 and at_most(low, self.top) and at_most(self.top, high)
 
 
@@ -72,7 +82,7 @@ def _of_the_gap(test: Callable[[Size], Size]) -> Callable[[_Ratio, _Ratio], _Rat
 
 
 def _is_positive(size: Size) -> Size:
-    return smaller(larger(size, 0), 1)
+    return minimum(maximum(size, 0), 1)
 
 
 def _is_nonzero(size: Size) -> Size:
@@ -81,15 +91,15 @@ def _is_nonzero(size: Size) -> Size:
 
 def _divided(a: _Ratio, b: _Ratio) -> _Ratio:
     top, bottom = _aligned(a, b)
-    if b.varies or not bottom:
+    if not isinstance(divisor := size_of(bottom), int) or not divisor:
         raise NoSize
-    return _Ratio.reduced(top, bottom)
+    return _Ratio.reduced(top, divisor)
 
 
-def _rounded_down(combine: Callable[[Size, Size], Size], a: _Ratio, b: _Ratio) -> _Ratio:
+def _rounded_down(combine: Callable[[Any, Any], Any], a: _Ratio, b: _Ratio) -> _Ratio:
     if a.bottom != 1 or b.bottom != 1 or not at_most(1, b.top):
         raise NoSize
-    return _Ratio(combine(a.top, b.top))
+    return _Ratio.of(combine(sizes.Size.of(a.top), sizes.Size.of(b.top)))
 
 
 def _chosen(condition: _Ratio, a: _Ratio, b: _Ratio) -> _Ratio:
@@ -97,7 +107,7 @@ def _chosen(condition: _Ratio, a: _Ratio, b: _Ratio) -> _Ratio:
 
 
 def _truncated(a: _Ratio) -> _Ratio:
-    return _Ratio(larger(a.top, 0) // a.bottom - larger(-a.top, 0) // a.bottom)
+    return _Ratio(maximum(a.top, 0) // a.bottom - maximum(-a.top, 0) // a.bottom)
 
 
 _ROUNDINGS: dict[str, Callable[..., _Ratio]] = {
@@ -114,19 +124,19 @@ ELEMENTWISE: dict[str, Callable[..., _Ratio]] = {
     "divide": _divided,
     "floor_divide": partial(_rounded_down, operator.floordiv),
     "remainder": partial(_rounded_down, operator.mod),
-    "minimum": _like_a_sum(smaller),
-    "maximum": _like_a_sum(larger),
+    "minimum": _like_a_sum(minimum),
+    "maximum": _like_a_sum(maximum),
     "positive": lambda a: a,
     "negative": lambda a: _Ratio(-a.top, a.bottom),
-    "abs": lambda a: _Ratio(larger(a.top, -a.top), a.bottom),
+    "abs": lambda a: _Ratio(maximum(a.top, -a.top), a.bottom),
     "less": _of_the_gap(lambda gap: _is_positive(-gap)),
     "less_equal": _of_the_gap(lambda gap: 1 - _is_positive(gap)),
     "greater": _of_the_gap(_is_positive),
     "greater_equal": _of_the_gap(lambda gap: 1 - _is_positive(-gap)),
     "equal": _of_the_gap(lambda gap: 1 - _is_nonzero(gap)),
     "not_equal": _of_the_gap(_is_nonzero),
-    "logical_and": _like_a_sum(smaller),
-    "logical_or": _like_a_sum(larger),
+    "logical_and": _like_a_sum(minimum),
+    "logical_or": _like_a_sum(maximum),
     "logical_not": lambda a: _Ratio(1 - a.top),
     "where": _chosen,
 }
@@ -155,7 +165,9 @@ class SizeTensor(Tracer):
     @cached_property
     def _array(self) -> Array:  # type: ignore[override]
         def number(ratio: _Ratio) -> Any:
-            top = library.cast(ratio.top if ratio.varies else np.array(ratio.top), self.dtype)
+            if not ratio.varies:
+                return _number(ratio, self.dtype)
+            top = library.cast(ratio.numerator, self.dtype)
             return top if ratio.bottom == 1 else top / float(ratio.bottom)
 
         stacked = library.stack(list(map(number, self._ratios.flat)))
@@ -185,7 +197,7 @@ class SizeTensor(Tracer):
                 raise UnknownSize(
                     f"it needs a fixed number, but got ({ratio.top}) / {ratio.bottom}"
                 )
-            return ratio.top if ratio.varies else _number(ratio, self.dtype).item()
+            return ratio.numerator if ratio.varies else _number(ratio, self.dtype).item()
 
         return _mapped(value, self._ratios)
 
@@ -211,8 +223,8 @@ class SizeTensor(Tracer):
             return super().__getitem__(key)
 
 
-def tensor_of(values: Size | Sequence[Size]) -> Any:
-    """Of int64. Like every result here, it is NumPy's array if nothing in it varies."""
+def tensor_of(values: Any) -> Any:
+    """Of a size or a sequence of them. Like every result here, it is NumPy's if none varies."""
     if not isinstance(values, Sequence):
         return tensor_of([values])[0, ...]
     return _tensor(np.array(list(map(_Ratio.of, values)), object), np.dtype(np.int64))
@@ -236,7 +248,7 @@ def elementwise(name: str, *operands: Any, dtype: np.dtype[Any] | None = None) -
 
 def cast(x: SizeTensor, dtype: Any) -> Any:
     if (to := np.dtype(dtype)).kind == "b":
-        return x != 0
+        return elementwise("not_equal", x, 0)
     return elementwise("positive" if to.kind == "f" else "trunc", x, dtype=to)
 
 
@@ -267,7 +279,7 @@ def _ratios(x: Any) -> NDArray[Any]:
     if isinstance(x, SizeTensor):
         return x._ratios
     if isinstance(x, sizes.Size):
-        return np.array(_Ratio(x))
+        return np.array(_Ratio.of(x))
     if isinstance(x, Tracer) or not np.isfinite(x).all():
         raise NoSize
     return _mapped(_Ratio.of, np.asarray(x).astype(object))
@@ -278,7 +290,7 @@ def _mapped(function: Callable[..., Any], *arrays: NDArray[Any]) -> NDArray[Any]
 
 
 def _number(ratio: _Ratio, dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.array(ratio.top / ratio.bottom if dtype.kind == "f" else ratio.top, dtype)
+    return np.array(ratio.numerator / ratio.bottom if dtype.kind == "f" else ratio.numerator, dtype)
 
 
 def _tensor(ratios: NDArray[Any], dtype: np.dtype[Any]) -> Any:

@@ -112,12 +112,16 @@ def test_a_window_without_padding_refuses_only_the_calls_that_are_too_short():
 
 def test_a_slice_may_count_from_either_end():
     text = """
-    tail (float[n] x) => (float[m] y) {
+    tail (float[n] x) => (float[m] y, float[n] whole, float[n] flipped, int64[1] capped) {
         length = Shape(x)
         start = Sub(length, at3)
         y = Slice(x, start, length)
+        whole = Slice(x, lowest, highest)
+        flipped = Slice(x, open, lowest, at0, open)
+        capped = Min(length, highest)
     }"""
-    assert_agrees(text, (N,), (1,), (2,), (3,), (9,))
+    limits = {"lowest": np.array([-(2**63)]), "highest": np.array([2**63 - 1])}
+    assert_agrees(text, (N,), (1,), (2,), (3,), (9,), **limits)
 
 
 def test_winograd_tiles_any_height_and_width():

@@ -124,7 +124,7 @@ def split(
 def _position(given: Size, length: Size) -> Size:
     """From the start of the axis, and not before it."""
     is_negative = smaller(larger(-given, 0), 1)
-    return larger(given + is_negative * length, 0)
+    return larger(larger(given, -length) + is_negative * length, 0)
 
 
 @op("Slice", static=["starts", "ends", "axes", "steps"])
