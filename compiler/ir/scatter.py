@@ -35,6 +35,7 @@ from gradloom.compiler.ir.index import (
     factors_of,
     linear,
     literal,
+    most,
     size_of,
     typical,
 )
@@ -83,7 +84,7 @@ def scatter(
         return stage
     covered = [axis for axis in order if _covers(subscripts[axis], tensor.shape[axis])]
     plain = _solve(tensor, subscripts, body, over, span, covered)
-    return min(stage, plain, key=lambda option: option.iterations)
+    return min(stage, plain, key=lambda option: _most_steps(option.variables))
 
 
 def _difficulty(subscript: Index, over: Sequence[Var]) -> tuple[int, bool]:
@@ -120,11 +121,16 @@ def _signed(step: Size) -> tuple[int, Size]:
     return (1, step) if at_most(0, step) else (-1, -step)
 
 
+def _most_steps(variables: Sequence[Var]) -> int:
+    return prod(most(var.extent) for var in variables)
+
+
 def _is_wasteful(stage: Stage, over: Sequence[Var]) -> bool:
-    steps = prod(var.typical for var in over)
+    """At the greatest sizes, as the waste grows with them."""
+    solved, steps = _most_steps(stage.variables), _most_steps(over)
     if stage.is_scatter:
-        return stage.iterations > _MOST_WASTE_IN_SCATTER * steps
-    return stage.iterations > _MOST_WASTE_IN_GATHER * (steps + stage.tensor.size)
+        return solved > _MOST_WASTE_IN_SCATTER * steps
+    return solved > _MOST_WASTE_IN_GATHER * (steps + stage.tensor.capacity)
 
 
 def _solve(

@@ -120,3 +120,9 @@ def check_sizes(function, shapes, sizes, transforms=()):
 def test_a_loop_that_does_not_run_fails_no_check():
     n, first = varying("n", max=5, min=0), op("y[i] = x[i] + w[0] + x[cast(w[0] * 0, i32)]")
     assert not check_sizes(first, [(n,), (n,)], [0, 1, 5])
+
+
+def test_a_scatter_stays_one_if_a_gather_would_be_wasteful_at_large_sizes():
+    first, n = op("y: T[x.shape[0]]", "y[0] += x[i] * w[i]"), gl.Dim("n", max=5000, typical=4)
+    assert any(stage.is_scatter for stage in graph_of(first, [gl.Spec((n,))] * 2).stages)
+    assert not check_sizes(first, [(varying("n", max=5000, typical=4),)] * 2, [1, 4, 5000])
