@@ -124,7 +124,7 @@ class Expressions:
         indices, room = {}, self.budget // volume((around or {}).values())
         for position in range(count):
             extent = extents[position] if position < len(extents) else self.pick(*self.sizes)
-            if self.varying and not self._index_count:
+            if self.varying and not self._index_count and not extents:
                 extent = capped(self.pick(*self.varying), room)
             if most(extent) > room:
                 limit = self.choices.between(1, max(min(room, 5), 1))
