@@ -29,7 +29,7 @@ from gradloom.compiler.ir.index import (
     size_of,
 )
 from gradloom.compiler.ir.notation import ATOM, CHOICE, PRODUCT, SIGN, Show, Text
-from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.terms import Term, postorder, rewrite
 from gradloom.dsl.lazy import lazy
 
 _LONGEST_PROOF = 16  # steps
@@ -245,6 +245,8 @@ def _is_non_negative(index: Index, steps: int = _LONGEST_PROOF) -> bool:
     """Puts in the worst value of each atom, from the outermost in."""
     if index.low >= 0 or index.high < 0 or not index.varies or not steps:
         return index.low >= 0
+    if _value_in_a_call(index) < 0:  # most claims are false, which a proof takes long to find out
+        return False
 
     def holds(claim: Index) -> bool:
         return _is_non_negative(claim, steps - 1)
@@ -278,3 +280,14 @@ def _depth(index: Index) -> int:
     """More than that of any atom that its bounds are written in."""
     parts = [index.extent] if isinstance(index, Var) else index.children
     return 1 + max((_depth(part) for part in parts if isinstance(part, Index)), default=0)
+
+
+def _value_in_a_call(index: Index) -> int:
+    """At the greatest sizes, and the last step of each loop. If it reads data, its greatest."""
+
+    def last(term: Term) -> Term:
+        if isinstance(term, Var):
+            return literal(max(_value_in_a_call(index_of(term.extent)) - 1, 0))
+        return literal(term.high) if isinstance(term, Dim) else term
+
+    return index.high if index.is_opaque else cast(Index, rewrite(index, last)).high
