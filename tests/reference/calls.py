@@ -20,6 +20,11 @@ op swap(x: T[*B, M @ a, N @ b], a, b) -> y: T[*B, N @ a, M @ b]:
 op peak(x: T[*B, *R @ axis], axis) -> y:
     y[*b] = max(x[*b, *r] for *r)
 """,
+    # The bodies of `log_sum_exp` and `log_softmax` count ties as constants, unlike their rules.
+    "log_total": """\
+op log_total(x: T[...], axis, keep_dims) -> y:
+    y = log(sum(exp(x / 8), axis, keep_dims))
+""",
     "twice": """\
 op twice(x: T[...]) -> y:
     y = x + x
@@ -166,7 +171,7 @@ class Calls:
         elif is_filled and element.kind == "float":
             changes["mean"] = {"is_whole": False}
             if element.bound <= _LARGEST_CURVED:
-                changes["log_sum_exp"] = {"bound": element.bound + 15, "is_whole": False}
+                changes["log_total"] = {"bound": element.bound + 15, "is_whole": False}
         name = self.pick(*changes)
         return _like(x, f"{name}({x}, axis={axes}, keep_dims={keeps})", shape, **changes[name])
 
@@ -188,7 +193,7 @@ class Calls:
             axis, gain = self._axis(x)[1], self.make.new_input(x.shape[-1:], "float")
             text, bound = self.pick(
                 (f"softmax({x}, {axis})", 1),
-                (f"log_softmax({x}, {axis})", 2 * element.bound + 10),
+                (f"{x} - log_total({x}, {axis}, True)", 2 * element.bound + 10),
                 (f"layer_norm({x}, {gain}, {gain}, 1)", 6 * element.bound + 3),
                 (f"rms_norm({x}, {gain}, 1)", 3 * element.bound),
             )
