@@ -44,7 +44,7 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.index import Index, Shape, Size, index_of, size_of
-from gradloom.compiler.ir.sizes import at_most, divided, long_division
+from gradloom.compiler.ir.sizes import at_most, divided_by_positive
 from gradloom.compiler.ir.terms import Term, substitute
 
 _PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod"}
@@ -167,8 +167,7 @@ def _on_sizes(symbol: str, left: Value, right: Value) -> Size | None:
         # By 0 both give 0, which no size can say. So the divisor must not be.
         if not require(non_negative(b - 1), f"cannot divide {a} by the size {b}"):
             return None
-        whole, rest = long_division(a, b)
-        return size_of(((whole, rest) if size_of(rest) == 0 else divided(a, b))[symbol == "%"])
+        return size_of(divided_by_positive(a, b)[symbol == "%"])
     result = apply(_PRIMITIVES[symbol], a, b) if symbol in _ON_SIZES else None
     return size_of(result) if isinstance(result, Index) else None
 

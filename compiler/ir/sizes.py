@@ -159,6 +159,12 @@ def divided(dividend: Size, divisor: Size) -> tuple[Index, Index]:
     return QuotientBySize._intern(dividend, divisor), RemainderBySize._intern(dividend, divisor)
 
 
+def divided_by_positive(dividend: Index, divisor: Index) -> tuple[Index, Index]:
+    """As `divided`, where the divisor is known not to be 0, so that it cancels: `n * m // n`."""
+    whole, rest = long_division(dividend, divisor)
+    return (whole, rest) if size_of(rest) == 0 else divided(dividend, divisor)
+
+
 def rounded_up(dividend: Size, divisor: Size) -> Size:
     """The quotient."""
     if isinstance(divisor, int):

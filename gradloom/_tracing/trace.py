@@ -16,6 +16,7 @@ from gradloom._values.constants import Constant, snapshot
 from gradloom._values.quoting import quoted
 from gradloom._values.sizes import Size, unwrapped_shape
 from gradloom._values.spec import Spec
+from gradloom._values.ufuncs import REFLECTED
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, call_operator
 from gradloom.compiler.frontend.values import (
@@ -148,27 +149,6 @@ _LEAKED = (
     "a traced value is used outside the call that made it\n"
     "Return it from the function, instead of keeping it in a global or an attribute."
 )
-
-# NumPy calls these ufuncs for `array + tracer` and the like, which Python would have reflected.
-_REFLECTED = {
-    "add": "__radd__",
-    "subtract": "__rsub__",
-    "multiply": "__rmul__",
-    "divide": "__rtruediv__",
-    "floor_divide": "__rfloordiv__",
-    "remainder": "__rmod__",
-    "power": "__rpow__",
-    "matmul": "__rmatmul__",
-    "less": "__gt__",
-    "less_equal": "__ge__",
-    "greater": "__lt__",
-    "greater_equal": "__le__",
-    "equal": "__eq__",
-    "not_equal": "__ne__",
-    "bitwise_and": "__rand__",
-    "bitwise_or": "__ror__",
-    "bitwise_xor": "__rxor__",
-}
 
 
 class NoSuchAttribute(Error, AttributeError):
@@ -304,8 +284,8 @@ class Tracer:
         name = ufunc.__name__
         if "out" in options:
             raise Error("a NumPy array cannot hold traced values. Write `a = a + x` for `a += x`.")
-        if name in _REFLECTED and method == "__call__" and not options and inputs[1] is self:
-            return getattr(self, _REFLECTED[name])(inputs[0])
+        if name in REFLECTED and method == "__call__" and not options and inputs[1] is self:
+            return getattr(self, REFLECTED[name])(inputs[0])
         hint = _use_an_op(name if method == "__call__" else "")
         raise Error(f"NumPy cannot compute with {self!r}, which has no value yet\n{hint}")
 
@@ -337,15 +317,21 @@ def _plain_subscript(item: Any) -> Any:
 class TracedSize(Size):
     """In a trace a size is a number too, as in `total / x.shape[0]`, which each call computes."""
 
+    _is_traced = True
+
     def _whole(self, symbol: str, left: Index, right: Index) -> Any:
+        if active_trace.get() is None:
+            return super()._whole(symbol, left, right)
         result = arithmetic.binary(symbol, size_of(left), size_of(right))
         return self.of(result) if is_whole(result) else current_trace().tracer(result)
 
-    def _as_number(self, symbol: str, other: Any, is_reflected: bool) -> Any:
-        if (trace := active_trace.get()) is None:
-            return super()._as_number(symbol, other, is_reflected)
-        number = trace.run_time_value("size", self)
-        return _operator(None, symbol, is_reflected)(number, other)
+    def _number(self) -> Tracer | None:
+        trace = active_trace.get()
+        return trace.run_time_value("size", self) if trace else None
+
+    def __hash__(self) -> NoReturn:
+        """A dict or a set would take it for unequal to every int, without comparing."""
+        self._refuse(f"cannot look up {self} in a dict or a set")
 
 
 def _use_an_op(name: str) -> str:

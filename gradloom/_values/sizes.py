@@ -4,46 +4,73 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradloom._values.quoting import quoted
+from gradloom._values.ufuncs import REFLECTED
 from gradloom.compiler.ir import index
+from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.index import Index, Shape, index_of, size_of
-from gradloom.compiler.ir.sizes import at_most, divided, long_division, undecided
+from gradloom.compiler.ir.sizes import at_most, divided_by_positive, undecided
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import MOST_ELEMENTS
+
+_HIGHEST_POWER = 4  # that is still a size, as in Loom
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "<": operator.lt,
+    ">": operator.gt,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def _is_whole(value: Any) -> bool:
+    is_int = isinstance(value, int | np.integer)
+    return I64.lowest <= value <= I64.highest if is_int else isinstance(value, Size)
 
 
 def _arithmetic(symbol: str, is_reflected: bool = False) -> Callable[[Size, Any], Any]:
     def method(self: Size, other: Any) -> Any:
-        if not isinstance(other, int | np.integer | Size):
-            return self._as_number(symbol, other, is_reflected)
-        # In a traced function, the size of an array can do more than the Dim that it closes over.
-        owner = other if isinstance(other, Size) and type(other) not in (Dim, Size) else self
-        left, right = (index_of(unwrapped(x)) for x in (self, other))
-        return owner._whole(symbol, *((right, left) if is_reflected else (left, right)))
+        if isinstance(other, Size) and other._is_traced and not self._is_traced:
+            return NotImplemented  # the size of an array can do more than a Dim that is closed over
+        operands = (other, self) if is_reflected else (self, other)
+        if symbol in ("/", "**") or not _is_whole(other):
+            return self._on_numbers(symbol, *operands)
+        return self._whole(symbol, *(index_of(unwrapped(x)) for x in operands))
 
     return method
 
 
 def _comparison(symbol: str) -> Callable[[Size, Any], Any]:
     def method(self: Size, other: Any) -> Any:
-        if isinstance(other, float | np.floating):
-            outcomes = {_COMPARISONS[symbol](end, other) for end in (self.low, self.high)}
+        if isinstance(other, np.generic | np.ndarray) and not other.ndim:
+            other = other.item()
+        if isinstance(other, float):
+            outcomes = {_OPERATORS[symbol](end, other) for end in (self.low, self.high)}
             if symbol in ("==", "!=") and self.low <= other <= self.high:
                 outcomes = {True, False}
-        elif isinstance(other, int | np.integer | Size):
+        elif isinstance(other, int | Size):
             gap = self.index - unwrapped(other)
             signs = [
                 (-1, at_most(0, gap)),
                 (0, at_most(1, gap) or at_most(gap, -1)),
                 (1, at_most(gap, 0)),
             ]
-            outcomes = {_COMPARISONS[symbol](s, 0) for s, is_excluded in signs if not is_excluded}
+            outcomes = {_OPERATORS[symbol](s, 0) for s, is_excluded in signs if not is_excluded}
         else:
-            return NotImplemented
+            return self._on_numbers(symbol, self, other)
         if len(outcomes) > 1:
             self._refuse(f"cannot tell whether {self} {symbol} {other}", other)
         return bool(outcomes.pop())
@@ -51,21 +78,10 @@ def _comparison(symbol: str) -> Callable[[Size, Any], Any]:
     return method
 
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
-_RING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-
-
 class Size:
     """An integer that each call decides. Nothing is guessed about it."""
 
-    __array_priority__ = 1  # a NumPy scalar leaves the arithmetic to it
+    _is_traced = False
 
     def __init__(self, value: Index) -> None:
         self.index, self.low, self.high = value, value.low, value.high
@@ -76,46 +92,43 @@ class Size:
         return value if isinstance(value := size_of(size), int) else cls(value)
 
     def _whole(self, symbol: str, left: Index, right: Index) -> Any:
-        if symbol in _RING:
-            return Size.of(_RING[symbol](left, right))
+        if symbol not in ("//", "%"):
+            return Size.of(_OPERATORS[symbol](left, right))
         if not right.varies and right.low:
             return Size.of(left // right.low if symbol == "//" else left % right.low)
-        whole, rest = long_division(left, right) if right.varies else (left, left)
         if not at_most(1, right):
             raise Error(f"cannot divide {left} by {right}, which may be 0 or less")
-        return Size.of(
-            ((whole, rest) if size_of(rest) == 0 else divided(left, right))[symbol == "%"]
-        )
+        return Size.of(divided_by_positive(left, right)[symbol == "%"])
 
-    def _as_number(self, symbol: str, other: Any, is_reflected: bool) -> Any:
-        if not isinstance(other, float | np.floating | int | np.integer | Size):
+    def _number(self) -> Any:
+        """What computes with its value, if anything can."""
+        return None
+
+    def _on_numbers(self, symbol: str, left: Any, right: Any) -> Any:
+        """For a result that is no size. One of the operands is this."""
+        if not all(isinstance(x, Number | np.generic | np.ndarray | Size) for x in (left, right)):
             return NotImplemented
-        raise Error(
-            f"`{symbol}` of {self} and {other} is not a size\n"
-            "Sizes have +, -, *, // and %. Those of a traced array are numbers too."
-        )
+        if (number := self._number()) is None:
+            raise Error(
+                f"`{symbol}` of {quoted(left)} and {quoted(right)} is not a size\n"
+                "Sizes have +, -, *, // and %. Those of a traced array are numbers too."
+            )
+        return _OPERATORS[symbol](*(number if x is self else x for x in (left, right)))
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
     __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
     __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
+    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", True)
+    _power, __rpow__ = _arithmetic("**"), _arithmetic("**", True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ["<", "<=", ">", ">="])
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
-    def __truediv__(self, other: Any) -> Any:
-        return self._as_number("/", other, False)
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return self._as_number("/", other, True)
-
     def __pow__(self, other: Any) -> Any:
-        if isinstance(other, int) and 0 <= other <= 4:
+        if isinstance(other, int) and 0 <= other <= _HIGHEST_POWER:
             return self ** (other - 1) * self if other else 1
-        return self._as_number("**", other, False)
-
-    def __rpow__(self, other: Any) -> Any:
-        return self._as_number("**", other, True)
+        return self._power(other)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -135,10 +148,21 @@ class Size:
     def __hash__(self) -> int:
         return hash(self.index)
 
-    def __index__(self) -> NoReturn:
+    def __format__(self, spec: str) -> str:
+        return self._is_not_fixed() if spec else repr(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if name in REFLECTED and method == "__call__" and not options and inputs[1] is self:
+            return getattr(self, REFLECTED[name])(inputs[0])
+        self._refuse(f"NumPy's `{name}` needs a fixed number, but got {self}")
+
+    def _is_not_fixed(self, *args: Any) -> NoReturn:
         self._refuse(f"Python needs a fixed number here, such as for `range`, but got {self}")
 
-    __int__ = __float__ = __index__
+    __index__ = __int__ = __float__ = __round__ = __trunc__ = __invert__ = _is_not_fixed
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _is_not_fixed
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __rdivmod__ = _is_not_fixed
 
     def _refuse(self, problem: str, other: Any = 0) -> NoReturn:
         reason = undecided([self.index, other.index if isinstance(other, Size) else 0])

@@ -120,6 +120,26 @@ def test_a_size_is_a_number():
     assert_close(compiled(numbers, (N,))(x), x / 3 + 1 / 9 - 2.25 + 18 + 27 + x / 9)
 
 
+def test_a_size_meets_numpy_arrays():
+    def masks(x):
+        n, steps = x.shape[0], np.arange(4)
+        return steps < n, n >= steps, steps == n, n != steps, steps / n, N / n
+
+    *actual, ratio = compiled(masks, (N,))(random(2))
+    steps = np.arange(4)
+    expected = steps < 2, steps <= 2, steps == 2, steps != 2, steps / 2
+    assert [a.tolist() for a in actual] == [e.tolist() for e in expected] and ratio == 1
+
+
+def test_a_size_that_outlives_its_trace_is_a_plain_one():
+    kept = []
+    traced(lambda x: kept.append(x.shape[0]), (N,))
+    assert gl.Spec((kept[0] + 1,)) == gl.Spec((N + 1,))
+    for divisor in (0, kept[0] - 2):
+        with pytest.raises(gl.Error, match="may be 0 or less"):
+            kept[0] // divisor
+
+
 def test_a_long_sum_is_as_accurate_as_at_a_fixed_size():
     total = ops.sum.lower(gl.Spec((gl.Dim("n", 1 << 22, min=0, typical=10),))).compile()
     for n in (0, 3, 1 << 22):
@@ -186,6 +206,14 @@ def test_what_the_bounds_decide_is_a_bool():
         lambda x: np.zeros(x.shape),
         lambda x: min(x.shape[0], 10),
         lambda x: x[: x.shape[0] - 3],
+        lambda x: x.shape[0] == np.array(3),
+        lambda x: x.shape[0] in {3, 4},
+        lambda x: {(3,): 2.0}.get(x.shape),
+        lambda x: [0] * x.shape[0],
+        lambda x: np.sqrt(x.shape[0]),
+        lambda x: round(x.shape[0]),
+        lambda x: x.shape[0] >> 1,
+        lambda x: f"{x.shape[0]:d}",
         len,
         list,
         ops.unstack,
@@ -205,7 +233,8 @@ def test_nothing_is_guessed(question):
         (lambda: gl.Dim("n", 5, min=5), "never varies, write 5 itself"),
         (lambda: gl.Dim("n", 5, typical=6), "`typical` must be an int from 1 to 5"),
         (lambda: gl.Spec((N - 2,)), "negative size, got (n - 2,), where `n` may be"),
-        (lambda: N / 2, "is not a size"),
+        (lambda: 2 / N, "`/` of 2 and n is not a size"),
+        (lambda: traced(lambda x: x.shape[0] * 10**30, (N,)), "more than 64 bits"),
         (lambda: N // M, "which may be 0"),
         (lambda: traced(abs, (N, gl.Dim("n", 9))), "two Dims are called `n`"),
         (lambda: traced(abs, (N // 2,)), "would not tell what `n` is"),
