@@ -101,6 +101,8 @@ class Invocation:
             positional, in_use = [], sizes.in_use
             for value in given:
                 if isinstance(value, Path) and len(held := names_in(value) or []) > 1:
+                    if value in archives:
+                        raise Error(f"the arrays of {value} are given twice")
                     archives[value] = held
                 else:
                     positional.append(value)

@@ -110,6 +110,7 @@ def test_an_archive_gives_lists_attributes_and_cotangents(gradloom, archives):
         ("neg bot.npz:a", "there is no file bot.npz\nDid you mean `both.npz`?"),
         ("neg plain.npz:a", "is no .npz archive"),
         ("sub both.npz folder/../both.npz", "given twice, as both.npz:b and"),
+        ("sub both.npz both.npz", "are given twice\nboth.npz holds b, a. Choose one"),
         ("neg both.npz:a -o both.npz", "it is one of the inputs"),
         ("sub both.npz -o both.npz", "it is one of the inputs"),
     ],
