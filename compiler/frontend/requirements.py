@@ -31,8 +31,8 @@ Message = str | Callable[[], str]  # a function, where making it for nothing wou
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """Of the program that is being traced."""
+class ProgramSizes:
+    """What varies in the program that is being traced, and what it has required so far."""
 
     dims: Sequence[Dim] = ()
     requirements: dict[Term, str] = field(default_factory=dict)  # each with its message
@@ -40,12 +40,12 @@ class Sizes:
 
 
 # Arithmetic on arrays has no builder at hand, but it is where most sizes meet.
-_sizes = ContextVar("sizes", default=Sizes())  # noqa: B039 (nothing varies, so it stays empty)
+_sizes = ContextVar("sizes", default=ProgramSizes())  # noqa: B039 (it stays empty)
 current_sizes = _sizes.get
 
 
 @contextmanager
-def setting(sizes: Sizes) -> Iterator[dict[Term, str]]:
+def using_sizes(sizes: ProgramSizes) -> Iterator[dict[Term, str]]:
     token = _sizes.set(sizes)
     try:
         yield sizes.requirements
@@ -55,7 +55,7 @@ def setting(sizes: Sizes) -> Iterator[dict[Term, str]]:
 
 def collecting(dims: Sequence[Dim]) -> AbstractContextManager[dict[Term, str]]:
     """Surrounds the tracing of a whole program, and gives its requirements."""
-    return setting(Sizes(dims))
+    return using_sizes(ProgramSizes(dims))
 
 
 def supposing(condition: Term) -> AbstractContextManager[object]:
@@ -64,7 +64,7 @@ def supposing(condition: Term) -> AbstractContextManager[object]:
     parts = [part for part in conjuncts(condition) if sizes.dims and is_about_sizes(part)]
     if not parts:
         return nullcontext()
-    return setting(replace(sizes, supposed=all_of([sizes.supposed, *parts])))
+    return using_sizes(replace(sizes, supposed=all_of([sizes.supposed, *parts])))
 
 
 def is_about_sizes(term: Term) -> bool:

@@ -6,7 +6,12 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gradloom.compiler.frontend.requirements import Sizes, current_sizes, require_equal, setting
+from gradloom.compiler.frontend.requirements import (
+    ProgramSizes,
+    current_sizes,
+    require_equal,
+    using_sizes,
+)
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body
 from gradloom.compiler.frontend.values import (
@@ -81,11 +86,11 @@ class WrittenRule(Rule):
     body: Graph
     inputs: Mapping[str, Tensors]
     outputs: Mapping[str, Tensors]
-    sizes: Sizes  # what the rule requires counts only where the call does
+    sizes: ProgramSizes  # what the rule requires counts only where the call does
 
     @lazy
     def graph(self) -> Graph:
-        with setting(self.sizes):
+        with using_sizes(self.sizes):
             return self._elaborated()
 
     def _elaborated(self) -> Graph:
