@@ -15,7 +15,7 @@ from typing import Protocol, cast
 from gradloom.compiler.frontend.arithmetic import common_dtype
 from gradloom.compiler.frontend.ranges import NoRange
 from gradloom.compiler.frontend.scope import Scope, located
-from gradloom.compiler.frontend.values import Array, Runaway, Value, as_array
+from gradloom.compiler.frontend.values import Array, Runaway, Value, as_array, needs_fixed_size
 from gradloom.compiler.ir.builder import Mark
 from gradloom.compiler.ir.dtypes import BOOL, F64, I64, DType
 from gradloom.compiler.ir.expr import Tensor, apply, const
@@ -136,6 +136,8 @@ class Cycle:
             except Runaway:
                 raise
             except SourceError as error:
+                if needs_fixed_size(error):  # a wider start would only hide it
+                    raise
                 failures.append(error)
         else:
             raise max(failures, key=lambda error: error.span.start)

@@ -13,7 +13,6 @@ from gradloom.compiler.frontend.rules import call_with_rule
 from gradloom.compiler.frontend.scope import Scope
 from gradloom.compiler.frontend.statements import Body, Refusal
 from gradloom.compiler.frontend.values import (
-    NEEDS_FIXED,
     Array,
     Misuse,
     Runaway,
@@ -27,6 +26,7 @@ from gradloom.compiler.frontend.values import (
     has_tensors,
     is_numeric,
     map_tensors,
+    needs_fixed_size,
 )
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.graph import Operation
@@ -71,7 +71,7 @@ def blaming(
         call = f"In the call {name}({given})."
         if in_library:
             # Any other hint is for whoever edits the source.
-            reason = [error.hint] if error.hint and error.hint.startswith(NEEDS_FIXED) else []
+            reason = [str(error.hint)] if needs_fixed_size(error) else []
             raise Misuse(f"{name}: {error.message}", "\n".join([*reason, place, call])) from None
         hint = f"{error.hint}\n{call}" if error.hint else call
         raise SourceError(error.span, error.message, hint) from None

@@ -36,7 +36,7 @@ Value: TypeAlias = (
 
 V = TypeVar("V", bound=Value)
 
-NEEDS_FIXED = "This needs a fixed size"
+_NEEDS_FIXED = "This needs a fixed size"
 _MOST_ITEMS_SHOWN = 12
 _MOST_LEVELS_SHOWN = 3
 
@@ -229,7 +229,11 @@ def varying_hint(*values: Value) -> str | None:
     """For a mistake that fixed sizes may have avoided."""
     terms = (v if isinstance(v, Index) else v.term for v in _leaves(values) if _is_of_sizes(v))
     reason = undecided(terms)
-    return f"{NEEDS_FIXED}, but {reason}." if reason else None
+    return f"{_NEEDS_FIXED}, but {reason}." if reason else None
+
+
+def needs_fixed_size(error: SourceError) -> bool:
+    return (error.hint or "").startswith(_NEEDS_FIXED)
 
 
 def _is_of_sizes(value: Value) -> TypeGuard[Index | Array]:

@@ -142,6 +142,8 @@ op f(x: T[N]) -> y:
         "y = x * len([0] * N)",
         "y = x if N > 3 else sum(x)",
         "y[i in int(N / 2)] = x[i]",
+        "a[i] = cast(x[i], i32) + ((a[i - 1] ?? 1) if N == 1 else (y[i - 1] ?? 0)); "
+        "y[i] = cast(x[i], i64) + a[i]",
         "half = N / 2; y[i in half] = x[i]",
         "scale = N ** -0.5; if scale > 0.3:;     y = x; else:;     y = -x",
         "y = sum(x, 0, keep_dims=N > 3)",
