@@ -132,3 +132,9 @@ def test_stretches_of_a_loop_that_only_saves():
         return gl.grad(lambda xs: gl.ops.sum(gl.scan(step, None, xs)[1]))(xs)
 
     check(gradient, [numbers(9, 3)], host_target(), [])
+
+
+def test_a_scatter_stays_one_if_a_gather_would_be_wasteful_at_large_sizes():
+    first, n = op("y: T[x.shape[0]]", "y[0] += x[i] * w[i]"), gl.Dim("n", max=5000, typical=4)
+    assert any(stage.is_scatter for stage in graph_of(first, [gl.Spec((n,))] * 2).stages)
+    assert not check_sizes(first, [(varying("n", max=5000, typical=4),)] * 2, [1, 4, 5000])
