@@ -40,14 +40,14 @@ from gradloom.compiler.loops.ir import (
     Lane,
     Read,
     Register,
-    Sizes,
+    SizeBuffer,
     Store,
     lane_of,
 )
 
 
 class Expressions:
-    def __init__(self, backend: Backend, sizes: Sizes | None) -> None:
+    def __init__(self, backend: Backend, sizes: SizeBuffer | None) -> None:
         self.backend, self.writer, self.memory = backend, backend.writer, backend.memory
         self.placement, self.primitives = Placement(backend.writer), Primitives(backend)
         self._index_elements = {I32: "i32", I64: backend.index}

@@ -12,7 +12,7 @@ from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, weig
 from gradloom.compiler.ir.shapes import flatten, unflatten, volume
 from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.bounds import Bounds, Interval
-from gradloom.compiler.loops.ir import For, Sizes, Statement
+from gradloom.compiler.loops.ir import For, SizeBuffer, Statement
 from gradloom.compiler.schedule.axes import extent_of
 from gradloom.compiler.schedule.group import Group
 from gradloom.compiler.schedule.panels import Packing
@@ -22,7 +22,7 @@ from gradloom.compiler.schedule.schedule import Schedule
 class Frame:
     """A task is one chunk along each shared axis, and a chunk is a run of tiles."""
 
-    def __init__(self, schedule: Schedule, group: Group, sizes: Sizes | None = None) -> None:
+    def __init__(self, schedule: Schedule, group: Group, sizes: SizeBuffer | None = None) -> None:
         self.schedule, self.group, self.sizes, self.shares = schedule, group, sizes, group.shares
         counts = [share.chunks for share in self.shares]
         self.task = Var("task", volume(counts))

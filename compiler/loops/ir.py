@@ -151,7 +151,7 @@ Statement = Assign | Store | Prefetch | For | If | Block
 
 
 @dataclass(frozen=True)
-class Sizes:
+class SizeBuffer:
     """The buffer in which a call gives the value of each Dim."""
 
     buffer: Tensor
@@ -171,7 +171,7 @@ class Kernel:
     scratch_bytes: int
     task: Var
     body: Sequence[Statement]
-    sizes: Sizes | None = None
+    sizes: SizeBuffer | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +231,7 @@ class Program:
     arena_bytes: int
     steps: tuple[Step, ...]
     checks: tuple[Check, ...]
-    sizes: Sizes | None = None
+    sizes: SizeBuffer | None = None
     requirements: tuple[Term, ...] = ()  # nothing runs unless the sizes meet them
     aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # to the buffer that holds it
 

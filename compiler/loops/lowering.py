@@ -13,7 +13,16 @@ from gradloom.compiler.loops.arena import plan_arena
 from gradloom.compiler.loops.coalescing import Coalescer, Effects
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.in_place import overwritable
-from gradloom.compiler.loops.ir import Branch, Copy, Kernel, Launch, Program, Repeat, Sizes, Step
+from gradloom.compiler.loops.ir import (
+    Branch,
+    Copy,
+    Kernel,
+    Launch,
+    Program,
+    Repeat,
+    SizeBuffer,
+    Step,
+)
 from gradloom.compiler.loops.kernel import KernelLowering
 from gradloom.compiler.schedule.group import Group
 from gradloom.compiler.schedule.schedule import Nested, Schedule
@@ -21,7 +30,7 @@ from gradloom.compiler.schedule.schedule import Nested, Schedule
 
 def lower_schedule(schedule: Schedule) -> Program:
     graph, dims = schedule.graph, tuple(schedule.graph.dims)
-    sizes = Sizes(Tensor("sizes", (len(dims),), I64), dims) if dims else None
+    sizes = SizeBuffer(Tensor("sizes", (len(dims),), I64), dims) if dims else None
     given = (*graph.inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
     lowering = _Lowering(schedule, sizes)
     buffers = lowering.buffers
@@ -50,7 +59,7 @@ def unread_outputs(schedule: Schedule) -> set[Tensor]:
 class _Lowering:
     """Controls first get every copy that they could need."""
 
-    def __init__(self, schedule: Schedule, sizes: Sizes | None) -> None:
+    def __init__(self, schedule: Schedule, sizes: SizeBuffer | None) -> None:
         self.schedule, self.sizes, self.finals = schedule, sizes, unread_outputs(schedule)
         self.kernels: dict[Hashable, Kernel] = {}
         self.effects: dict[Launch, Effects] = {}

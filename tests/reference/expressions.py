@@ -370,6 +370,8 @@ class Expressions:
             outside = self.new_input((), element.kind).element
         if self.chance(0.25):
             guard = " and ".join(f"0 <= {s.text} < {extent}" for s, extent in leaving)
+            if all(s.low == s.high for s, _ in leaving):  # fixed sizes would give the bare number
+                outside = f"cast({outside}, {element}.dtype)"
             text = f"({text} if {guard} else {outside})"
         else:
             text = f"({text} ?? {outside})"
