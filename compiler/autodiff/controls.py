@@ -10,12 +10,14 @@ from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import replace
 
 from gradloom.compiler.autodiff.paths import Path
+from gradloom.compiler.autodiff.updates import pull_back_update, push_forward_update
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.control_building import add_cond, add_loop, as_body
 from gradloom.compiler.ir.expr import Tensor, apply, load
 from gradloom.compiler.ir.graph import Control, Graph, Stage, axes_for
 from gradloom.compiler.ir.traversal import dependents, in_cycles
+from gradloom.compiler.ir.update import Update
 from gradloom.dsl.diagnostics import Error
 
 # `pullback` or `pushforward`, which come here in turn.
@@ -31,6 +33,8 @@ def pull_back_control(
     pullback: Derive,
 ) -> Pairs:
     """From the cotangents of some results, to the gradients of the operands that are `moving`."""
+    if isinstance(node, Update):
+        return pull_back_update(builder, node, cotangents[node.writes[0]], moving)
     if isinstance(node, Loop):
         return _pull_back_loop(builder, node, cotangents, moving, pullback)
     operands, sides = [tensor for tensor in dict.fromkeys(node.reads) if tensor in moving], []
@@ -46,6 +50,8 @@ def push_forward_control(
     builder: GraphBuilder, node: Control, tangents: Mapping[Tensor, Tensor], pushforward: Derive
 ) -> Pairs:
     """To the tangents of those results that `tangents` has a symbol for."""
+    if isinstance(node, Update):
+        return [(node.writes[0], push_forward_update(builder, node, tangents))]
     if isinstance(node, Loop):
         return _push_forward_loop(builder, node, tangents, pushforward)
     operands, sides = [tensor for tensor in dict.fromkeys(node.reads) if tensor in tangents], []

@@ -13,6 +13,7 @@ from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Call, Control, Graph, Operation, Stage
 from gradloom.compiler.ir.traversal import producers, reachable
+from gradloom.compiler.ir.update import Update
 from gradloom.dsl.lazy import lazy
 
 Edges = dict[Tensor, list[Tensor]]  # from each tensor to the operands that move it
@@ -77,6 +78,8 @@ def _moving_reads(call: Call, output: Tensor, moved: Container[Tensor]) -> list[
 
 def _through_control(node: Control, moved: Container[Tensor]) -> Edges:
     """For each result, the operands that really move it, in any number of steps."""
+    if isinstance(node, Update):
+        return {node.writes[0]: [t for t in (node.base, node.values) if t in moved]}
     found: Edges = {tensor: [] for tensor in node.writes}
     for body in node.bodies:
         given = dict(zip(body.inputs[::-1], node.reads[::-1]))  # less a counter or a condition

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from types import EllipsisType
-from typing import NamedTuple
 
-from gradloom.compiler.frontend.requirements import require, require_equal
+from gradloom.compiler.frontend.requirements import require_equal
 from gradloom.compiler.frontend.values import (
     Array,
     Misuse,
@@ -16,13 +13,11 @@ from gradloom.compiler.frontend.values import (
     check_size,
     describe,
     is_int,
-    varying_hint,
 )
 from gradloom.compiler.ir.dtypes import DType
-from gradloom.compiler.ir.expr import apply, convert, in_range
-from gradloom.compiler.ir.index import Index, Shape, Size, index_of
+from gradloom.compiler.ir.expr import apply, convert
+from gradloom.compiler.ir.index import Shape, Size
 from gradloom.compiler.ir.shapes import flatten, unflatten, volume
-from gradloom.compiler.ir.sizes import at_most, maximum, minimum, rounded_up
 
 
 def transposed(array: Array, order: Sequence[int]) -> Array:
@@ -63,75 +58,6 @@ def reshaped(array: Array, shape: Shape) -> Array:
         return array
     position = flatten(broadcast_axes(shape), shape)
     return Array(array.at(unflatten(position, array.shape)), shape, array.is_weak)
-
-
-def sliced(array: Array, key: Sequence[Size | slice | EllipsisType | None]) -> Array:
-    """NumPy's basic indexing: integers, slices, `None` and one `...`."""
-    items = [item for item in key if item is not ...]
-    named = sum(item is not None for item in items)
-    gaps = [position for position, item in enumerate(key) if item is ...]
-    if named > len(array.shape) or len(gaps) > 1:
-        raise Misuse(f"too many subscripts for the shape {list(array.shape)}")
-    gap = gaps[0] if gaps else len(key)
-    items[gap:gap] = [slice(None)] * (len(array.shape) - named)
-
-    extents = iter(array.shape)
-    picks = [None if item is None else _pick(item, next(extents)) for item in items]
-    shape = tuple(1 if p is None else p.length for p in picks if not isinstance(p, Index))
-    axes = iter(broadcast_axes(shape))
-    subscripts: list[Index] = []
-    for pick in picks:
-        if isinstance(pick, Index):
-            subscripts.append(pick)
-        elif pick is None:
-            next(axes)
-        else:
-            subscripts.append(next(axes) * pick.step + pick.start)
-    return Array(array.at(subscripts), shape, array.is_weak)
-
-
-class _Run(NamedTuple):
-    start: Size
-    step: int
-    length: Size
-
-
-def _pick(item: Size | slice, extent: Size) -> Index | _Run:
-    if isinstance(item, slice):
-        return _run(item, extent)
-    position = index_of(_from_front(item, extent))
-    problem = f"index {item} is out of range for an axis of size {extent}"
-    if not require(in_range(position, extent), problem):
-        raise Misuse(problem)
-    return position
-
-
-def _from_front(position: Size, extent: Size) -> Size:
-    position = position if isinstance(position, Index) else operator.index(position)
-    if not at_most(0, position) and not at_most(position, -1):
-        problem = f"the position {position} may count from either end of its axis"
-        raise Misuse(problem, varying_hint(position))
-    return position if at_most(0, position) else position + extent
-
-
-def _run(item: slice, extent: Size) -> _Run:
-    """As Python slices a list."""
-    try:
-        step = 1 if item.step is None else operator.index(item.step)
-        first, last = (0, extent) if step > 0 else (-1, extent - 1)
-        start, stop = (
-            end if given is None else _clamped(_from_front(given, extent), first, last)
-            for given, end in zip((item.start, item.stop), (first, last)[:: step // abs(step)])
-        )
-    except (TypeError, ZeroDivisionError):
-        hint = varying_hint(item.step) or "It takes integers, and a step other than 0."
-        raise Misuse(f"cannot slice by {item!r}", hint) from None
-    reach = maximum(stop - start if step > 0 else start - stop, 0)
-    return _Run(start, step, rounded_up(reach, abs(step)))
-
-
-def _clamped(value: Size, low: Size, high: Size) -> Size:
-    return minimum(maximum(value, low), high)
 
 
 def axis_number(name: str, axis: Value, rank: int) -> int:

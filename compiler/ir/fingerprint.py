@@ -23,6 +23,7 @@ class Fingerprint:
     def stage(self, stage: Stage) -> Hashable:
         numbers: dict[Term, int] = {}
         parts: list[Hashable] = [self.tensor(stage.tensor), stage.reducer, len(stage.over)]
+        parts += ["patch"] * stage.is_patch
         roots = [*stage.subscripts, stage.body, stage.needed]
         for term in postorder([*stage.variables, *roots]):
             numbers[term] = len(numbers)

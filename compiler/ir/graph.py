@@ -35,6 +35,7 @@ class Stage:
 
     Usually each subscript is a variable of its own, an axis. In a scatter, some are instead
     computed from `over`: the stage adds to a tensor of zeros, and drops positions outside it.
+    The patch of an update (`update.py`) is a scatter into a tensor that has values already.
     """
 
     tensor: Tensor
@@ -45,6 +46,7 @@ class Stage:
     span: Span | None = None
     is_guarded: bool = False  # a conditional may discard some of its elements
     needed: Term = TRUE  # elsewhere no reader uses its elements, which may then hold anything
+    is_patch: bool = False
 
     @lazy
     def axes(self) -> tuple[Var, ...]:
@@ -206,7 +208,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Control(ABC):
-    """A loop or a branch (`control.py`). No stage is fused with it, or across it."""
+    """A loop, a branch (`control.py`) or an update. No stage is fused with it, or across it."""
 
     writes: tuple[Tensor, ...]
     reads: tuple[Tensor, ...]

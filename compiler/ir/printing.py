@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import F32
@@ -24,6 +25,7 @@ from gradloom.compiler.ir.notation import (
 )
 from gradloom.compiler.ir.sizes import is_size
 from gradloom.compiler.ir.terms import Term, postorder
+from gradloom.compiler.ir.update import Update
 
 _INFIX = {
     "and": ("and", AND),
@@ -38,6 +40,7 @@ _INFIX = {
     "mod": ("%", PRODUCT),
 }
 _FUNCTIONS = {"min": "minimum", "max": "maximum"}
+_ASSIGNMENTS = {"set": "=", "add": "+=", "mul": "*=", "min": "min=", "max": "max="}
 _REDUCERS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 # A shared subexpression that prints longer than this gets a name.
 _LONGEST_REPEAT = 48
@@ -196,6 +199,12 @@ def _control_lines(node: Control, names: Names) -> Iterator[str]:
         yield from node_lines(body.nodes, names)
         yield f"yield {listed(body.outputs)}"
 
+    if isinstance(node, Update):
+        (result,), shared = node.writes, node.shared(node.bodies[0])
+        yield f"{names(result)} = {names(node.base)}, but for:"
+        patch = replace(node.patch.reading(shared), tensor=result)
+        yield from indented(stage_lines(patch, names))
+        return
     if not isinstance(node, Loop):
         openings = f"{listed(node.writes)} = if {names(node.reads[0])}:", "else:"
         for opening, body in zip(openings, node.bodies):
@@ -221,7 +230,7 @@ def stage_lines(stage: Stage, names: Names) -> Iterator[str]:
     clauses = f"for {loops}" + ("" if condition is TRUE else f" if {show(condition, AND)}")
     target = show.element(stage.tensor, stage.subscripts)
     if stage.is_scatter:
-        text = f"{target} += {show(value, AND)} {clauses}"
+        text = f"{target} {_ASSIGNMENTS[str(stage.reducer)]} {show(value, AND)} {clauses}"
     elif stage.reducer:
         text = f"{target} = {_REDUCERS[stage.reducer]}({show(value, AND)} {clauses})"
     else:

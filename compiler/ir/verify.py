@@ -11,6 +11,7 @@ from gradloom.compiler.ir.graph import Call, Control, Graph, Stage
 from gradloom.compiler.ir.index import Size
 from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.ir.terms import postorder
+from gradloom.compiler.ir.update import Update
 
 
 def verify_graph(graph: Graph, is_ordered: bool = False) -> None:
@@ -55,6 +56,9 @@ def _verify_control(node: Control, is_ordered: bool) -> None:
         verify_alike(list(node.shared(body)), list(node.shared(body).values()))
         if not isinstance(node, Loop):
             verify_alike(body.outputs, node.writes)
+    if isinstance(node, Update):
+        verify_alike([node.base], node.writes)
+        assert node.patch.is_patch and node.patch.is_scatter, "an update has no patch"
     if isinstance(node, Loop):
         own, given = node.parameters, node.operands(node.reads)
         made, written = node.results(node.body.outputs), node.results(node.writes)

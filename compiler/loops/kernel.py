@@ -58,7 +58,7 @@ class KernelLowering:
     def _stage(self, stage: Stage, fixed: Values) -> list[Statement]:
         frame, nest = self.frame, self.group.nests[stage]
         summed = frame.summed_tiles(stage)
-        accumulates = stage.is_scatter or bool(summed)
+        accumulates = (stage.is_scatter and stage.reducer != "set") or bool(summed)
         setting = Setting(
             frame.views, frame.windows_of(stage), fixed, accumulates, stage in self.uncached
         )
@@ -68,7 +68,7 @@ class KernelLowering:
         lowering = kind(stage, nest, setting)
         body = lowering.lower(self.streams.get(stage, ()))
         statements: list[Statement] = [Block(f"{stage.tensor.name}: {nest}", stage.span, body)]
-        if accumulates:
+        if accumulates and not stage.is_patch:
             is_first_tile = all_of(non_negative(-var) for var in summed)
             statements[:0] = guarded(is_first_tile, self._clear(stage, fixed))
         return guarded(all_of(in_range(now, var.extent) for var, now in fixed.items()), statements)

@@ -9,6 +9,7 @@ from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Control
+from gradloom.compiler.ir.update import Update
 from gradloom.compiler.loops.arena import plan_arena
 from gradloom.compiler.loops.coalescing import Coalescer, Effects
 from gradloom.compiler.loops.frame import Frame
@@ -65,7 +66,11 @@ class _Lowering:
             for body in node.bodies:
                 for own, operand in node.shared(body).items():
                     self.buffers.identify(own, operand)
-            yield from (self._loop if isinstance(node, Loop) else self._branch)(*step)
+            if isinstance(node, Update):
+                self.buffers.identify(node.patch.tensor, node.writes[0])
+                yield from (Copy(node.writes[0], node.base), *self.steps(step.bodies[0]))
+            else:
+                yield from (self._loop if isinstance(node, Loop) else self._branch)(*step)
 
     def _launch(self, group: Group) -> Launch:
         frame = Frame(self.schedule, group, self.sizes)
@@ -77,6 +82,7 @@ class _Lowering:
             frame.views[s.tensor].buffer for s in group.stages if s.tensor not in group.private
         ]
         reads = [tensor for tensor in launch.arguments if tensor not in writes]
+        reads += [stage.tensor for stage in group.stages if stage.is_patch]
         self.effects[launch] = Effects(reads, writes, [*overwritable(group, self.schedule.layouts)])
         return launch
 

@@ -1,4 +1,4 @@
-"""Gives loops and branches a batch axis, by giving it to their bodies.
+"""Gives loops, branches and updates a batch axis, by giving it to their bodies.
 
 Where the items disagree about a condition, a branch runs both sides and selects, and a loop runs
 until all are done, holding the carries of those that are.
@@ -13,8 +13,9 @@ from itertools import compress
 from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.expr import Tensor, load, select
-from gradloom.compiler.ir.graph import Control, Graph, axes_for, compute, reshaped
+from gradloom.compiler.ir.graph import Control, Graph, axes_for, compute, reshaped, zeros
 from gradloom.compiler.ir.index import Shape, Size
+from gradloom.compiler.ir.update import Update
 
 # These two are the batching pass, which comes here in turn.
 Dependents = Callable[[Graph, Collection[Tensor]], Container[Tensor]]
@@ -26,6 +27,8 @@ def mapped_results(
 ) -> list[Tensor]:
     """Those that differ between items, if these operands do."""
     flags = [tensor in mapped for tensor in node.reads]
+    if isinstance(node, Update):
+        return list(node.writes) if any(flags) else []
     if not isinstance(node, Loop):
         sides = (dependents(body, [*compress(body.inputs, flags[1:])]) for body in node.bodies)
         differ = [[t in found for t in body.outputs] for body, found in zip(node.bodies, sides)]
@@ -52,6 +55,9 @@ def batch_control(
     if isinstance(node, Loop):
         _batch_loop(builder, node, mapped, size, batch_to)
         return
+    if isinstance(node, Update):
+        _batch_update(builder, node, mapped, size, batch_to)
+        return
     flags, node = [t in mapped for t in node.reads], node.reading(mapped).writing(mapped)
     bodies = [
         batch_to(body, flags[1:], size, [t.shape for t in node.writes]) for body in node.bodies
@@ -64,6 +70,25 @@ def batch_control(
     sides = [builder.splice(body, node.reads[1:]) for body in guarded]
     for result, then, otherwise in zip(node.writes, *sides):
         _choose(builder, result, node.reads[0], then, otherwise)
+
+
+def _batch_update(
+    builder: GraphBuilder,
+    node: Update,
+    mapped: Mapping[Tensor, Tensor],
+    size: Size,
+    batch_to: BatchTo,
+) -> None:
+    """Each item has a base and values of its own, though they may share the positions."""
+    result, positions = mapped[node.writes[0]], node.reads[2:]
+    if size == 0:
+        builder.nodes.append(zeros(result))
+        return
+    own = (mapped.get(t) or _repeated(builder, t, size) for t in (node.base, node.values))
+    reads = (*own, *(mapped.get(tensor, tensor) for tensor in positions))
+    flags = [True, *(tensor in mapped for tensor in positions)]
+    body = batch_to(node.bodies[0], flags, size, [result.shape])
+    builder.nodes.append(replace(node, writes=(result,), reads=reads, bodies=(body,)))
 
 
 def _batch_loop(
@@ -82,8 +107,7 @@ def _batch_loop(
     def start(first: Tensor, last: Tensor) -> Tensor:
         if first in mapped or last not in mapped:
             return mapped.get(first, first)
-        item, *axes = axes_for(mapped[last].shape)
-        return builder.compute(first.name, [item, *axes], load(first, axes))
+        return _repeated(builder, first, size)
 
     # A loop goes along the first axis, so the items come second.
     xs = [_exchanged(builder, mapped[t]) if t in mapped else t for t in given.slices]
@@ -120,6 +144,11 @@ def _choose(
     axes = axes_for(result.shape)
     value = select(load(conditions, axes[:1]), load(then, axes), load(otherwise, axes))
     builder.nodes.append(compute(result, axes, value))
+
+
+def _repeated(builder: GraphBuilder, tensor: Tensor, size: Size) -> Tensor:
+    item, *axes = axes_for((size, *tensor.shape))
+    return builder.compute(tensor.name, [item, *axes], load(tensor, axes))
 
 
 def _any(builder: GraphBuilder, conditions: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ from itertools import compress
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Control, Graph, Stage
 from gradloom.compiler.ir.traversal import dependency_order, needed_by
+from gradloom.compiler.ir.update import Update
+from gradloom.compiler.passes.old_values import reading_before_updates
 from gradloom.compiler.passes.outputs import copy_sources
 
 
@@ -41,7 +43,8 @@ def around_controls(graph: Graph, passes: Callable[[Graph], Graph], is_body: boo
     ordered = [node for component in dependency_order(nodes) for node in component]
     done = replace(plain, inputs=graph.inputs, outputs=outputs[:count], constants=graph.constants)
     needed = needed_by(ordered, done.roots)
-    return done.with_nodes(node for node in ordered if not needed.keys().isdisjoint(node.writes))
+    live = [node for node in ordered if not needed.keys().isdisjoint(node.writes)]
+    return done.with_nodes(reading_before_updates(live))
 
 
 def _unclaimed(
@@ -53,6 +56,8 @@ def _unclaimed(
 
 
 def _with_bodies_done(node: Control, passes: Callable[[Graph], Graph]) -> Control:
+    if isinstance(node, Update):
+        return node
     bodies = (around_controls(body, passes, is_body=True) for body in node.bodies)
     return replace(node, bodies=tuple(bodies))
 

@@ -30,7 +30,7 @@ def own_axes(node: Stage | Scan) -> list[SharedAxis]:
     if isinstance(node, Stage):
         # A scatter is divided by destination, unless each task can afford a result of its own.
         is_sparse = node.is_scatter and node.iterations < _DENSE_SCATTER * node.tensor.size
-        variables = node.axes if is_sparse else node.variables
+        variables = node.axes if is_sparse or node.is_patch else node.variables
         # Most tiles of a band or of segments would be empty.
         narrow = [bounded.var for bounded in node.ranges if bounded.is_narrow]
         return [{node: var} for var in variables if var.typical > 1 and var not in narrow]

@@ -70,10 +70,10 @@ class RegisterTiler:
     def _lane_loops(self) -> Iterator[LoopLevel | None]:
         """Each variable, joined by its outer neighbours while it is short."""
         facts = self.facts
-        for variables in (
-            facts.axes,
-            facts.over if facts.accumulates and not facts.carried else [],
-        ):
+        over = facts.over if facts.accumulates and not facts.carried else []
+        if facts.stage.is_patch:  # along a slice, no two lanes meet
+            over = [var for var in facts.over if var.typical > 1 and facts.store.slope(var) == 1]
+        for variables in (facts.axes, over):
             for position in reversed(range(len(variables))):
                 members, widest = [variables[position]], facts.most_lanes(variables[position])
                 for outer in reversed(variables[:position]):
@@ -130,7 +130,8 @@ class RegisterTiler:
         scattered = (var for s in stage.subscripts if s not in stage.axes for var in s.variables)
         placing = {*scattered, *(var for bounded in stage.ranges for var in bounded.looked_up_by)}
         outer = [loop for loop in axes if loop.lanes == 1 and loop.members[0] in placing]
-        return (*outer, *over, *(loop for loop in axes if loop not in outer))
+        ordered = (*outer, *over, *(loop for loop in axes if loop not in outer))
+        return tuple(sorted(ordered, key=lambda loop: loop.lanes > 1))
 
 
 class _Search:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, partialmethod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,8 @@ from gradloom._values.spec import Spec
 from gradloom._values.ufuncs import REFLECTED
 from gradloom.compiler.frontend import arithmetic, views
 from gradloom.compiler.frontend.calls import call_op, call_operator
+from gradloom.compiler.frontend.selections import Item, Selection, selection
+from gradloom.compiler.frontend.updates import updated
 from gradloom.compiler.frontend.values import (
     Array,
     Value,
@@ -263,19 +266,16 @@ class Tracer:
         return trace.tracer(call_op(trace.builder, op, {"x": self._array}, label=trace.label))
 
     def __getitem__(self, key: Any) -> Tracer:
-        items = key if isinstance(key, tuple) else (key,)
-        for item in items:
-            is_basic = (
-                item is None or item is ... or isinstance(item, slice | int | np.integer | Size)
-            )
-            if not is_basic or isinstance(item, bool):
-                raise Error(
-                    f"a traced array takes integers, slices, None and `...`; got {quoted(item)}\n"
-                    "To look up positions from an array, write an op: `y[i] = x[ids[i]]`."
-                )
-            if isinstance(item, int) and item.bit_length() > 64:
-                raise Error("an index of more than 64 bits is out of range for any array")
-        return self._derived(views.sliced(self._array, list(map(_plain_subscript, items))))
+        return self._derived(self._selected(key).of(self._array))
+
+    @property
+    def at(self) -> At:
+        """`x.at[key].set(values)` is `x`, except where `x[key]` is."""
+        return At(self)
+
+    def _selected(self, key: Any) -> Selection:
+        trace, items = self._trace.innermost(), key if isinstance(key, tuple) else (key,)
+        return selection(trace.builder, self._array.shape, [_item(trace, x) for x in items])
 
     def __len__(self) -> int:
         if not self.shape:
@@ -286,7 +286,7 @@ class Tracer:
         return (self[position] for position in range(len(self)))
 
     def __setitem__(self, *args: Any) -> NoReturn:
-        raise Error("a traced array cannot be changed. Compute a new one, with an op.")
+        raise Error("a traced array cannot be changed. Write `x = x.at[key].set(values)`.")
 
     __delitem__ = __setitem__
 
@@ -325,10 +325,53 @@ class Tracer:
         return f"<traced {self.dtype}{list(self.shape)}>"
 
 
-def _plain_subscript(item: Any) -> Any:
+@dataclass(frozen=True)
+class At:
+    """Each method returns a new array, which takes over the memory of an old one that is dead."""
+
+    _tracer: Tracer
+    _selection: Selection | None = None
+
+    def __getitem__(self, key: Any) -> At:
+        if self._selection:
+            raise Error("`.at` takes one key. Write `x.at[i, j]` for `x.at[i][j]`.")
+        return At(self._tracer, self._tracer._selected(key))
+
+    def _update(self, reducer: str, values: Any) -> Tracer:
+        if not self._selection:
+            raise Error("`.at` needs a key, as in `x.at[i].set(values)`")
+        trace, array = self._tracer._trace.innermost(), self._tracer._array.settled()
+        given = trace.array("values", values)
+        return trace.tracer(updated(trace.builder, array, self._selection, reducer, given))
+
+    set, add = partialmethod(_update, "set"), partialmethod(_update, "add")
+    min, max = partialmethod(_update, "min"), partialmethod(_update, "max")
+    multiply = partialmethod(_update, "mul")
+
+
+def _item(trace: Trace, item: Any) -> Item:
+    """One part of a key."""
+    if item is None or item is ...:
+        return item
     if isinstance(item, slice):
-        return slice(*map(_plain_subscript, (item.start, item.stop, item.step)))
-    return check_own(item.index) if isinstance(item, Size) else item
+        bounds = item.start, item.stop, item.step
+        if any(isinstance(bound, Tracer) for bound in bounds):
+            raise Error(
+                "a slice cannot have traced bounds, which would decide a shape\n"
+                "For `n` positions from a traced `t`, write `x[t + np.arange(n)]`."
+            )
+        return slice(*(check_own(b.index) if isinstance(b, Size) else b for b in bounds))
+    if isinstance(item, Size):
+        return check_own(item.index)
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        if int(item).bit_length() > 64:
+            raise Error("an index of more than 64 bits is out of range for any array")
+        return int(item)
+    if isinstance(item, Tracer | np.ndarray) and item.dtype.kind in "iu":
+        return trace.array("index", item)
+    raise Error(
+        f"a traced array takes integers, arrays of them, slices, None and `...`; got {quoted(item)}"
+    )
 
 
 class TracedSize(Size):

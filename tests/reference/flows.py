@@ -139,7 +139,9 @@ class _Writer:
     def _expression(self):
         x, whole = self._operand(), Grade.WHOLE
         shape, grade = x.shape, max(x.grade, whole)
-        match self.pick(*"+++*", "where", "step", "tanh", "sum", *["move", "mix", "row"] * 2):
+        match self.pick(*"+++*", "where", "step", "tanh", "sum", *["move", "mix", "row", "at"] * 2):
+            case "at" if shape and all(map(least, shape)):
+                return self._update(shape)
             case "*":
                 return Value(f"{self._small(shape)} * {self._small(shape)}", shape, whole)
             case "where":
@@ -164,6 +166,16 @@ class _Writer:
                 row = self._integer(max(least(rows) - self.pick(1, 1, 1, 0), 0))  # it may fail
                 return Value(f"ops.gather({table}, {row})", shape, grade)
         return Value(f"{x} + {self._small(self.pick(shape, shape, ()))}", shape, grade)
+
+    def _update(self, shape):
+        x, values, key = self._small(shape), self._small(shape), []
+        for size in map(least, shape):
+            position = f"{self._integer(2 * size - 1)} - {size}"
+            several = f"{self._input('i32', (self.pick(1, 3),), -size, size - 1)}[:, None]"
+            key.append(self.pick(position, position, several, several, ":", "1:3", "::-3"))
+        method, place = self.pick("set", "set", "add", "multiply", "min", "max"), ", ".join(key)
+        given = self.pick(f"{values}[{place}]", f"{values}[{place}] + 1", "2")
+        return Value(f"at({x})[{place}].{method}({given})", shape, Grade.WHOLE)
 
     def _call(self):
         """The arguments stay within what the op assumes of them."""

@@ -17,6 +17,7 @@ from gradloom.compiler.ir.graph import ALL_IS_WELL, Control, flattened
 from gradloom.compiler.ir.index import Dim, Opaque, Product, Quotient, Remainder, Sum, Var
 from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
 from gradloom.compiler.ir.traversal import dependency_order
+from gradloom.compiler.ir.update import Update
 from reference.primitives import TANGENTS, VALUES, cast
 
 
@@ -107,6 +108,9 @@ def _control(node, operands, sizes=None):
         return (value, np.zeros(value.shape))[: 1 + has_tangents]
 
     has_tangents, shapes = any(item[1:] for item in operands), [t.shape for t in node.writes]
+    if isinstance(node, Update):
+        given = shaped(operands, [t.shape for t in (*node.writes, *node.bodies[0].inputs)])
+        return [_updated(node, given[0], given[1:], sizes)]
     if not isinstance(node, Loop):
         return shaped(run(node.bodies[0 if operands[0][0] else 1], operands[1:]), shapes)
     carries, wholes, invariants = node.operands(operands)
@@ -124,6 +128,33 @@ def _control(node, operands, sizes=None):
         for stack, row in zip(itertools.chain(*stacks), itertools.chain(*rows), strict=True):
             stack.reshape(len(times), row.size)[t] = row.ravel()
     return shaped([*carries, *stacks], shapes)
+
+
+def _updated(node, base, operands, sizes):
+    """One value at a time, in order."""
+    patch, (body,) = node.patch, node.bodies
+    values, *tangents = (dict(zip(body.inputs, column)) for column in zip(*operands))
+    grid = Grid(patch.variables, body.constants | values, *tangents, sizes=sizes)
+    columns = [*grid.locate(patch.subscripts, base[0].shape), grid.value(patch.body)]
+    columns += [grid.tangent(patch.body)] if tangents else []
+    result = [x.flatten() for x in base]
+    for place, is_inside, *new in zip(*(np.broadcast_to(x, grid.shape).flat for x in columns)):
+        if is_inside:
+            for array, x in zip(result, _combined(patch.reducer, [x[place] for x in result], new)):
+                array[place] = x
+    return tuple(x.reshape(base[0].shape) for x in result)
+
+
+def _combined(reducer, old, new):
+    """Each is a value, and perhaps its tangent."""
+    if reducer == "set":
+        return new
+    value = VALUES[reducer](old[0], new[0])
+    if reducer == "add":
+        return value, old[-1] + new[-1] if old[1:] else None
+    if reducer == "mul":
+        return value, old[-1] * new[0] + old[0] * new[-1] if old[1:] else None
+    return value, (old if old[0] == value else new)[-1]
 
 
 def stage_value(stage, values, sizes=None):

@@ -1,7 +1,9 @@
 """Runs the source of a flow (`flows.py`): traced, or with Python's loops and NumPy."""
 
 from contextlib import suppress
+from functools import partialmethod
 from math import prod
+from operator import attrgetter
 from textwrap import dedent
 from types import SimpleNamespace
 
@@ -18,7 +20,7 @@ from reference.transforms import as_tuple
 def traced(flow, op=None):
     """Every value is a traced one, as `constant` gives those too."""
     constant = lambda *kind: gl.ops.cast(_constant(*kind), kind[1])  # noqa: E731
-    function = _defined(flow, constant)
+    function = _defined(flow, constant, attrgetter("at"))
     return lambda *xs: function(gl, gl.ops, lambda *xs: as_tuple(op(*xs)), *xs)
 
 
@@ -32,21 +34,38 @@ def check_tracing(flow, op, arguments):
     graph = graph_of(traced(flow, op), arguments)
     results = outcome(interpret, graph, arguments)
     with suppress(_ShapeUnknownError):
-        expected = outcome(_defined(flow, _constant), _LOOPS, _OPS, f, *arguments)
+        expected = outcome(_defined(flow, _constant, _At), _LOOPS, _OPS, f, *arguments)
         if isinstance(expected, str):
             assert isinstance(results, str), f"only Python's loops fail: {expected}"
         else:
             assert_same_outcome(results, list(map(np.asarray, expected)), graph, "traced, output")
 
 
-def _defined(flow, constant):
-    names = {"constant": constant}
+def _defined(flow, constant, at):
+    names = {"constant": constant, "at": at}
     exec(dedent(flow), names)
     return names["flow"]
 
 
 def _constant(shape, dtype):
     return np.array(np.arange(prod(shape)).reshape(shape) % 5 - 2, DTYPE_NAMES[dtype].numpy)
+
+
+class _At:
+    def __init__(self, array, key=None):
+        self.array, self.key = array, key
+
+    def __getitem__(self, key):
+        return _At(self.array, key)
+
+    def _update(self, combine, values):
+        result = np.array(self.array)
+        combine(result, self.key, values)
+        return result
+
+    set, add = partialmethod(_update, np.ndarray.__setitem__), partialmethod(_update, np.add.at)
+    min, max = partialmethod(_update, np.minimum.at), partialmethod(_update, np.maximum.at)
+    multiply = partialmethod(_update, np.multiply.at)
 
 
 class _ShapeUnknownError(Exception):
