@@ -68,6 +68,14 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Donation:
+    """An output that may be at the same address as an input. Each is given by its position."""
+
+    output: int
+    input: int
+
+
+@dataclass(frozen=True)
 class Function:
     """The graph at one set of shapes.
 
@@ -89,6 +97,7 @@ class Function:
     workspace_bytes: int
     sizes: list[Size] = field(default_factory=list)
     requirements: list[str] = field(default_factory=list)  # what is said if each is not met
+    donations: list[Donation] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not (self.symbol.isidentifier() and self.entry == f"{self.symbol}_entry"):
@@ -105,6 +114,17 @@ class Function:
         for buffer in (*self.inputs, *self.outputs):
             for formula in buffer.shape:
                 validate(formula, known)
+        takers, donors = (
+            {k: (b.dtype, b.shape) for k, b in enumerate(buffers) if not b.is_number}
+            for buffers in (self.outputs, self.inputs)
+        )
+        for pair in self.donations:
+            if pair.output not in takers or takers.pop(pair.output) != donors.pop(pair.input, None):
+                raise Error(f"output {pair.output} cannot take the memory of input {pair.input}")
+
+    @property
+    def donors(self) -> dict[int, int]:
+        return {pair.output: pair.input for pair in self.donations}
 
     @property
     def failures(self) -> list[Failure]:
@@ -152,6 +172,9 @@ class Manifest:
         if not self.has_sizes:
             for function, key in itertools.product(fields["functions"], _KEYS_OF_FORMAT_2):
                 del function[key]
+        for function in fields["functions"]:
+            if not function["donations"]:
+                del function["donations"]
         return fields
 
     def stamp(self) -> bytes:

@@ -1,5 +1,5 @@
 ; The builtin function through which Python calls every executable. Its `self` is a tuple that
-; starts with the address of a %Plan. Compiled together with buffers.ll.
+; starts with the address of a %Plan. Compiled together with buffers.ll and donation.ll.
 
 ; `call.py` mirrors these two.
 %Plan = type {
@@ -16,14 +16,16 @@
   i64, ; 10 whether to return a tuple
   ptr, ; 11 on_failure
   ptr, ; 12 what to say when memory runs out
-  ptr  ; 13 with a dispatcher: gradloom_run_watched, of signals.ll
+  ptr, ; 13 with a dispatcher: gradloom_run_watched, of signals.ll
+  i64  ; 14 whether any output has a donor
 }
 %Slot = type {
   ptr, ; 0 the exact Python type: ndarray, float, int or bool
   ptr, ; 1 dtype
   i64, ; 2 rank
   ptr, ; 3 shape
-  i64  ; 4 bytes
+  i64, ; 4 bytes
+  i64  ; 5 of an output: the input whose array it is, or -1
 }
 
 ; `numpy_abi.py` mirrors this one, and checks it against the running NumPy.
@@ -230,7 +232,16 @@ entry:
   %constant_pointers = getelementptr ptr, ptr %pointers, i64 %inputs
   %output_pointers = getelementptr ptr, ptr %constant_pointers, i64 %constants
   %numbers = getelementptr ptr, ptr %output_pointers, i64 %outputs
-  %result = call ptr @new_result(ptr %plan, i64 %outputs, ptr %output_pointers)
+  %donates.at = getelementptr %Plan, ptr %plan, i64 0, i32 14
+  %donates = load i64, ptr %donates.at
+  %keeps_inputs = icmp eq i64 %donates, 0
+  br i1 %keeps_inputs, label %allocate, label %vet
+vet:
+  %unfit = call i64 @unfit_donor(ptr %plan, ptr %objects, i64 %inputs)
+  %are_fit = icmp slt i64 %unfit, 0
+  br i1 %are_fit, label %allocate, label %report
+allocate:
+  %result = call ptr @new_result(ptr %plan, ptr %objects, i64 %outputs, ptr %output_pointers)
   %no_result = icmp eq ptr %result, null
   br i1 %no_result, label %fail, label %execute
 execute:
@@ -248,7 +259,7 @@ watched:
   %run_watched.at = getelementptr %Plan, ptr %plan, i64 0, i32 13
   %run_watched = load ptr, ptr %run_watched.at
   %watched_check = call i32 %run_watched(ptr %code, ptr %pointers, ptr %frame, ptr %dispatcher,
-                                         ptr %thread)
+                                         ptr %thread, i1 %keeps_inputs)
   br label %finish
 finish:
   %check = phi i32 [%direct_check, %direct], [%watched_check, %watched]
@@ -260,14 +271,18 @@ done:
 
 discard:
   call void @Py_DecRef(ptr %result)
-  %was_interrupted = icmp slt i32 %check, 0
+  %was_interrupted = icmp eq i32 %check, -1
   br i1 %was_interrupted, label %fail, label %check_failed
 check_failed:
+  %culprit = load i64, ptr %frame
+  br label %report
+report:
+  %failure = phi i32 [0, %vet], [%check, %check_failed]
+  %value = phi i64 [%unfit, %vet], [%culprit, %check_failed]
   %on_failure.at = getelementptr %Plan, ptr %plan, i64 0, i32 11
   %on_failure = load ptr, ptr %on_failure.at
-  %value = load i64, ptr %frame
   %error = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %on_failure, ptr @failure_format,
-                                                           i32 %check, i64 %value)
+                                                           i32 %failure, i64 %value)
   %already_raised = icmp eq ptr %error, null
   br i1 %already_raised, label %fail, label %raise
 raise:
@@ -323,7 +338,7 @@ done:
 }
 
 ; Returns the uninitialised outputs, or null with an exception set.
-define internal ptr @new_result(ptr %plan, i64 %count, ptr %pointers) nounwind {
+define internal ptr @new_result(ptr %plan, ptr %objects, i64 %count, ptr %pointers) nounwind {
 entry:
   %slots.at = getelementptr %Plan, ptr %plan, i64 0, i32 7
   %returns_tuple.at = getelementptr %Plan, ptr %plan, i64 0, i32 10
@@ -332,7 +347,7 @@ entry:
   %is_sole = icmp eq i64 %returns_tuple, 0
   br i1 %is_sole, label %sole, label %several
 sole:
-  %sole_array = call ptr @new_array(ptr %plan, ptr %slots, ptr %pointers)
+  %sole_array = call ptr @output(ptr %plan, ptr %objects, ptr %slots, ptr %pointers)
   ret ptr %sole_array
 several:
   %tuple = call ptr @PyTuple_New(i64 %count)
@@ -345,7 +360,7 @@ each:
 make:
   %slot = getelementptr %Slot, ptr %slots, i64 %i
   %pointer.at = getelementptr ptr, ptr %pointers, i64 %i
-  %array = call ptr @new_array(ptr %plan, ptr %slot, ptr %pointer.at)
+  %array = call ptr @output(ptr %plan, ptr %objects, ptr %slot, ptr %pointer.at)
   %no_array = icmp eq ptr %array, null
   br i1 %no_array, label %fail, label %keep
 keep:
@@ -357,6 +372,26 @@ done:
 fail:
   call void @Py_DecRef(ptr %tuple) ; accepts null
   ret ptr null
+}
+
+; As @new_array, unless the slot has a donor.
+define internal ptr @output(ptr %plan, ptr %objects, ptr %slot, ptr %pointer.at) nounwind {
+entry:
+  %donor.at = getelementptr %Slot, ptr %slot, i64 0, i32 5
+  %donor = load i64, ptr %donor.at
+  %is_new = icmp slt i64 %donor, 0
+  br i1 %is_new, label %new, label %donated
+new:
+  %new_array = call ptr @new_array(ptr %plan, ptr %slot, ptr %pointer.at)
+  ret ptr %new_array
+donated:
+  %array.at = getelementptr ptr, ptr %objects, i64 %donor
+  %array = load ptr, ptr %array.at
+  %data.at = getelementptr %Array, ptr %array, i64 0, i32 2
+  %data = load ptr, ptr %data.at
+  store ptr %data, ptr %pointer.at
+  call void @Py_IncRef(ptr %array)
+  ret ptr %array
 }
 
 ; Returns an array and stores its data pointer, or returns null with an exception set.

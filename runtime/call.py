@@ -26,6 +26,7 @@ class SlotRecord(ctypes.Structure):
         ("rank", c_int64),
         ("shape", POINTER(c_int64)),
         ("bytes", c_int64),
+        ("donor", c_int64),
     )
 
 
@@ -45,6 +46,7 @@ class Plan(ctypes.Structure):
         ("on_failure", py_object),
         ("no_memory_message", py_object),
         ("run_watched", c_void_p),
+        ("donates", c_int64),
     )
 
 
@@ -58,6 +60,7 @@ def start_call_code() -> Callable[[], bytes]:
     return start_runtime(
         "call.ll",
         "buffers.ll",
+        "donation.ll",
         contiguous_and_aligned=numpy_abi.C_CONTIGUOUS | numpy_abi.ALIGNED,
         owns_data=numpy_abi.OWNS_DATA,
         writeable=numpy_abi.WRITEABLE,

@@ -32,12 +32,14 @@ class Slot:
     """An argument or a result.
 
     With `is_number`, the argument is a Python float (f64), bool, or int (i64, but only values
-    that fit i32 match), and the code gets a pointer to its value.
+    that fit i32 match), and the code gets a pointer to its value. A result with a `donor` is the
+    array of that input, written over.
     """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     is_number: bool = False
+    donor: int | None = None
 
     @property
     def bytes(self) -> int:
@@ -104,6 +106,7 @@ class Executable:
             on_failure=on_failure,
             no_memory_message=_no_memory_message(name, outputs, workspace_bytes, workspace_note),
             run_watched=entry.dispatcher and pool().run_watched,
+            donates=any(slot.donor is not None for slot in outputs),
         )
         self.call: Builtin = new_builtin(plan, keep_alive=(entry, constants))
 
@@ -150,4 +153,5 @@ def _record(slot: Slot) -> SlotRecord:
         rank=len(slot.shape),
         shape=(c_int64 * len(slot.shape))(*slot.shape),
         bytes=min(slot.bytes, _IMPOSSIBLE_BYTES),
+        donor=-1 if slot.donor is None else slot.donor,
     )

@@ -33,8 +33,9 @@ define void @gradloom_set_main_thread(ptr %thread) nounwind {
 }
 
 ; Returns what the entry does, or -1 with an exception set. `thread` has released the GIL.
+; Code that writes over its inputs cannot start again after a fork, and gives -2.
 define i32 @gradloom_run_watched(ptr %code, ptr %arguments, ptr %workspace, ptr %dispatcher,
-                                 ptr %thread) nounwind {
+                                 ptr %thread, i1 %may_restart) nounwind {
 entry:
   %watch = alloca %Watch, align 64
   %self.at = getelementptr %Watch, ptr %watch, i64 0, i32 1
@@ -48,9 +49,15 @@ entry:
   store i64 0, ptr %raised.at
   store ptr %thread, ptr %thread.at
   call void @postpone_handlers(ptr %watch)
-  call i32 @_setjmp(ptr %start) returns_twice
+  %jumped = call i32 @_setjmp(ptr %start) returns_twice
   %has_raised = call i1 @has_raised(ptr %watch)
-  br i1 %has_raised, label %abandon, label %run
+  br i1 %has_raised, label %abandon, label %begin
+begin:
+  %is_first = icmp eq i32 %jumped, 0
+  %may_run = or i1 %is_first, %may_restart
+  br i1 %may_run, label %run, label %forked
+forked:
+  ret i32 -2
 run:
   %check = call i32 %code(ptr %arguments, ptr %workspace, ptr %watch)
   ret i32 %check

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.call import Builtin
+from gradloom.runtime.donation import FORKED, UNFIT_DONOR, unfit_donor
 from gradloom.runtime.executable import Entry, Executable, Slot
 from gradloom.runtime.formulas import Variable, evaluate, formula_text, names_in, sizes_text
 
@@ -49,6 +50,10 @@ def native_call(
         values = [np.array([*sizes.values()], np.int64)] if sizes else []
 
         def on_failure(number: int, value: int) -> Error:
+            if number == UNFIT_DONOR:
+                return unfit_donor(name, names, *divmod(value, len(inputs)))
+            if number == FORKED:
+                return Error(f"{name}: the process forked while its donated arrays were written")
             parts = messages[number - 1]
             note = f"\nIn this call, {sizes_text(sizes)}." if sizes else ""
             return (Error if parts[1:] else UnfitSizes)(str(value).join(parts) + note)

@@ -158,6 +158,11 @@ class Entry:
                 match step:
                     case Launch():
                         self._launch(step)
+                    case Copy(target, source, is_donation=True):
+                        pointers = self._pointer(target), self._pointer(source)
+                        addresses = (self.b.convert("ptrtoint", p, "i64") for p in pointers)
+                        with self.b.either(self.b.compare("ne", *addresses)):
+                            self._copy(*pointers, target)
                     case Copy(target, source):
                         self._copy(self._pointer(target), self._pointer(source), target)
                     case Branch():

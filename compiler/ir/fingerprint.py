@@ -71,4 +71,5 @@ def graph_fingerprint(graph: Graph) -> Hashable:
     inputs, constants = (tuple(map(of.tensor, given)) for given in (graph.inputs, graph.constants))
     stages, roots = of.nodes(graph.nodes), tuple(map(of.tensor, graph.roots))
     required = tuple((term_text(term), message) for term, message in graph.requirements.items())
-    return inputs, constants, stages, roots, tuple(c.message for c in graph.checks), required
+    messages = tuple(check.message for check in graph.checks)
+    return inputs, constants, stages, roots, messages, required, *graph.donors.items()

@@ -297,6 +297,8 @@ class Graph:
     checks: tuple[Check, ...] = ()
     # Of a whole program: what its varying sizes must satisfy, and what to say if they do not.
     requirements: Mapping[Term, str] = field(default_factory=dict)
+    # And by their positions, the outputs that may be in the memory of an input, with that input.
+    donors: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def dims(self) -> list[Dim]:

@@ -184,6 +184,7 @@ class Launch:
 class Copy:
     target: Tensor
     source: Tensor
+    is_donation: bool = False  # the caller may have given the same memory for both
 
 
 @dataclass(frozen=True)

@@ -23,16 +23,23 @@ from gradloom.compiler.schedule.schedule import Nested, Schedule
 def lower_schedule(schedule: Schedule) -> Program:
     graph, dims = schedule.graph, tuple(schedule.graph.dims)
     sizes = Sizes(Tensor("sizes", (len(dims),), I64), dims) if dims else None
-    given = (*graph.inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
     lowering = _Lowering(schedule, sizes)
     buffers = lowering.buffers
+    # A donated input moves into the buffer of its output, which it then has until it is dead.
+    inputs, outputs, first, last = list(graph.inputs), list(graph.outputs), [], []
+    for place, donor in graph.donors.items():
+        inputs[donor], outputs[place] = replace(inputs[donor]), replace(outputs[place])
+        first.append(Copy(outputs[place], inputs[donor], is_donation=True))
+        last.append(Copy(outputs[place], graph.outputs[place]))
+        buffers.identify(graph.inputs[donor], outputs[place])
+    given = (*inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
     buffers.place(given, is_read_only=True)
-    buffers.place(graph.outputs, is_read_only=False)
-    steps = list(lowering.steps(schedule.steps))
+    buffers.place(outputs, is_read_only=False)
+    steps = [*first, *lowering.steps(schedule.steps), *last]
     if not all(isinstance(step, Launch) for step in steps):
-        steps = buffers.run(steps, graph.roots)
+        steps = buffers.run(steps, [*outputs, *(check.tensor for check in graph.checks)])
     program = Program(
-        arguments=(*given, *graph.outputs),
+        arguments=(*given, *outputs),
         arena={},
         arena_bytes=0,
         steps=tuple(steps),
@@ -45,7 +52,9 @@ def lower_schedule(schedule: Schedule) -> Program:
 
 
 def unread_outputs(schedule: Schedule) -> set[Tensor]:
-    return set(schedule.graph.outputs).difference(*(group.reads for group in schedule.groups))
+    """But for those in donated memory, which may not be aligned."""
+    own = {t for k, t in enumerate(schedule.graph.outputs) if k not in schedule.graph.donors}
+    return own.difference(*(group.reads for group in schedule.groups))
 
 
 class _Lowering:

@@ -22,7 +22,7 @@ from gradloom.compiler.passes.outputs import copy_sources
 def around_controls(graph: Graph, passes: Callable[[Graph], Graph], is_body: bool = False) -> Graph:
     """The graph is pruned. Afterwards an operand, like an output, may have another shape."""
     controls = [node for node in graph.nodes if isinstance(node, Control)]
-    if not controls and not is_body:
+    if not controls and not is_body and not graph.donors:
         return passes(graph)
     controls = [_with_constants_inside(node, graph) for node in controls]
     results = [tensor for node in controls for tensor in node.writes]
@@ -36,7 +36,10 @@ def around_controls(graph: Graph, passes: Callable[[Graph], Graph], is_body: boo
     count, sources = len(graph.outputs), copy_sources(plain)
     outputs = tuple(sources.get(tensor, tensor) for tensor in plain.outputs)
     if not is_body:
-        outputs = (*_unclaimed(plain.outputs[:count], outputs, results), *outputs[count:])
+        own = _unclaimed(plain.outputs[:count], outputs, results)
+        for place, donor in graph.donors.items():  # one that is handed back as it came stays put
+            own[place] = outputs[place] if outputs[place] is graph.inputs[donor] else own[place]
+        outputs = (*own, *outputs[count:])
     given = dict(zip(operands, outputs[count:]))
     nodes = [*plain.nodes, *(_with_bodies_done(node.reading(given), passes) for node in controls)]
     # Coming last, a control is put just before the first node that needs it.

@@ -12,6 +12,7 @@ from gradloom._values.trees import Structure, leaves_like, unflatten
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.float_mode import in_default_float_mode
 from gradloom.runtime.call import Builtin
+from gradloom.runtime.donation import vet_converted
 from gradloom.runtime.executable import Slot
 from gradloom.runtime.formulas import formula_text
 from gradloom.runtime.varying import UnfitSizes
@@ -22,6 +23,7 @@ class Variant(NamedTuple):
 
     inputs: Sequence[Slot]
     call: Builtin
+    donors: Sequence[int]
 
 
 class Compiled:
@@ -48,7 +50,7 @@ class Compiled:
         return results[0] if self._results is None else unflatten(self._results, results)
 
     def _run(self, leaves: Sequence[Any]) -> Any:
-        for _, call in self._variants:
+        for _, call, _ in self._variants:
             try:
                 if (results := call(*leaves)) is not None:
                     return results
@@ -69,7 +71,8 @@ class Compiled:
     def _run_converted(self, leaves: Sequence[Any]) -> Any:
         arguments = list(map(as_argument, self._names, leaves))
         forms = []
-        for inputs, call in self._variants:
+        for inputs, call, donors in self._variants:
+            vet_converted(self.__name__, self._names, leaves, arguments, donors)
             form = self._described(inputs)
             try:
                 if (results := call(*map(_as_lowered, arguments, inputs))) is not None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -28,9 +30,11 @@ from gradloom._tracing.trace import Input, Trace, Tracer, active_trace
 from gradloom._values.arrays import Argument, as_argument, kind_of
 from gradloom._values.keys import key_of
 from gradloom._values.quoting import quoted
-from gradloom._values.trees import Structure, leaf_names, map_named, unflatten
+from gradloom._values.trees import Structure, flatten, leaf_names, map_named, unflatten
+from gradloom.compiler.frontend.values import is_number
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.diagnostics import Error
+from gradloom.runtime.donation import vet_converted
 
 if TYPE_CHECKING:
     from gradloom._api.lowered import Lowered
@@ -38,31 +42,44 @@ if TYPE_CHECKING:
 STATIC_HINT = "If it is a setting rather than data, list it in `static_argnums`."
 
 
-def jit(fn: Function, static_argnums: int | Sequence[int] = ()) -> Jitted:
+def jit(
+    fn: Function, static_argnums: int | Sequence[int] = (), donate_argnums: int | Sequence[int] = ()
+) -> Jitted:
     """Traces a function of ops and operators into one graph, which runs as one native call.
 
     Arrays and Python numbers among the arguments are run-time values. Those in `static_argnums`
     are passed as they are, and each new value compiles again. What the function closes over is
-    read once, when it is traced.
+    read once, when it is traced. A result may take over the memory of an array in `donate_argnums`.
     """
     require_function("jit", fn)
-    static, count = as_positions("static_argnums", static_argnums), len(parameter_names(fn, 0))
-    if not takes_any_number(fn) and not all(-count <= k < count for k in static):
+    static = _positions(fn, "static_argnums", static_argnums)
+    donated = _positions(fn, "donate_argnums", donate_argnums)
+    return Jitted(fn, tuple({*static, *static_positions(fn)}), donated)
+
+
+def _positions(fn: Function, name: str, given: int | Sequence[int]) -> tuple[int, ...]:
+    positions, count = as_positions(name, given), len(parameter_names(fn, 0))
+    if not takes_any_number(fn) and not all(-count <= k < count for k in positions):
         raise Error(
-            f"`static_argnums` is {quoted(static_argnums)}, "
-            f"but the function has {count} positional parameters"
+            f"`{name}` is {quoted(given)}, but the function has {count} positional parameters"
         )
-    return Jitted(fn, tuple({*static, *static_positions(fn)}))
+    return positions
 
 
 class Jitted:
-    def __init__(self, fn: Function, static_argnums: tuple[int, ...]) -> None:
+    def __init__(self, fn: Function, static: tuple[int, ...], donated: tuple[int, ...]) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, names = fn, parameter_names(fn, 0)
         if not takes_any_number(fn):  # the last parameter, whether or not a call gives it
-            static_argnums = tuple(k % len(names) for k in static_argnums if names)
-        self._static_positions = static_argnums
-        self._static_names = [names[k] for k in static_argnums if 0 <= k < len(names)]
+            static, donated = (
+                tuple(k % len(names) for k in ks if names) for ks in (static, donated)
+            )
+        if both := set(static) & set(donated):
+            raise Error(f"argument {min(both)} is static, so it has no memory to donate")
+        self._static_positions, self._donated_positions = static, donated
+        self._static_names, self._donated_names = (
+            [names[k] for k in ks if 0 <= k < len(names)] for ks in (static, donated)
+        )
         # Three caches, from the cheapest to look in to the one that has everything.
         self._latest = NO_CODE  # of the calls with leaves alone, all by position
         self._latest_by_form: dict[Hashable, Code] = {}
@@ -81,6 +98,9 @@ class Jitted:
         native, structure = code = self._latest_by_form.get(form, NO_CODE)
         if (results := native(*call.leaves)) is None:
             arguments = call.plain()
+            if self._donated_positions:
+                name = function_name(self._fn)
+                vet_converted(name, call.names, call.leaves, arguments, self._donated(call))
             key = form, *map(kind_of, arguments)
             code = self._compiled.get(key) or self._compile(key, call, arguments)
             native, structure = self._latest_by_form[form] = code
@@ -92,12 +112,30 @@ class Jitted:
     def _compile(self, key: Hashable, call: JitArguments, arguments: Sequence[Argument]) -> Code:
         flags, name = are_numbers(arguments), function_name(self._fn)
         with compiling(name):
-            graph, structure = call.trace(arguments)
+            graph, structure = self._trace(call, arguments)
             code = compile_graph(fold_constants(graph), flags, name=name), structure
         if self._compiled.is_crowded:
             self._latest, self._latest_by_form = NO_CODE, {}
         self._compiled.add(key, code, self._written(call, arguments))
         return code
+
+    def _donated(self, call: JitArguments) -> list[int]:
+        """The places of those leaves."""
+        positions = (k + call.count if k < 0 else k for k in self._donated_positions)
+        keys = {*positions, *self._donated_names}
+        owners = (key for key, tree in call.trees.items() for _ in flatten(tree)[0])
+        return [place for place, key in enumerate(owners) if key in keys]
+
+    def _trace(self, call: JitArguments, arguments: Sequence[Argument]) -> tuple[Graph, Structure]:
+        """In order, each result takes the first donated array that is left of its shape and type."""
+        graph, structure = call.trace(arguments)
+        left: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for place in reversed(self._donated(call)):
+            if not is_number(arguments[place]):
+                left[graph.inputs[place].shape, graph.inputs[place].dtype].append(place)
+        fitting = (left[output.shape, output.dtype] for output in graph.outputs)
+        donors = {k: places.pop() for k, places in enumerate(fitting) if places}
+        return replace(graph, donors=donors), structure
 
     def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> Call:
         trees = unflatten(call.structure, arguments) | dict.fromkeys(call.static)
@@ -114,7 +152,7 @@ class Jitted:
         call, name = JitArguments(self, args, kwargs), function_name(self._fn)
         with compiling(name):
             arguments = call.plain()
-            graph, structure = call.trace(arguments)
+            graph, structure = self._trace(call, arguments)
             graph = fold_constants(graph)
         results = leaf_names(structure, "result")
         return Lowered(graph, Signature.of(name, call.by_name(arguments), results, structure))
@@ -124,7 +162,7 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves the machine code behind, as the next CPU may be another."""
-        return jit, (picklable(self._fn), self._static_positions)
+        return jit, (picklable(self._fn), self._static_positions, self._donated_positions)
 
     def __repr__(self) -> str:
         return f"<jit of {self._fn!r}>"

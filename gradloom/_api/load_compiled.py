@@ -62,10 +62,13 @@ def _variant(function: Function, code: LoadedCode) -> Variant:
         names=[buffer.name for buffer in function.inputs],
         inputs=inputs,
         constants=(),
-        outputs=[Slot(tuple(b.shape), np.dtype(b.dtype)) for b in function.outputs],
+        outputs=[
+            Slot(tuple(b.shape), np.dtype(b.dtype), donor=function.donors.get(k))
+            for k, b in enumerate(function.outputs)
+        ],
         messages=[failure.message for failure in function.failures],
         arena_bytes=function.arena_bytes,
         scratch_bytes=function.scratch_bytes,
         returns_tuple=True,
     )
-    return Variant(inputs, call)
+    return Variant(inputs, call, [*function.donors.values()])

@@ -39,7 +39,7 @@ class Lowered:
         graph, signature = self._compilation.source, self._signature
         flags, names = signature.are_numbers, signature.arguments
         call = compile_graph(graph, flags, name=self._name, names=names)
-        variant = Variant(list(map(slot_of, graph.inputs, flags)), call)
+        variant = Variant(list(map(slot_of, graph.inputs, flags)), call, [*graph.donors.values()])
         assert signature.argument_tree
         parameters = dict(zip(*signature.argument_tree[1:]))
         return Compiled(self._name, parameters, signature.result_tree, names, [variant], "lowered")

@@ -14,7 +14,16 @@ from gradloom.compiler.codegen.module import program_is_parallel
 from gradloom.compiler.ir.graph import Check
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.artifact import Buffer, Failure, Function, Manifest, Platform, Size, Status
+from gradloom.runtime.artifact import (
+    Buffer,
+    Donation,
+    Failure,
+    Function,
+    Manifest,
+    Platform,
+    Size,
+    Status,
+)
 from gradloom.runtime.varying import bounds_note
 
 _WASM_BYTES = 1 << 31  # what a module can count on addressing
@@ -76,6 +85,7 @@ def _function(
         workspace_bytes=program.arena_bytes + max(scratch, default=0),
         sizes=[Size(**vars(v), identifier=spelling) for v, spelling in zip(variables, spellings)],
         requirements=list(map(_first_line, source.requirements.values())),
+        donations=[Donation(*pair) for pair in source.donors.items()],
     )
 
 

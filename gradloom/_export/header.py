@@ -116,7 +116,17 @@ def _declaration(function: Function, name: str) -> str:
         *(_tensor(function, buffer, "const ", "in") for buffer in function.inputs),
         *(_tensor(function, buffer, "", "out") for buffer in function.outputs),
     ]
-    return "\n".join([*macros, "", f"int {function.symbol}(", *parameters, "    void *workspace);"])
+    signature = f"int {function.symbol}(", *parameters, "    void *workspace);"
+    return "\n".join([*macros, "", *_donations(function), *signature])
+
+
+def _donations(function: Function) -> list[str]:
+    pairs = [
+        f" *     {function.outputs[output].identifier} == {function.inputs[donor].identifier}"
+        for output, donor in function.donors.items()
+    ]
+    opening = "/* As an exception, these pointers may be the same, which saves a copy of the input:"
+    return [opening, *pairs, " */"] if pairs else []
 
 
 def _tensor(function: Function, buffer: Buffer, qualifier: str, direction: str) -> str:

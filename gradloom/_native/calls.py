@@ -59,7 +59,9 @@ def compile_graph(
         names=names or [tensor.name for tensor in graph.inputs],
         inputs=list(map(slot_of, graph.inputs, are_numbers)),
         constants=code.arrays(graph),
-        outputs=list(map(slot_of, graph.outputs)),
+        outputs=[
+            replace(slot_of(t), donor=graph.donors.get(k)) for k, t in enumerate(graph.outputs)
+        ],
         messages=[*code.messages, *([message] for message in precondition_messages(graph))],
         arena_bytes=code.arena_bytes,
         scratch_bytes=code.scratch_bytes,

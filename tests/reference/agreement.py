@@ -37,11 +37,24 @@ def check(op, arguments, target, transforms=_GRADIENT):
     compiled = Compiled(graph, target)
     assert_same_outcome(outcome(compiled.run, arguments), expected, graph, "output")
     _check_with_constants(graph, arguments, target, expected)
+    _check_with_donation(graph, arguments, target, expected)
     spoiled = with_nans(arguments)
     expected = outcome(interpret, graph, spoiled)
     assert_same_outcome(outcome(compiled.run, spoiled), expected, graph, "with NaNs, output")
     check_bits(compiled, with_fractions(arguments))
     return compiled.compilation
+
+
+def _check_with_donation(graph, arguments, target, expected):
+    """For one program in four, each output takes over the last input that it can."""
+    left, donors = dict(enumerate(graph.inputs)), {}
+    for place, y in enumerate(graph.outputs):
+        if alike := [k for k, x in left.items() if (x.shape, x.dtype) == (y.shape, y.dtype)]:
+            donors[place] = alike[-1]
+            del left[alike[-1]]
+    if donors and len(graph.nodes) % 4 == 0:
+        results = outcome(Compiled(replace(graph, donors=donors), target).run, arguments)
+        assert_same_outcome(results, expected, graph, "with donation, output")
 
 
 def _check_with_constants(graph, arguments, target, expected):

@@ -84,6 +84,8 @@ class Compiled:
         self.compilation = compilation = Compilation(graph, target)
         self._graph, self._program = compilation.graph, compilation.program
         verify_program(self._program)
+        arguments = self._program.arguments
+        self._results = arguments[len(arguments) - len(graph.outputs) :]
         # Kernels are made visible, so that they can be run one task at a time.
         ir = compilation.llvm.replace("define internal void @kernel.", "define void @kernel.")
         self._code = LoadedCode(
@@ -108,7 +110,9 @@ class Compiled:
 
     def run_in_place(self, arguments, side="end", threads=1):
         """Like `run`, but the arguments stay where they are."""
-        program, buffers = self._program, self._buffers(arguments, self._graph.outputs, side)
+        program, buffers = self._program, self._buffers(arguments, self._results, side)
+        for place, donor in self._graph.donors.items():
+            buffers[self._results[place]] = arguments[donor]
         size = program.arena_bytes + threads * program.scratch_bytes
         workspace = poisoned([size], np.uint8, side)
         pointers = _pointers(buffers, program.arguments)
@@ -126,7 +130,7 @@ class Compiled:
         Scratch is poisoned before each task, as if every one ran on another thread.
         """
         program, inputs = self._program, [guarded(array, side) for array in arguments]
-        buffers = self._buffers(inputs, [*self._graph.outputs, *program.arena], side)
+        buffers = self._buffers(inputs, [*self._results, *program.arena], side)
         self._run_steps(program.steps, buffers, side)
         for check in program.checks:
             if (value := buffers[program.buffer_of(check.tensor)].item()) != ALL_IS_WELL:
@@ -170,7 +174,7 @@ class Compiled:
 
     def _outputs(self, buffers):
         """The passes may have given them other shapes."""
-        pairs = zip(self._graph.outputs, self.compilation.source.outputs, strict=True)
+        pairs = zip(self._results, self.compilation.source.outputs, strict=True)
         return [buffers[tensor].reshape(self._shape(original)) for tensor, original in pairs]
 
     def _shape(self, tensor):
@@ -181,7 +185,7 @@ class Compiled:
         values = np.int64([self._sizes[dim.name] for dim in self._graph.dims])
         return {
             **({sizes.buffer: guarded(values, side)} if sizes else {}),
-            **dict(zip(self._graph.inputs, arguments, strict=True)),
+            **dict(zip(self._program.arguments[: len(self._graph.inputs)], arguments, strict=True)),
             **{
                 tensor: guarded(array, side) for tensor, array in self.compilation.constants.items()
             },
