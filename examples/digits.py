@@ -8,6 +8,7 @@ Recognition", MSc thesis, Bogazici University.
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def probabilities(parameters: Parameters, images: Array) -> Array:
     return gl.ops.softmax(logits(parameters, images))
 
 
-@gl.jit
+@partial(gl.jit, donate_argnums=(0, 1))
 def step(
     parameters: Parameters, velocity: Parameters, images: Array, labels: Array, rate: float
 ) -> tuple[Parameters, Parameters, Array]:

@@ -52,7 +52,7 @@ def initial_parameters(model: Any, pixels: Array, classes: int) -> dict[str, Arr
     return {"imported": imported, "new": linear_parameters("head", head)}
 
 
-@partial(gl.jit, static_argnums=0)
+@partial(gl.jit, static_argnums=0, donate_argnums=1)
 def step(
     model: Any, state: adam.State, pixels: Array, labels: Array, rate: float
 ) -> tuple[adam.State, Array]:

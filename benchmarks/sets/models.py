@@ -1,6 +1,6 @@
 """Whole training steps of the models under examples/: forward, backward and Adam.
 
-Each system holds its own parameters and optimiser state, which peak memory leaves out. The peers
+Each system holds its own parameters and optimiser state, which peak memory leaves out. All
 update theirs in place, so the learning rate is 0: the work is the same, and every call computes the
 same loss and gradients. No compiler can see that, since the rate arrives at run time.
 """
@@ -30,11 +30,13 @@ class TrainingStep(Row):
     def gradloom_step(self, step: Function, *statistics: Any) -> Spellings:
         from examples.networks import adam
 
-        first = adam.start(self.parameters())
+        state = adam.start(self.parameters())
 
         def call(*inputs: Array) -> tuple[Array, ...]:
-            state, *_, loss = step(self.model, first, *statistics, *inputs)
-            return loss, *(state.means[name] / (1 - adam.MEAN_DECAY) for name in self.watched)
+            nonlocal state
+            state, *_, loss = step(self.model, state, *statistics, *inputs)
+            share = 1 - adam.MEAN_DECAY ** float(state.steps)  # of the gradient, in its average
+            return loss, *(state.means[name] / share for name in self.watched)
 
         return {"jit": Spelling(call)}
 

@@ -19,8 +19,9 @@ class State(NamedTuple):
 
 
 def start(parameters: Arrays) -> State:
+    """With a copy of the parameters, as a step writes over the state that is donated to it."""
     means, squares = (gl.tree_map(np.zeros_like, parameters) for _ in range(2))
-    return State(parameters, means, squares, np.zeros((), np.float32))
+    return State(gl.tree_map(np.copy, parameters), means, squares, np.zeros((), np.float32))
 
 
 def update(state: State, gradients: Arrays, rate: float) -> State:

@@ -82,7 +82,7 @@ def loss(model: Gpt, parameters: Arrays, tokens: Array, targets: Array) -> Array
     return cross_entropy(logits(model, parameters, tokens), targets)
 
 
-@partial(gl.jit, static_argnums=0)
+@partial(gl.jit, static_argnums=0, donate_argnums=1)
 def step(
     model: Gpt, state: adam.State, tokens: Array, targets: Array, rate: float
 ) -> tuple[adam.State, Array]:

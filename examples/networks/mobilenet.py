@@ -157,7 +157,7 @@ def loss(
     return cross_entropy(logits(model, parameters, images, measure), labels), updated
 
 
-@partial(gl.jit, static_argnums=0)
+@partial(gl.jit, static_argnums=0, donate_argnums=1)
 def step(
     model: MobileNetV2,
     state: adam.State,

@@ -127,7 +127,7 @@ class Jitted:
         return [place for place, key in enumerate(owners) if key in keys]
 
     def _trace(self, call: JitArguments, arguments: Sequence[Argument]) -> tuple[Graph, Structure]:
-        """In order, each result takes the first donated array that is left of its shape and type."""
+        """In order, each result takes the first donated array left of its shape and type."""
         graph, structure = call.trace(arguments)
         left: defaultdict[Hashable, list[int]] = defaultdict(list)
         for place in reversed(self._donated(call)):
