@@ -112,7 +112,9 @@ class Compiled:
         """Like `run`, but the arguments stay where they are."""
         program, buffers = self._program, self._buffers(arguments, self._results, side)
         for place, donor in self._graph.donors.items():
-            buffers[self._results[place]] = arguments[donor]
+            memory = buffers[self._results[place]]  # unlike an argument's, it can be written
+            memory.flat = arguments[donor].ravel()
+            buffers[program.arguments[donor]] = memory
         size = program.arena_bytes + threads * program.scratch_bytes
         workspace = poisoned([size], np.uint8, side)
         pointers = _pointers(buffers, program.arguments)
