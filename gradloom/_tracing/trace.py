@@ -286,7 +286,7 @@ class Tracer:
         return (self[position] for position in range(len(self)))
 
     def __setitem__(self, *args: Any) -> NoReturn:
-        raise Error("a traced array cannot be changed. Write `x = x.at[key].set(values)`.")
+        raise Error("a traced array cannot be changed. Compute a new one, with `.at[key].set`.")
 
     __delitem__ = __setitem__
 

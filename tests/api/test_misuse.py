@@ -87,7 +87,7 @@ MISTAKES = [
     (traced(lambda x: x[2]), "out of range"),
     (traced(lambda x: x[0, 0, 0]), "too many"),
     (traced(lambda x: x[::0]), "cannot slice"),
-    (traced(lambda x: x[[0, 1]]), "write an op"),
+    (traced(lambda x: x[[0, 1]]), "takes integers, arrays of them"),
     (traced(lambda x: x[x > 0]), "takes integers, arrays of them"),
     (traced(lambda x: list(x[0, 0])), "no length"),
     (lambda: leaked() + 1, "Return it"),
