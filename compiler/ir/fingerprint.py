@@ -23,6 +23,7 @@ class Fingerprint:
     def stage(self, stage: Stage) -> Hashable:
         numbers: dict[Term, int] = {}
         parts: list[Hashable] = [self.tensor(stage.tensor), stage.reducer, len(stage.over)]
+        parts += ["patch"] * stage.is_patch
         roots = [*stage.subscripts, stage.body, stage.needed]
         for term in postorder([*stage.variables, *roots]):
             numbers[term] = len(numbers)
@@ -70,4 +71,5 @@ def graph_fingerprint(graph: Graph) -> Hashable:
     inputs, constants = (tuple(map(of.tensor, given)) for given in (graph.inputs, graph.constants))
     stages, roots = of.nodes(graph.nodes), tuple(map(of.tensor, graph.roots))
     required = tuple((term_text(term), message) for term, message in graph.requirements.items())
-    return inputs, constants, stages, roots, tuple(c.message for c in graph.checks), required
+    messages = tuple(check.message for check in graph.checks)
+    return inputs, constants, stages, roots, messages, required, *graph.donors.items()

@@ -9,6 +9,7 @@ from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Control
+from gradloom.compiler.ir.update import Update
 from gradloom.compiler.loops.arena import plan_arena
 from gradloom.compiler.loops.coalescing import Coalescer, Effects
 from gradloom.compiler.loops.frame import Frame
@@ -31,16 +32,23 @@ from gradloom.compiler.schedule.schedule import Nested, Schedule
 def lower_schedule(schedule: Schedule) -> Program:
     graph, dims = schedule.graph, tuple(schedule.graph.dims)
     sizes = SizeBuffer(Tensor("sizes", (len(dims),), I64), dims) if dims else None
-    given = (*graph.inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
     lowering = _Lowering(schedule, sizes)
     buffers = lowering.buffers
+    # A donated input moves into the buffer of its output, which it then has until it is dead.
+    inputs, outputs, first, last = list(graph.inputs), list(graph.outputs), [], []
+    for place, donor in graph.donors.items():
+        inputs[donor], outputs[place] = replace(inputs[donor]), replace(outputs[place])
+        first.append(Copy(outputs[place], inputs[donor], is_donation=True))
+        last.append(Copy(outputs[place], graph.outputs[place]))
+        buffers.identify(graph.inputs[donor], outputs[place])
+    given = (*inputs, *([sizes.buffer] if sizes else []), *schedule.constants)
     buffers.place(given, is_read_only=True)
-    buffers.place(graph.outputs, is_read_only=False)
-    steps = list(lowering.steps(schedule.steps))
+    buffers.place(outputs, is_read_only=False)
+    steps = [*first, *lowering.steps(schedule.steps), *last]
     if not all(isinstance(step, Launch) for step in steps):
-        steps = buffers.run(steps, graph.roots)
+        steps = buffers.run(steps, [*outputs, *(check.tensor for check in graph.checks)])
     program = Program(
-        arguments=(*given, *graph.outputs),
+        arguments=(*given, *outputs),
         arena={},
         arena_bytes=0,
         steps=tuple(steps),
@@ -53,7 +61,9 @@ def lower_schedule(schedule: Schedule) -> Program:
 
 
 def unread_outputs(schedule: Schedule) -> set[Tensor]:
-    return set(schedule.graph.outputs).difference(*(group.reads for group in schedule.groups))
+    """But for those in donated memory, which may not be aligned."""
+    own = {t for k, t in enumerate(schedule.graph.outputs) if k not in schedule.graph.donors}
+    return own.difference(*(group.reads for group in schedule.groups))
 
 
 class _Lowering:
@@ -74,7 +84,11 @@ class _Lowering:
             for body in node.bodies:
                 for own, operand in node.shared(body).items():
                     self.buffers.identify(own, operand)
-            yield from (self._loop if isinstance(node, Loop) else self._branch)(*step)
+            if isinstance(node, Update):
+                self.buffers.identify(node.patch.tensor, node.writes[0])
+                yield from (Copy(node.writes[0], node.base), *self.steps(step.bodies[0]))
+            else:
+                yield from (self._loop if isinstance(node, Loop) else self._branch)(*step)
 
     def _launch(self, group: Group) -> Launch:
         frame = Frame(self.schedule, group, self.sizes)
@@ -86,6 +100,7 @@ class _Lowering:
             frame.views[s.tensor].buffer for s in group.stages if s.tensor not in group.private
         ]
         reads = [tensor for tensor in launch.arguments if tensor not in writes]
+        reads += [stage.tensor for stage in group.stages if stage.is_patch]
         self.effects[launch] = Effects(reads, writes, [*overwritable(group, self.schedule.layouts)])
         return launch
 

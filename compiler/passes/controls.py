@@ -14,13 +14,15 @@ from itertools import compress
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Control, Graph, Stage
 from gradloom.compiler.ir.traversal import dependency_order, needed_by
+from gradloom.compiler.ir.update import Update
+from gradloom.compiler.passes.old_values import reading_before_updates
 from gradloom.compiler.passes.outputs import copy_sources
 
 
 def around_controls(graph: Graph, passes: Callable[[Graph], Graph], is_body: bool = False) -> Graph:
     """The graph is pruned. Afterwards an operand, like an output, may have another shape."""
     controls = [node for node in graph.nodes if isinstance(node, Control)]
-    if not controls and not is_body:
+    if not controls and not is_body and not graph.donors:
         return passes(graph)
     controls = [_with_constants_inside(node, graph) for node in controls]
     results = [tensor for node in controls for tensor in node.writes]
@@ -34,14 +36,18 @@ def around_controls(graph: Graph, passes: Callable[[Graph], Graph], is_body: boo
     count, sources = len(graph.outputs), copy_sources(plain)
     outputs = tuple(sources.get(tensor, tensor) for tensor in plain.outputs)
     if not is_body:
-        outputs = (*_unclaimed(plain.outputs[:count], outputs, results), *outputs[count:])
+        own = _unclaimed(plain.outputs[:count], outputs, results)
+        for place, donor in graph.donors.items():  # one that is handed back as it came stays put
+            own[place] = outputs[place] if outputs[place] is graph.inputs[donor] else own[place]
+        outputs = (*own, *outputs[count:])
     given = dict(zip(operands, outputs[count:]))
     nodes = [*plain.nodes, *(_with_bodies_done(node.reading(given), passes) for node in controls)]
     # Coming last, a control is put just before the first node that needs it.
     ordered = [node for component in dependency_order(nodes) for node in component]
     done = replace(plain, inputs=graph.inputs, outputs=outputs[:count], constants=graph.constants)
     needed = needed_by(ordered, done.roots)
-    return done.with_nodes(node for node in ordered if not needed.keys().isdisjoint(node.writes))
+    live = [node for node in ordered if not needed.keys().isdisjoint(node.writes)]
+    return done.with_nodes(reading_before_updates(live))
 
 
 def _unclaimed(
@@ -53,6 +59,8 @@ def _unclaimed(
 
 
 def _with_bodies_done(node: Control, passes: Callable[[Graph], Graph]) -> Control:
+    if isinstance(node, Update):
+        return node
     bodies = (around_controls(body, passes, is_body=True) for body in node.bodies)
     return replace(node, bodies=tuple(bodies))
 
