@@ -18,13 +18,13 @@ def whole(*shape, dtype="float32"):
 @pytest.fixture
 def held(monkeypatch):
     """The distinct constants of all the code that is loaded."""
-    found, executable = {}, calls.Executable
+    found, load = {}, calls.native_call
 
     def noting(*args, constants, **kwargs):
         found.update({array.ctypes.data: array for array in constants})
-        return executable(*args, constants=constants, **kwargs)
+        return load(*args, constants=constants, **kwargs)
 
-    monkeypatch.setattr(calls, "Executable", noting)
+    monkeypatch.setattr(calls, "native_call", noting)
     return found
 
 
