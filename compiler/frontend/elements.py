@@ -84,7 +84,8 @@ def demand_inside(
             continue
         place = f"axis {axis} of `{name}`, whose size is {extent}"
         # No proof follows a guard on `i ^ j` or `i * j`, so that is checked like data.
-        is_data = loads_in(subscript) or (index.is_opaque and subscript in postorder([guard]))
+        is_nonlinear = index.is_opaque or index.variables != subscript.variables
+        is_data = loads_in(subscript) or (is_nonlinear and subscript in postorder([guard]))
         # If sizes vary, it may be right for some and wrong for others.
         if not is_data and (not varies or _is_always_outside(index, extent, guard)):
             low, high = ends(index)

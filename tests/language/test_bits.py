@@ -201,3 +201,9 @@ def test_bit_cast_in_a_recurrence():
             y[t in 9] = x if t == 0 else math.bit_cast(math.bit_cast(y[t - 1], i32) + 1, f32)
     """)
     assert_same(f(np.float32(1)), 1 + np.arange(9, dtype="f4") * np.finfo("f4").eps)
+
+
+def test_a_guard_counts_even_if_the_ranges_fold_its_subscript():
+    at = "((i ^ 5) & 1) // 4"
+    source = f"op f(x: T[N]) -> y:\n  y[i in 3] = x[{at}] if 0 <= {at} < N else 2"
+    assert_same(op(source)(np.zeros(0, np.float32)), np.float32([2, 2, 2]))
