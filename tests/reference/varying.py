@@ -45,7 +45,9 @@ def check_varying(op, inputs, target, transforms, calls, tuning=0):
             arguments = compiled.at(sizes).blank_arguments()
         code, noun = compiled.at(sizes), f"at {sizes}, output"
         results = outcome(code.run, arguments)
-        if isinstance(expected, str):
+        if _may_not_run(expected, graph):
+            assert_same_outcome(results, outcome(interpret, graph, arguments, sizes), graph, noun)
+        elif isinstance(expected, str):
             assert isinstance(results, str), f"at {sizes}, only fixed sizes give: {expected}"
             refusals.add("a call, as at fixed sizes")
         elif isinstance(results, str):
@@ -93,6 +95,11 @@ def _reference(op, inputs, transforms, sizes):
     return (
         (None, None, traced) if isinstance(traced, str) else (*traced, outcome(interpret, *traced))
     )
+
+
+def _may_not_run(expected, graph):
+    """Fixed sizes refuse a bad read while tracing. Its check at run time needs its body to run."""
+    return isinstance(expected, str) and "may be outside" in expected and has_controls(graph)
 
 
 def _refusal(message):
