@@ -33,6 +33,7 @@ CODE_BUDGET = 2500  # instructions; a tile of so many has to be twice as fast to
 EDGE_VARIANTS = 6  # times the code, if its loops are peeled
 HEAVY_STAGE = 30_000_000  # iterations, from which a stage repays a longer compile
 BRIEF_REDUCTION = 4  # steps, which the CPU overlaps with the next tile's
+MASKED_STEPS = 16  # of a loop, from which undoing it afterwards is cheaper than masking each
 LONG_REDUCTION = 128  # steps, whose operands leave the first-level cache
 
 # Caches and memory
@@ -40,7 +41,6 @@ L2_RATE = 48  # bytes in a cycle
 MEMORY_RATE = 12  # bytes in a cycle, from anywhere further off
 LAST_LEVEL = 12 << 20  # bytes of a tensor that the shared cache can be trusted to keep
 REFETCH = 3  # times as long, for each further pass over a larger one
-REFETCH_IN_PIECES = 6  # the same, if a blocked reduction takes a piece of each row
 COPY_RATE = 3  # bytes in a cycle, into another layout
 FROM_L2 = 0.4  # cycles that the first-level cache cannot hide, for each vector
 UNHIDDEN = 0.6  # the share of computing, or of waiting for memory, that the other does not hide
@@ -58,6 +58,7 @@ SPREAD_ROWS = 0.08  # slower for each doubling from near rows to a page
 CONFLICT_MISS = 5  # cycles for a line that such rows have pushed out of the first-level cache
 FAR_LINE = 20  # cycles for a line that no prefetcher has seen coming
 RAMP = 1024  # bytes of a row that pass before the prefetcher has caught up
+IN_FLIGHT = 2048  # bytes that are fetched ahead, to cover the latency of memory
 STREAMS = 8  # rows that the prefetcher follows side by side
 
 # Copies of operands, in reads of each element from which one pays

@@ -12,6 +12,7 @@ from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import weighted
 from gradloom.compiler.ir.join import Part
 from gradloom.compiler.ir.shapes import volume
+from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.schedule.group import Group
 from gradloom.compiler.schedule.layout import Layouts
 
@@ -33,6 +34,27 @@ def overwritable(group: Group, layouts: Layouts) -> Iterator[tuple[Tensor, Tenso
             is_free &= not isinstance(operand, Part)
             if is_alike and is_free and _is_done_with(group, stage, operand, layouts):
                 yield result, operand
+
+
+def scratch_homes(frame: Frame) -> dict[Tensor, Tensor]:
+    """For each private tensor, the buffer whose place it has: its own, or an operand's."""
+    group, views = frame.group, frame.views
+    homes = {s.tensor: views[s.tensor].buffer for s in group.stages if s.tensor in group.private}
+    last_reader = {tensor: node for node in group.nodes for tensor in node.reads}
+    for stage in group.nodes:
+        if isinstance(stage, Stage) and not stage.reducer and stage.tensor in homes:
+            done = (t for t in stage.reads if t in homes and last_reader[t] is stage)
+            operand = next((t for t in done if _lies_alike(frame, stage, t)), stage.tensor)
+            homes[stage.tensor] = homes[operand]
+    return homes
+
+
+def _lies_alike(frame: Frame, stage: Stage, operand: Tensor) -> bool:
+    """Whether each element of its tile is read just where the stage writes."""
+    own, other = frame.views[stage.tensor], frame.views[operand]
+    places = {other.offset(read.subscripts) for read in stage.loads if read.tensor is operand}
+    is_alike = (own.buffer.shape, own.buffer.dtype) == (other.buffer.shape, other.buffer.dtype)
+    return is_alike and places == {own.offset(stage.subscripts)}
 
 
 def _is_done_with(group: Group, writer: Stage, operand: Tensor, layouts: Layouts) -> bool:

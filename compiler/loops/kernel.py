@@ -15,13 +15,14 @@ from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.carry import CarryLowering
 from gradloom.compiler.loops.frame import Frame
+from gradloom.compiler.loops.in_place import scratch_homes
 from gradloom.compiler.loops.ir import Block, For, Kernel, Statement, guarded
 from gradloom.compiler.loops.kernel_key import kernel_key
 from gradloom.compiler.loops.memory import place
 from gradloom.compiler.loops.nest import NestLowering, Setting, Values
 from gradloom.compiler.loops.owners import Owners
 from gradloom.compiler.loops.reduction import ReductionLowering
-from gradloom.compiler.loops.streams import can_bypass_cache, share_prefetches
+from gradloom.compiler.loops.streams import can_bypass_cache, later_rows, share_prefetches
 from gradloom.compiler.schedule.axes import carried_var
 from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
@@ -40,9 +41,13 @@ class KernelLowering:
 
     def lower(self) -> Kernel:
         frame, group = self.frame, self.group
-        touched = (dict.fromkeys([*node.writes, *node.reads]) for node in group.nodes)
-        uses = [[frame.views[t].buffer for t in ts if t in group.private] for ts in touched]
-        scratch, size = place([[self.owners.own], *uses] if self.owners else uses)
+        homes = scratch_homes(frame)
+        touched = ([*node.writes, *node.reads] for node in group.nodes)
+        uses = [dict.fromkeys(homes[t] for t in ts if t in homes) for ts in touched]
+        if self.owners:
+            uses[group.nodes.index(self.owners.stage)][self.owners.own] = None
+        scratch, size = place(uses)
+        scratch |= {frame.views[t].buffer: scratch[home] for t, home in homes.items()}
         task = self.owners.task if self.owners else frame.task
         results = (stage.tensor.name for stage in group.stages if stage.tensor not in group.private)
         name = "_".join(list(dict.fromkeys(results))[:3])
@@ -89,7 +94,9 @@ class KernelLowering:
         if any(loop.is_reduction for loop in nest.loops) and not stage.is_scatter:
             kind = ReductionLowering if stage.over else CarryLowering
         lowering = kind(stage, nest, setting)
-        body = lowering.lower(self.streams.get(stage, ()))
+        fetched = {stream.buffer for streams in self.streams.values() for stream in streams}
+        rows = [row for row in later_rows(frame, stage, setting) if row.buffer not in fetched]
+        body = lowering.lower(self.streams.get(stage, ()), rows)
         if accumulates and not stage.is_patch:
             is_first_tile = all_of(non_negative(-var) for var in summed)
             body[:0] = guarded(is_first_tile, self._clear(stage, fixed, windows))

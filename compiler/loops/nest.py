@@ -77,6 +77,7 @@ class NestLowering:
         self.terms = self.lower_body()
         self.segments = self._cut()
         self.each_step: list[Statement] = []  # for a subclass to put in its innermost loop
+        self._rows: Sequence[Stream] = ()
 
     def lower_body(self) -> Sequence[Term]:
         """The terms that are evaluated for each copy."""
@@ -89,11 +90,15 @@ class NestLowering:
             [s for at in tile for s in self.store(at, substitute(self.terms[0], at))]
         )
 
-    def lower(self, streams: Sequence[Stream] = ()) -> list[Statement]:
-        """The streams are prefetched on the way: with each tile, or each step of a long one."""
+    def lower(self, streams: Sequence[Stream] = (), rows: Sequence[Stream] = ()) -> list[Statement]:
+        """The streams are prefetched on the way: with each tile, or each step of a long one.
+
+        So are the rows, anew in each step of their loop.
+        """
         tiles, steps = (volume(map(self._passes, loops)) for loops in (self.outer, self.inner))
         is_long = typical(steps) > _LONGEST_UNBROKEN
         before, prefetches = spread(streams, tiles * steps if is_long else tiles)
+        self._rows = rows
         self.each_step, each_tile = (prefetches, []) if is_long else ([], prefetches)
         return [*before, *self._open(self.outer, {}, lambda copies: each_tile + self.tile(copies))]
 
@@ -151,10 +156,21 @@ class NestLowering:
             return innermost(copies)
 
         def body(inner: Copies) -> list[Statement]:
-            return self._open(loops[1:], inner, innermost)
+            before, each_tile = self._prefetched_rows(loops, inner)
+            return before + self._open(loops[1:], inner, lambda tile: each_tile + innermost(tile))
 
         bounds = self.bounds(loops[0], copies, self.outer_slacks)
         return self.loop(loops[0], copies, body, bounds=bounds)
+
+    def _prefetched_rows(
+        self, loops: Sequence[LoopLevel], copies: Copies
+    ) -> tuple[list[Statement], list[Statement]]:
+        """What opens a step of the first loop, and what goes with each tile in it."""
+        if not (own := [stream for stream in self._rows if stream.loop == loops[0]]):
+            return [], []
+        tile = self.copies_of(copies, [*copies]).values()
+        rows = (replace(s, start=substitute(s.start, values)) for s in own for values in tile)
+        return spread([*dict.fromkeys(rows)], volume(map(self._passes, loops[1:])))
 
     def loop(
         self,

@@ -1,7 +1,7 @@
-"""Fetches the next tile's memory while this one is computed.
+"""Fetches the next tile's memory, or the next rows', while these are computed.
 
 A register tile walks memory in strides, which defeats the hardware's prefetcher. So each stage
-fetches a share of the next tile, in address order, a few cache lines in each pass of its loop.
+fetches what comes next in address order, a few cache lines in each pass of its loop.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.index import Index, Size, index_of, most, typical
 from gradloom.compiler.ir.sizes import minimum, rounded_up
 from gradloom.compiler.loops.ir import ALIGNMENT, Assign, Prefetch, Register, Statement
+from gradloom.compiler.schedule.nest import LoopLevel
 
 _MOST_LINES_AT_ONCE = 32
 _MOST_HASTE = 4
@@ -27,6 +28,7 @@ class Stream:
     buffer: Tensor
     start: Index
     length: int
+    loop: LoopLevel | None = None  # each of its steps fetches them; without one, each tile does
 
     def part(self, begin: float, end: float) -> Stream:
         first, stop = int(begin * self.length), int(end * self.length)
@@ -42,7 +44,8 @@ def spread(streams: Sequence[Stream], passes: Size) -> tuple[list[Statement], li
         # With fewer passes than typical each has more to fetch, up to a point.
         longest = min(most(step), _MOST_HASTE * typical(step))
         if line / 4 <= longest <= line * _MOST_LINES_AT_ONCE:
-            cursor, lines = Register(f"ahead.{number}", I64, 1), ceil(longest / line)
+            name = "ahead" if stream.loop is None else "row.ahead"
+            cursor, lines = Register(f"{name}.{number}", I64, 1), ceil(longest / line)
             stride = index_of(minimum(step, lines * line))
             before.append(Assign(cursor, stream.start))
             within.append(Prefetch(stream.buffer, cursor, lines))

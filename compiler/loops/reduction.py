@@ -17,8 +17,10 @@ from dataclasses import replace
 from itertools import product
 from math import ceil, inf, isqrt, prod
 
+from gradloom.compiler import prices
 from gradloom.compiler.ir.expr import (
     FALSE,
+    TRUE,
     Apply,
     NonNegative,
     all_of,
@@ -30,7 +32,7 @@ from gradloom.compiler.ir.expr import (
     select,
 )
 from gradloom.compiler.ir.graph import identity
-from gradloom.compiler.ir.index import Index, Var, index_of, literal, most
+from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, typical
 from gradloom.compiler.ir.sizes import rounded_up
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.ir.words import DOTS
@@ -72,14 +74,18 @@ class ReductionLowering(NestLowering):
             for test in self.tests
             if test not in self.branches and test.variables.isdisjoint(self.stage.over)
         }
+        # Those that a long inner loop leaves alone are applied after it.
+        masks = [test for test in self.tests if test not in (*self.branches, *self.once)]
+        self.deferred = {test: self.lower_loads(test) for test in masks if self._can_wait(test)}
         self._lowered: dict[Settled, tuple[Term, Term]] = {}
-        return *self._step(frozenset()), *self.once.values()
+        return *self._step(frozenset()), *self.once.values(), *self.deferred.values()
 
     def _step(self, settled: Settled) -> tuple[Term, Term]:
         """The mask and the value of a step in which some tests are known to hold."""
         if settled not in self._lowered:
             known = [*self.branches, *settled]
-            mask = all_of(test for test in self.tests if test not in (*known, *self.once))
+            elsewhere = *known, *self.once, *self.deferred
+            mask = all_of(test for test in self.tests if test not in elsewhere)
             value = self.lower_loads(self.value, known, self.tests)
             self._lowered[settled] = self.lower_loads(mask, known), value
         return self._lowered[settled]
@@ -89,6 +95,13 @@ class ReductionLowering(NestLowering):
         varying = (var for loop in self.loops if loop.step > 1 for var in loop.members)
         is_plain = all(isinstance(part, Index) for part in postorder(test.children))
         return isinstance(test, NonNegative) and is_plain and test.variables.isdisjoint(varying)
+
+    def _can_wait(self, test: Term) -> bool:
+        """Whether all steps of the loops inside it agree on it, and are many."""
+        depth = self._depth_of(test)
+        steps = prod(typical(self._passes(loop)) for loop in self.inner[depth:])
+        is_shared = all(p.step == 1 or test.variables.isdisjoint(p.members) for p in self.inner)
+        return is_shared and steps >= prices.MASKED_STEPS
 
     def tile(self, copies: Copies) -> list[Statement]:
         counts = [len(copies[loop]) if loop in copies else loop.unroll for loop in self.tiled]
@@ -139,6 +152,31 @@ class ReductionLowering(NestLowering):
         if depth == len(self.inner):
             updates = read_in_blocks(self._update(copies, registers, settled))
             return guarded(condition, self.each_step + updates)
+        saved, restored = self._undone(depth, copies, registers, settled)
+        summed = self._inner_loop(depth, copies, registers, settled, may_block)
+        return guarded(condition, saved + summed + restored)
+
+    def _undone(
+        self, depth: int, copies: Copies, registers: Accumulators, settled: Settled
+    ) -> tuple[list[Statement], list[Statement]]:
+        """What goes around the loops from `depth` in, to undo them where a deferred test fails."""
+        due = (test for test in self.deferred if self._depth_of(test) == depth)
+        if (mask := all_of(self.deferred[test] for test in due if test not in settled)) is TRUE:
+            return [], []
+        tile = self.copies_of(copies, [*copies])
+        by_result = {position[: len(self.outer)]: values for position, values in tile.items()}
+        saved: list[Statement] = []
+        restored: list[Statement] = []
+        for position, own in registers.items():
+            if (counts := substitute(mask, by_result[position[: len(self.outer)]])) is not TRUE:
+                old = Register(f"{own.name}.before.{depth}", own.dtype, own.lanes)
+                saved.append(Assign(old, own))
+                restored.append(Assign(own, select(counts, own, old)))
+        return saved, restored
+
+    def _inner_loop(
+        self, depth: int, copies: Copies, registers: Accumulators, settled: Settled, may_block: bool
+    ) -> list[Statement]:
         loop = self.inner[depth]
         bounds = self.bounds(loop, copies, self.slacks)
         size = self._block_size(depth, len(registers)) if may_block else None
@@ -156,16 +194,15 @@ class ReductionLowering(NestLowering):
             return before + self.loop(loop, copies, body(settled), steps, bounds, unmasked) + after
 
         if not size:
-            return guarded(condition, run(registers))
+            return run(registers)
         steps, live = self.steps(loop), bounds.some.touched(loop.step)
         if not bounds.tests or self._typical_steps(loop) >= size:
-            return guarded(condition, self._in_blocks(loop, size, live, registers, run))
+            return self._in_blocks(loop, size, live, registers, run)
         # Finding the blocks of a short row would cost as much as adding it up.
         start, stop = live.clamp(steps.start, steps.start + steps.size)
         is_short = apply("le", apply("sub", stop, start), literal(size))
         blocks = self._in_blocks(loop, 1 << size.bit_length() - 1, live, registers, run)
-        either = guarded(is_short, run(registers)) + guarded(negation(is_short), blocks)
-        return guarded(condition, either)
+        return guarded(is_short, run(registers)) + guarded(negation(is_short), blocks)
 
     def _turns(self, own: Register) -> tuple[list[Statement], list[Statement], list[Statement]]:
         """What goes before, in and after a loop, for a lone accumulator to alternate with another.

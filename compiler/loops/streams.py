@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from math import inf
+from math import ceil, inf
 
 from gradloom.compiler import prices
 from gradloom.compiler.ir.cost import arithmetic_cost
@@ -13,11 +13,14 @@ from gradloom.compiler.ir.expr import Load, Tensor, loads_in
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, literal, most, size_of, typical
 from gradloom.compiler.ir.terms import substitute
+from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import ALIGNMENT
+from gradloom.compiler.loops.nest import Setting
 from gradloom.compiler.loops.prefetch import Stream
 
 _BRIEF_STAGE = 0.15  # of the longest stage's time; too brief to prefetch in
+_LEAST_LEADS = 8  # in a tile, since what its last rows fetch lies outside it
 
 
 def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
@@ -53,6 +56,44 @@ def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, l
         stage: [stream.part(begin, end) for stream in streams.values()]
         for stage, (begin, end) in zip(longer, pairwise(marks))
     }
+
+
+def later_rows(frame: Frame, stage: Stage, setting: Setting) -> Iterator[Stream]:
+    """What a later step will touch, where the steps jump from one piece of a row to the next.
+
+    Each piece ends before the hardware's prefetcher has caught up with it.
+    """
+    loops = frame.group.nests[stage].loops
+    windows = {v: setting.windows.get(v, Window(literal(0), v.typical)) for v in stage.variables}
+    sizes = {var: min(typical(window.size), var.typical) for var, window in windows.items()}
+    outer = (p for p in reversed(loops) if p.lanes == 1 and not p.is_reduction)
+    rows = next((p for p in outer if sizes[p.members[0]] > p.step), None)
+    if rows is None or stage.is_scatter:
+        return
+    inner = [var for loop in loops[loops.index(rows) + 1 :] for var in loop.members]
+    accesses = [(r.tensor, r.subscripts) for r in stage.loads if not loads_in(*r.subscripts)]
+    accesses += [(stage.tensor, stage.subscripts)] * setting.accumulates
+    for tensor, subscripts in (access for access in accesses if _is_cold(frame, stage, access[0])):
+        view, width = frame.views[tensor], tensor.dtype.bytes
+        offset = view.offset(subscripts)
+        along = [var for var in inner if var in offset.variables and sizes[var] > 1]
+        if len(along) != 1 or offset.slope(along[0]) != 1:
+            continue
+        length, stride = sizes[along[0]], offset.slope(rows.members[0]) or 0
+        ahead = rows.step * ceil(prices.IN_FLIGHT / (rows.step * max(length * width, prices.LINE)))
+        is_far = stride > length and stride * width >= prices.FAR_ROWS
+        is_used = sizes[rows.members[0]] >= _LEAST_LEADS * ahead
+        if is_far and is_used and length * width <= 2 * prices.RAMP:
+            start = substitute(offset, {var: windows[var].start for var in inner})
+            yield Stream(view.buffer, start + ahead * stride, length, rows)
+
+
+def _is_cold(frame: Frame, stage: Stage, tensor: Tensor) -> bool:
+    """Whether the stage has to fetch it from beyond the second-level cache."""
+    earlier = frame.group.stages[: frame.group.stages.index(stage)]
+    is_met = any(tensor is other.tensor or tensor in other.reads for other in earlier)
+    is_large = tensor.bytes > frame.schedule.target.l2_bytes
+    return is_large and not is_met and tensor not in frame.group.private
 
 
 def _is_strided(frame: Frame, stage: Stage) -> bool:

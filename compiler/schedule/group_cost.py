@@ -101,9 +101,7 @@ class GroupCost:
         staying = {tensor: sizes[largest[tensor]][0] for tensor in self._shared}
         staying |= {t: max(room, staying.get(t, 0)) for t, room in revisited.items()}
         overflow, thrashing = self._overflow(staying), self._overflow(revisited)
-        fetched, reused = self._traffic(
-            tiles, sizes, largest, touched > self._capacity, self._in_pieces(nests)
-        )
+        fetched, reused = self._traffic(tiles, sizes, largest, touched > self._capacity)
         fetched += sum([nest.missed for nest in nests.values()])
         computing += reused / prices.L2_RATE * (touched > prices.l1_room(self.target))
         waiting = (fetched + reused * min(overflow, 1)) / prices.MEMORY_RATE
@@ -117,15 +115,6 @@ class GroupCost:
             s.tensor: sizes[largest[s.tensor]][0] * self._growth(s, tiles) for s in self._strips
         }
         return cycles * max(self._resident(strips) / prices.STRIP_ROOM, 1) if strips else cycles
-
-    def _in_pieces(self, nests: Mapping[Stage, Nest]) -> list[Footprint]:
-        """The operands whose rows a reduction reads a block at a time, too briefly to prefetch."""
-        return [
-            self._operands[stage][place]
-            for stage, nest in nests.items()
-            if any(var in stage.over for var, _ in nest.blocks)
-            for place in self.tilers[stage].facts.along_rows
-        ]
 
     def _growth(self, stage: Stage, tiles: Sequence[int]) -> float:
         """How many times larger a tile of its result is at the bounds than at typical sizes."""
@@ -186,7 +175,6 @@ class GroupCost:
         sizes: _Sizes,
         largest: Mapping[Tensor, Footprint],
         is_evicted: bool,
-        in_pieces: Collection[Footprint],
     ) -> tuple[float, float]:
         """The bytes that come from memory, and those that later stages use again."""
         shares = [extent / tile for extent, tile in zip(self.extents, tiles)]
@@ -204,8 +192,7 @@ class GroupCost:
                     passes *= 1 if axis in part.axes else shares[axis]
                 amount = min(visits * size, passes * part.tensor.bytes)
                 if part.tensor.bytes > prices.LAST_LEVEL:
-                    again = prices.REFETCH_IN_PIECES if part in in_pieces else prices.REFETCH
-                    amount *= (1 + again * (passes - 1)) / passes
+                    amount *= (1 + prices.REFETCH * (passes - 1)) / passes
                 fetched += amount * (
                     (1 if run == size else prices.SCATTERED) + prices.RUN_START / run
                 )

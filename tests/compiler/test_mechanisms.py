@@ -1,6 +1,7 @@
 """Loop forms that small random programs seldom reach: each is chosen, and gives right results."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -17,6 +18,9 @@ op strided(x: T[B, L], w: T[K], stride) -> y:
 
 op blend(table: T[H, W, C], a: T[N, 2], b: T[N, 2], top: i32[N], left: i32[N]) -> y:
     y[n, c] = sum((table[top[n] + i, left[n] + j, c] ?? 0) * a[n, i] * b[n, j] for i, j)
+
+op backwards(x: T[L, C], w: T[K, C, O]) -> y:
+    y[t in L, o] = sum(x[t + 1 - k, c] * w[k, c, o] for k, c if 0 <= t + 1 - k < L)
 
 op planar(x: T[C, L], w: T[K, C, O]) -> y:
     y[o, t in L] = sum((x[c, t + k - 1] ?? 0) * w[k, c, o] for k, c)
@@ -57,6 +61,26 @@ def test_operands_are_packed_for_lanes_along_an_outer_axis(cpu):
     compilation = check(OPS.planar, [eighths(64, 33), eighths(3, 64, 48)], cpu)
     result = next(g.nests[s] for g in compilation.schedule.groups for s in g.stages if s.over)
     assert [loop.extent for loop in result.loops if loop.lanes > 1] == [48]
+
+
+@each_cpu
+def test_a_mask_that_an_inner_loop_leaves_alone_is_applied_after_it(cpu):
+    arguments = [eighths(20, 40), eighths(3, 40, 32)]
+    arguments[1][2, 0, 0] = np.inf  # under the mask, for the first result
+    check(OPS.backwards, arguments, cpu, transforms=())
+    lines = OPS.backwards.lower(*arguments).text("loops", target="x86-64-v3").splitlines()
+    assert any(".before." in line for line in lines)
+    assert not any("fma(" in line and " else %" in line for line in lines)
+
+
+def test_pieces_of_rows_are_prefetched_a_step_ahead():
+    def prefetched(rows, depth, columns):
+        specs = gl.Spec([rows, depth]), gl.Spec([depth, columns])
+        text = gl.jit(lambda a, b: a @ b).lower(*specs).text("loops", target="x86-64-v3")
+        return set(re.findall(r"from (\w+)\[%row\.ahead", text))
+
+    assert prefetched(2048, 2048, 2048) == {"a", "b", "matmul"}
+    assert not prefetched(256, 256, 256)
 
 
 def test_a_shared_sum_is_not_stored_for_every_tap_of_a_window():

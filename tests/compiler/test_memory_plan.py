@@ -63,3 +63,13 @@ def test_a_donated_array_is_updated_in_place_when_its_axes_are_split():
     copies = [step for step in lowered._compilation.program.steps if isinstance(step, Copy)]
     assert [copy.is_donation for copy in copies] == [True]
     np.testing.assert_array_equal(lowered.compile()(w, heads), expected)
+
+
+def test_a_result_in_scratch_takes_the_place_of_an_operand_that_is_done_with():
+    graph = gl.jit(lambda x, w: gl.ops.softmax(x @ x.T) @ w)
+    lowered = graph.lower(gl.Spec([4096, 64]), gl.Spec([4096, 64]))
+    program = Compilation(lowered._compilation.source, TARGET).program
+    (kernel,) = (kernel for kernel in program.kernels if kernel.scratch)
+    strips = [buffer for buffer in kernel.scratch if buffer.shape[-1] >= 4096]
+    assert len(strips) > 1
+    assert len({kernel.scratch[buffer] for buffer in strips}) == 1

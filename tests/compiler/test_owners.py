@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from reference.agreement import graph_of
-from reference.machine import Compiled, target_with
+from reference.agreement import check, graph_of
+from reference.machine import Compiled, eager_rings, target_with
 
 import gradloom as gl
 
@@ -47,3 +47,18 @@ def test_owners_of_rows(name, values, row):
     expected = in_numpy(name, y, ids, x)
     for (result,) in compiled.run([y, ids, x], threads=2), compiled.run_apart([y, ids, x], "start"):
         np.testing.assert_array_equal(result, expected)
+
+
+@eager_rings()
+def test_the_list_leaves_the_scratch_of_other_stages_alone():
+    op = gl.loads("""
+op f(a: T[N, N], x: i32[M], ids: i32[M]) -> first, y: i64[M], last:
+    w[i, j] = sqrt(a[i, j] * a[i, j]) + exp(0 * a[i, j])
+    first[i] = sum(w[i, j] for j)
+    y[ids[m]] += x[m]
+    last[j] = sum(w[i, j] * first[i] for i)
+""").f
+    arguments = [RANDOM.integers(1, 4, (9, 9)).astype("f"), np.int32([2, 3]), np.int32([1, 0])]
+    target = target_with(vector_bytes=32, l1_bytes=2 << 10, l2_bytes=16 << 10, cores=64)
+    (kernel,) = check(op, arguments, target, transforms=()).program.kernels
+    assert {"own", "f.w"} <= {buffer.name for buffer in kernel.scratch}

@@ -86,11 +86,12 @@ def test_a_long_sum_leaves_partial_results():
 
 def test_a_large_product_has_a_block_for_each_cache():
     expected = """
-        4 tasks, j in tiles of 512
-          b.packed in scratch: j in 8 lanes, j unrolled by 8
-          y: j in blocks of 256, k in blocks of 256, i unrolled by 6, j in 8 lanes, j unrolled by 2
+        8 tasks, i in tiles of 500
+          b.packed: j in 8 lanes, j unrolled by 8
+        8 tasks, i in tiles of 504, j in tiles of 512
+          y: j in blocks of 256, k in blocks of 250, i unrolled by 6, j in 8 lanes, j unrolled by 2
     """
-    assert_schedule(PRODUCT, [(2048, 2048), (2048, 2048)], expected)
+    assert_schedule(PRODUCT, [(4000, 4000), (4000, 1000)], expected)
 
 
 def test_blocks_follow_the_caches():
@@ -98,10 +99,10 @@ def test_blocks_follow_the_caches():
     expected = """
         8 tasks, i in tiles of 256
           b.packed: j in 8 lanes, j unrolled by 8
-        8 tasks, i in tiles of 516, j in tiles of 1024
+        8 tasks, i in tiles of 378
           y: j in blocks of 208, k in blocks of 128, i unrolled by 6, j in 8 lanes, j unrolled by 2
     """
-    assert_schedule(PRODUCT, [(2048, 2048), (2048, 2048)], expected, cpu)
+    assert_schedule(PRODUCT, [(3000, 2048), (2048, 1024)], expected, cpu)
 
 
 def test_an_operand_that_outgrows_the_caches_is_passed_over_seldom():
