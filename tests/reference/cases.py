@@ -1,6 +1,6 @@
 """A case of the fuzzer: a random program, a target, and a chain of transforms."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import astuple, dataclass
 from operator import attrgetter
 from random import Random
@@ -15,6 +15,7 @@ from reference.expressions import most_elements
 from reference.extents import dims_of
 from reference.flows import random_flow
 from reference.machine import eager_rings, eager_scheduler, target_with
+from reference.printed_lines import check_lines
 from reference.programs import Program, random_program
 from reference.python_loops import check_tracing, traced
 from reference.transforms import Vmap
@@ -63,6 +64,7 @@ class Case:
     is_eager: bool  # whether it is for `eager_scheduler`
     has_rings: bool  # whether it is for `eager_rings`
     tuning: int  # a seed for other plans, or 0
+    prints: bool  # whether the bodies of its flow do
     decisions: Part
     kind: Kind
 
@@ -75,6 +77,7 @@ class Case:
         with (
             eager_scheduler() if self.is_eager else nullcontext(),
             eager_rings() if self.has_rings else nullcontext(),
+            redirect_stdout(None),
         ):
             return self._check()
 
@@ -83,7 +86,9 @@ class Case:
         op, target = gl.loads(text).f if text else None, target_with(**self.target)
         if flow and not self.dims and not self.kind.narrow:  # Python's loops round no carry
             check_tracing(flow, op, [x.array() for x in inputs])
-        op = traced(flow, op) if flow else op
+            if self.prints and not op:
+                check_lines(flow, [x.array() for x in inputs], target, self.transforms)
+        op = traced(flow, op, self.prints) if flow else op
         if self.dims:
             return check_varying(op, inputs, target, self.transforms, self.calls, self.tuning)
         return check(op, [x.array() for x in inputs], target, self.transforms, self.tuning), set()
@@ -109,9 +114,8 @@ class Case:
         lines += ["    arguments = [", *inputs, "    ]", f"    target = target_with({target})"]
         lines += [f"    transforms = {self.transforms}"]
         op = "gl.loads(dedent(source)).f" if self.program.text else None
-        given = (
-            f"{f'traced(flow, {op})' if self.program.flow else op}, arguments, target, transforms"
-        )
+        function = f"traced(flow, {op}, {self.prints})" if self.program.flow else op
+        given = f"{function}, arguments, target, transforms"
         if self.dims:
             lines += [
                 f"    calls = {self.calls}",
@@ -137,8 +141,9 @@ def random_case(source, varies=False, loops=False, narrow=False):
     calls = _random_calls(choices, _dims(program, transforms)) if varies else None
     is_eager, has_rings = choices.chance(0.5 if varies else 0.3), choices.chance(0.25)
     tuning = choices.between(1, 1000) if choices.chance(0.15) else 0
+    settings = is_eager, has_rings, tuning, loops and choices.chance(0.15)
     kind = Kind(varies, loops, narrow)
-    return Case(program, target, transforms, calls, is_eager, has_rings, tuning, choices.made, kind)
+    return Case(program, target, transforms, calls, *settings, choices.made, kind)
 
 
 def _with_loops(choices, varies):

@@ -16,8 +16,10 @@ from gradloom.compiler.loops.ir import (
     Column,
     Copy,
     Lane,
+    Line,
     Prefetch,
     Read,
+    Register,
     Repeat,
     Store,
     terms_of,
@@ -95,6 +97,7 @@ def _of_controls(flow, program):
         "loop in a loop": any(isinstance(step, Repeat) for step in inner),
         "branch in a loop": any(isinstance(step, Branch) for step in inner),
         "check": bool(program.checks),
+        "print": any(isinstance(step, Line) for step in steps),
     }
 
 
@@ -205,6 +208,7 @@ def _of_loops(compilation):
         "accumulating store": any(store.reducer for store in stores),
         "streaming store": any(store.bypasses_cache for store in stores),
         "prefetch": any(isinstance(statement, Prefetch) for statement in statements),
+        "deferred mask": any(isinstance(t, Register) and ".before." in t.name for t in terms),
         "shared kernel": len(program.kernels) < len(program.launches),
         "reused arena": len(set(program.arena.values())) < len(program.arena),
         "result over operand": any(_overwrites(program, launch) for launch in program.launches),

@@ -61,9 +61,9 @@ def eager_scheduler():
     """Has little programs packed, and cut into more tiles than there can be partial results."""
     dealing = {"LAUNCH": 0, "SMALLEST_TASK": 20, "MOST_TASKS": 6}
     packing = {"PACKING_REUSE": 3, "PACKING_SHARING": 2, "TURNING_REUSE": 3, "LONG_REDUCTION": 12}
-    rows = {"FAR_ROWS": 32, "SMALL_TENSOR": 0, "STREAMS": 2, "RAMP": 16}
+    rows = {"FAR_ROWS": 32, "SMALL_TENSOR": 0, "STREAMS": 2, "RAMP": 16, "IN_FLIGHT": 1}
     strips = {"OVERSIZED": 64, "EXPANSION": 2}
-    with patch.multiple(prices, **dealing, **packing, **rows, **strips):
+    with patch.multiple(prices, **dealing, **packing, **rows, **strips, MASKED_STEPS=2):
         yield
 
 

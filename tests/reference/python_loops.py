@@ -18,11 +18,15 @@ from reference.interpreter import interpret
 from reference.transforms import as_tuple
 
 
-def traced(flow, op=None):
-    """Every value is a traced one, as `constant` gives those too."""
+def traced(flow, op=None, prints=False):
+    """Every value is a traced one, as `constant` gives those too.
+
+    With `prints`, each of the flow's functions prints what it takes and gives.
+    """
     constant = lambda *kind: gl.ops.cast(_constant(*kind), kind[1])  # noqa: E731
     function = _defined(flow, constant, attrgetter("at"))
-    return lambda *xs: function(gl, gl.ops, lambda *xs: as_tuple(op(*xs)), *xs)
+    loops = _Talkative(gl, gl.debug_print) if prints else gl
+    return lambda *xs: function(loops, gl.ops, lambda *xs: as_tuple(op(*xs)), *xs)
 
 
 def check_tracing(flow, op, arguments):
@@ -42,16 +46,10 @@ def check_tracing(flow, op, arguments):
             assert_same_outcome(results, list(map(np.asarray, expected)), graph, "traced, output")
 
 
-def printing(flow, op=None):
-    """The flow, traced and in Python. Each of its functions prints what it takes and gives."""
-    constant = lambda *kind: gl.ops.cast(_constant(*kind), kind[1])  # noqa: E731
-    compiled, plain = _defined(flow, constant, attrgetter("at")), _defined(flow, _constant, _At)
-    ours, pythons = _Talkative(gl, gl.debug_print), _Talkative(_LOOPS, _python_print)
-
-    def f(*xs):
-        return as_tuple(op(*xs))
-
-    return lambda *xs: compiled(ours, gl.ops, f, *xs), lambda *xs: plain(pythons, _OPS, f, *xs)
+def printing_in_python(flow):
+    """The flow calls no op."""
+    plain, loops = _defined(flow, _constant, _At), _Talkative(_LOOPS, _python_print)
+    return lambda *xs: plain(loops, _OPS, None, *xs)
 
 
 def _python_print(template, *values):
