@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from gradloom._native.calls import NativeCall
 from gradloom._native.machine_code import MachineCode, host_target, machine_code
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom.compiler.autodiff.forward import pushforward
 from gradloom.compiler.autodiff.reverse import pullback
 from gradloom.compiler.frontend.values import check_size

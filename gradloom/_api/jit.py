@@ -14,7 +14,7 @@ from gradloom._native.calls import NO_CODE, Code, compile_for
 from gradloom._native.folding import fold_constants
 from gradloom._native.size_advice import Call
 from gradloom._native.variants import Variants
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._tracing.arguments import Arguments
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.parameters import (

@@ -22,7 +22,7 @@ from gradloom._native.calls import compile_graph
 from gradloom._native.folding import fold_constants
 from gradloom._native.formulas import slot_of
 from gradloom._native.machine_code import find_target, host_target, scheduled
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._tracing.signature import Signature
 from gradloom._values.arrays import Argument
 from gradloom._values.quoting import quoted

@@ -13,7 +13,7 @@ from numpy import ndarray
 from gradloom._native.calls import NO_CODE, Code, NativeCall, compile_for, no_code
 from gradloom._native.size_advice import Call
 from gradloom._native.variants import Variants
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._tracing.arguments import Arguments
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.trace import Trace, active_trace, current_trace

@@ -18,7 +18,7 @@ from gradloom._api.pickling import picklable
 from gradloom._native.calls import ready_to_run
 from gradloom._native.size_advice import Call
 from gradloom._native.variants import recompilations_of
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._process.stack import within_stack
 from gradloom._tracing.arguments import Arguments, Leaves
 from gradloom._tracing.functions import as_outputs, trace_within

@@ -11,7 +11,8 @@ import numpy as np
 from gradloom._api.transforms import written_in_step
 from gradloom._native.calls import ready_to_run, run_graph
 from gradloom._native.variants import recompilations_of
-from gradloom._process.progress import compiling, enter_phase
+from gradloom._process.compiling import compiling
+from gradloom._process.progress import enter_phase
 from gradloom._tracing.arguments import Arguments, Leaves
 from gradloom._tracing.functions import as_outputs, trace_program
 from gradloom._tracing.parameters import Function, function_name, require_function, static_keys

@@ -14,7 +14,7 @@ from gradloom._export.javascript import loader_text
 from gradloom._export.names import require_symbol
 from gradloom._export.object_file import export_target, object_file
 from gradloom._files.writing import vet_destinations, write_files
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._tracing.signature import Signature
 from gradloom._values.quoting import quoted
 from gradloom.compiler.ir.graph import Graph

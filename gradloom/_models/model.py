@@ -19,7 +19,7 @@ from gradloom._models.sizes import are_same
 from gradloom._native.calls import Code
 from gradloom._native.size_advice import Call
 from gradloom._native.stored_calls import stored_call
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._tracing.functions import trace_program
 from gradloom._tracing.trace import active_trace
 from gradloom._tracing.tracer import Tracer

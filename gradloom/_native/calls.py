@@ -14,7 +14,7 @@ from gradloom._native.machine_code import host_target, machine_code
 from gradloom._native.size_advice import Call
 from gradloom._native.transposed import orders_of, transposing, with_transposed_inputs
 from gradloom._native.variants import Recompilations, Variants
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._values.arrays import Argument
 from gradloom._values.spec import Spec
 from gradloom._values.trees import Structure

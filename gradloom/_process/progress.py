@@ -10,11 +10,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 
-from gradloom._process.collector import pause_collector
-from gradloom._process.undoing import Undoing
 from gradloom._system import SYSTEM
 from gradloom._system.base import Undo
-from gradloom._system.float_mode import reset_float_mode
 
 QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.1
@@ -25,23 +22,14 @@ _current: ContextVar[_Line | None] = ContextVar("progress", default=None)
 _screen = threading.Lock()  # threads that compile at once take turns at the one line
 
 
-def compiling(name: str) -> Undoing[None]:
-    """Readies the thread for the work inside, which starts with tracing, and reports on it.
-
-    A nested use joins the outer one.
-    """
-
-    def enter(undo: Undo) -> None:
-        pause_collector(undo)
-        reset_float_mode(undo)
-        if not _current.get() and (terminal := _terminal()) is not None:
-            line = _Line(name, terminal)
-            undo += [partial(_current.set, None), line.working.release, line.wait_until_erased]
-            _current.set(line)
-            with suppress(RuntimeError):  # no thread is to be had, and the compile needs none
-                line.start()
-
-    return Undoing(enter)
+def show_progress(name: str, undo: Undo) -> None:
+    """The first phase is tracing. A compile inside another shares its line."""
+    if not _current.get() and (terminal := _terminal()) is not None:
+        line = _Line(name, terminal)
+        undo += [partial(_current.set, None), line.working.release, line.wait_until_erased]
+        _current.set(line)
+        with suppress(RuntimeError):  # no thread is to be had, and the compile needs none
+            line.start()
 
 
 def enter_phase(phase: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradloom._process.progress import compiling
+from gradloom._process.compiling import compiling
 from gradloom._process.stack import within_stack
 from gradloom._tracing.refusals import HELD_AS_OBJECTS, NoValue
 from gradloom._tracing.trace import Input, Trace, current_trace
