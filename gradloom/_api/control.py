@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradloom._api.transforms import evaluate, written_in_step
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._tracing.arguments import Arguments
 from gradloom._tracing.functions import Traced, trace_within
 from gradloom._tracing.parameters import Function
@@ -137,7 +137,7 @@ def _evaluate(name: str, functions: Sequence[Function], run: Function, **trees: 
     def of_leaves(*values: Any) -> Any:
         return run(**unflatten(structure, map(current_trace().run_time_value, names, values)))
 
-    def written() -> Call:
+    def written() -> WrittenCall:
         return written_in_step(name, Arguments(run, (), trees, ()))
 
     return evaluate(name, functions[-1], of_leaves, list(zip(names, leaves)), written)

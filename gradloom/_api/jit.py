@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from gradloom._api.pickling import picklable
 from gradloom._native.calls import NO_CODE, Code, compile_for
 from gradloom._native.folding import fold_constants
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._native.variants import Variants
 from gradloom._process.compiling import compiling
 from gradloom._tracing.arguments import Arguments
@@ -150,9 +150,9 @@ class Jitted:
         donors = {k: places.pop() for k, places in enumerate(fitting) if places}
         return replace(graph, donors=donors), structure
 
-    def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> Call:
+    def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> WrittenCall:
         trees = unflatten(call.structure, arguments) | dict.fromkeys(call.static)
-        return Call("jitted", call.labels, trees, call.form())
+        return WrittenCall("jitted", call.labels, trees, call.form())
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""

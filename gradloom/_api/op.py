@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy import ndarray
 
 from gradloom._native.calls import NO_CODE, Code, NativeCall, compile_for, no_code
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._native.variants import Variants
 from gradloom._process.compiling import compiling
 from gradloom._tracing.arguments import Arguments
@@ -106,10 +106,10 @@ class Op:
             self._compiled.add(key, code, self._written(given, attributes))
         return code, arguments
 
-    def _written(self, given: dict[str, Any], attributes: Hashable) -> Call:
+    def _written(self, given: dict[str, Any], attributes: Hashable) -> WrittenCall:
         function = f"gl.ops.{self.__name__}" if self._home == "gradloom.ops" else self.__name__
         trees: dict[Any, Any] = dict.fromkeys(given) | self._tensors(given)
-        return Call(function, {name: name for name in given}, trees, attributes)
+        return WrittenCall(function, {name: name for name in given}, trees, attributes)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Takes what a call takes, with a Spec in place of any array."""

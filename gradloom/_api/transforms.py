@@ -16,7 +16,7 @@ from typing import Any
 
 from gradloom._api.pickling import picklable
 from gradloom._native.calls import ready_to_run
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._native.variants import recompilations_of
 from gradloom._process.compiling import compiling
 from gradloom._process.stack import within_stack
@@ -46,7 +46,7 @@ class Transformed(ABC):
         def of_values(*values: Any) -> Any:
             return body(dict(zip(leaves, values)))
 
-        def written() -> Call:
+        def written() -> WrittenCall:
             return _written(arguments, f"gl.jit({self._source()})")
 
         inputs = arguments.named(leaves)
@@ -79,7 +79,7 @@ def evaluate(
     fn: Function,
     body: Function,
     inputs: Sequence[tuple[str, Any]],
-    written: Callable[[], Call],
+    written: Callable[[], WrittenCall],
 ) -> Any:
     """Calls `body` on the inputs: in the active trace, or else as a program of its own."""
     if active_trace.get():
@@ -97,16 +97,16 @@ def evaluate(
     return traced.result(run())
 
 
-def written_in_step(transform: str, arguments: Arguments) -> Call:
+def written_in_step(transform: str, arguments: Arguments) -> WrittenCall:
     """For a transform that gives no function to `jit`."""
     return _written(arguments, "gl.jit(step)", f"step is your function that calls gl.{transform}")
 
 
-def _written(arguments: Arguments, function: str, remark: str = "") -> Call:
+def _written(arguments: Arguments, function: str, remark: str = "") -> WrittenCall:
     """For a warning that shows how to lower `function` instead."""
     trees = arguments.trees | dict.fromkeys(arguments.static)
     for key, tree in arguments.static.items():  # what a transform holds still may be arrays too
         with suppress(Error, RecursionError):  # or an object that is no tree
             flatten(tree)
             trees[key] = tree
-    return Call(function, arguments.labels, trees, remark=remark)
+    return WrittenCall(function, arguments.labels, trees, remark=remark)

@@ -17,7 +17,7 @@ from gradloom._models.network import HELD_AS, NARROW_TYPES, Network, Port
 from gradloom._models.shapes import MOST_KNOWN, Tensor, as_tensor, ops
 from gradloom._models.sizes import are_same
 from gradloom._native.calls import Code
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._native.stored_calls import stored_call
 from gradloom._process.compiling import compiling
 from gradloom._tracing.functions import trace_program
@@ -207,7 +207,7 @@ class _JittedModel(Jitted):
         )
         return native, flatten({port.name: 0 for port in network.outputs})[1]
 
-    def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> Call:
+    def _written(self, call: JitArguments, arguments: Sequence[Argument]) -> WrittenCall:
         """The user's call of the model, from the one that `jit` saw."""
         seen = super()._written(call, arguments)
         ports, params = self._fn._network.inputs, seen.trees[1]
@@ -216,4 +216,4 @@ class _JittedModel(Jitted):
         function, trees = "model", [inputs.get(port.name) for port in ports]
         if params:
             function, labels, trees = "gl.jit(model.apply)", ["params", *labels], [params, *trees]
-        return Call(function, dict(enumerate(labels)), dict(enumerate(trees)), seen.settings)
+        return WrittenCall(function, dict(enumerate(labels)), dict(enumerate(trees)), seen.settings)

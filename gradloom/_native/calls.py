@@ -11,7 +11,7 @@ import numpy as np
 
 from gradloom._native.formulas import precondition_messages, slot_of, variables_of
 from gradloom._native.machine_code import host_target, machine_code
-from gradloom._native.size_advice import Call
+from gradloom._native.size_advice import WrittenCall
 from gradloom._native.transposed import orders_of, transposing, with_transposed_inputs
 from gradloom._native.variants import Recompilations, Variants
 from gradloom._process.compiling import compiling
@@ -99,7 +99,7 @@ def ready_to_run(
     arguments: Sequence[Argument],
     name: str,
     recompilations: Recompilations | None = None,
-    written: Callable[[], Call] | None = None,
+    written: Callable[[], WrittenCall] | None = None,
 ) -> Callable[[], tuple[Any, ...]]:
     """Compiles a graph that is traced anew for each call. Equal graphs share their machine code.
 

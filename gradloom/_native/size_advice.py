@@ -17,7 +17,7 @@ History = tuple[int, ...]  # the size of one axis in each call
 
 
 @dataclass(frozen=True)
-class Call:
+class WrittenCall:
     """As the user wrote it, by position or keyword. A compile-time argument has None for a tree."""
 
     function: str  # Python for what has `lower`
@@ -43,7 +43,7 @@ class _Source(str):
     __repr__ = str.__str__
 
 
-def advice(call: Call, seen: Sequence[Shapes]) -> str:
+def advice(call: WrittenCall, seen: Sequence[Shapes]) -> str:
     histories = [list(zip(*shapes)) for shapes in zip(*seen)]  # by leaf, and then by axis
     names = (name for name in _dim_names() if name not in call.labels.values())
     sizes, dims = _sizes([history for axes in histories for history in axes], names)

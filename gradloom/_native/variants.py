@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
-from gradloom._native.size_advice import Call, Shapes, advice
+from gradloom._native.size_advice import Shapes, WrittenCall, advice
 
 Code = TypeVar("Code")
 
@@ -51,7 +51,7 @@ class Variants(Generic[Code]):
         variant.last_use = next(self._clock)
         return variant.code
 
-    def add(self, key: Hashable, code: Code, call: Call | None = None) -> None:
+    def add(self, key: Hashable, code: Code, call: WrittenCall | None = None) -> None:
         self._variants[key] = _Variant(code, next(self._clock))
         by_age = sorted(self._variants.copy().items(), key=lambda item: item[1].last_use)
         for oldest, _ in by_age[:-MOST_VARIANTS]:
@@ -70,7 +70,7 @@ class Recompilations:
         self._numbers, self._warnings = itertools.count(1), itertools.count()
         self._shapes: dict[object, dict[Shapes, None]] = {}  # by all else about a call
 
-    def count(self, name: str, call: Call | None = None) -> None:
+    def count(self, name: str, call: WrittenCall | None = None) -> None:
         number = next(self._numbers)
         if call and number <= WARN_AT_COMPILATION:
             seen = self._shapes.setdefault(call.form(), {})
