@@ -7,12 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradloom.dsl.diagnostics import Error
 from gradloom.runtime.call import Builtin
-from gradloom.runtime.donation import FORKED, UNFIT_DONOR, unfit_donor
-from gradloom.runtime.executable import Entry, Executable, Slot
+from gradloom.runtime.executable import Slot
 from gradloom.runtime.formulas import Variable, evaluate, formula_text, names_in, sizes_text
 
 _MOST_SHAPES = 1024  # for which a call is kept ready
@@ -24,54 +22,6 @@ Prepare = Callable[[Sequence[Slot], Sequence[Slot], Mapping[str, int]], Builtin]
 
 class UnfitSizes(Error):
     """The code cannot take the sizes of a call, and nothing has run."""
-
-
-def native_call(
-    entry: Entry,
-    *,
-    name: str,
-    variables: Sequence[Variable],
-    names: Sequence[str],
-    inputs: Sequence[Slot],
-    constants: Sequence[NDArray[Any]],
-    outputs: Sequence[Slot],
-    messages: Sequence[Sequence[str]],
-    **options: Any,
-) -> Builtin:
-    """`Executable.call`, or if sizes vary, the like. The sizes go before the constants.
-
-    Each way to fail has a message, in parts that the value at fault goes between. One about sizes
-    has a single part.
-    """
-
-    def prepare(
-        inputs: Sequence[Slot], outputs: Sequence[Slot], sizes: Mapping[str, int]
-    ) -> Builtin:
-        values = [np.array([*sizes.values()], np.int64)] if sizes else []
-
-        def on_failure(number: int, value: int) -> Error:
-            if number == UNFIT_DONOR:
-                return unfit_donor(name, names, *divmod(value, len(inputs)))
-            if number == FORKED:
-                return Error(f"{name}: the process forked while its donated arrays were written")
-            parts = messages[number - 1]
-            note = f"\nIn this call, {sizes_text(sizes)}." if sizes else ""
-            return (Error if parts[1:] else UnfitSizes)(str(value).join(parts) + note)
-
-        return Executable(
-            entry,
-            inputs=inputs,
-            constants=[*values, *constants],
-            outputs=outputs,
-            on_failure=on_failure,
-            name=name,
-            workspace_note=bounds_note(variables),
-            **options,
-        ).call
-
-    if not variables:
-        return prepare(inputs, outputs, {})
-    return _VaryingCall(SizeReader(name, variables, names, inputs), outputs, prepare)
 
 
 def bounds_note(variables: Sequence[Variable]) -> str:
@@ -92,7 +42,7 @@ def _declines(*arguments: Any) -> None:
 
 
 @dataclass
-class _VaryingCall:
+class VaryingCall:
     """As `Executable.call`, except that sizes which the code cannot take are an error.
 
     The shapes of its slots hold formulas. All sizes share the code, but each has a plan of its own.

@@ -15,8 +15,8 @@ from gradloom.runtime.artifact import Function, Platform, read_artifact
 from gradloom.runtime.executable import Entry, Slot
 from gradloom.runtime.host import host
 from gradloom.runtime.loader import LoadedCode
+from gradloom.runtime.native_call import native_call
 from gradloom.runtime.pool import dispatcher
-from gradloom.runtime.varying import native_call
 
 
 def load_compiled(path: str | os.PathLike[str]) -> Compiled:

@@ -25,8 +25,8 @@ from gradloom.compiler.schedule.plans import Plans
 from gradloom.dsl.diagnostics import Error
 from gradloom.dsl.limits import within_resources
 from gradloom.runtime.executable import load_entry
+from gradloom.runtime.native_call import native_call
 from gradloom.runtime.pool import Dispatcher, dispatcher
-from gradloom.runtime.varying import native_call
 
 # Takes plain arrays and numbers. Returns None if they are not of the kinds it was compiled for.
 NativeCall = Callable[..., Any]

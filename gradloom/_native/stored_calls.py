@@ -24,7 +24,7 @@ from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 from gradloom.dsl.limits import within_resources
 from gradloom.runtime.executable import Slot, load_entry
-from gradloom.runtime.varying import native_call
+from gradloom.runtime.native_call import native_call
 
 _MOST_STORED_BYTES = 4 << 20  # of the constants that the function does not hold
 
