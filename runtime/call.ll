@@ -235,13 +235,13 @@ done:
 
 discard:
   call void @Py_DecRef(ptr %result)
-  %was_interrupted = icmp eq i32 %check, -1
+  %was_interrupted = icmp eq i32 %check, $interrupted
   br i1 %was_interrupted, label %fail, label %check_failed
 check_failed:
   %culprit = load i64, ptr %frame
   br label %report
 report:
-  %failure = phi i32 [0, %vet], [%check, %check_failed]
+  %failure = phi i32 [$unfit_donor, %vet], [%check, %check_failed]
   %value = phi i64 [%unfit, %vet], [%culprit, %check_failed]
   %on_failure.at = getelementptr %Plan, ptr %plan, i64 0, i32 $Plan.on_failure
   %on_failure = load ptr, ptr %on_failure.at

@@ -16,6 +16,11 @@ from gradloom.runtime.templates import struct_constants
 # The most memory that is kept for reuse, over all executables.
 MAX_IDLE_BYTES = 512 << 20
 
+# The ways in which a call fails, other than by a check, whose numbers start at 1.
+UNFIT_DONOR = 0  # before the entry runs: see `donation.ll`
+INTERRUPTED = -1  # a signal handler or a print has set an exception
+FORKED = -2  # while donated inputs were being written
+
 Builtin = Callable[..., Any]
 
 
@@ -66,6 +71,8 @@ def start_call_code() -> Callable[[], bytes]:
         owns_data=numpy_abi.OWNS_DATA,
         writeable=numpy_abi.WRITEABLE,
         max_idle_bytes=MAX_IDLE_BYTES,
+        unfit_donor=UNFIT_DONOR,
+        interrupted=INTERRUPTED,
     )
 
 

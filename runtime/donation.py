@@ -9,9 +9,6 @@ import numpy as np
 
 from gradloom.dsl.diagnostics import Error
 
-# Beside the numbers of its checks, a call fails with these: see `donation.ll` and `signals.ll`.
-UNFIT_DONOR, FORKED = 0, -2
-
 
 def unfit_donor(name: str, names: Sequence[str], donor: int, other: int) -> Error:
     problem = "is read-only" if donor == other else f"overlaps `{names[other]}`"

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.call import Builtin
-from gradloom.runtime.donation import FORKED, UNFIT_DONOR, unfit_donor
+from gradloom.runtime.call import FORKED, UNFIT_DONOR, Builtin
+from gradloom.runtime.donation import unfit_donor
 from gradloom.runtime.executable import Entry, Executable, Slot
 from gradloom.runtime.formulas import Variable, sizes_text
 from gradloom.runtime.varying import SizeReader, UnfitSizes, VaryingCall, bounds_note

@@ -11,6 +11,7 @@ from gradloom._system import at_fork
 from gradloom._system.abi import architecture_of
 from gradloom.dsl.diagnostics import OutOfMemory
 from gradloom.runtime.binding import once
+from gradloom.runtime.call import FORKED, INTERRUPTED
 from gradloom.runtime.host import host, thread_count
 from gradloom.runtime.loader import load_runtime, start_runtime
 
@@ -54,8 +55,15 @@ def pool_constants(triple: str) -> dict[str, object]:
 
 @once
 def start_pool_code() -> Callable[[], bytes]:
-    constants = pool_constants(host().triple) | {"handler_nanoseconds": HANDLER_NANOSECONDS}
-    return start_runtime("pool.ll", "watch.ll", "signals.ll", **constants)
+    return start_runtime(
+        "pool.ll",
+        "watch.ll",
+        "signals.ll",
+        **pool_constants(host().triple),
+        handler_nanoseconds=HANDLER_NANOSECONDS,
+        interrupted=INTERRUPTED,
+        forked=FORKED,
+    )
 
 
 @once

@@ -16,8 +16,8 @@ define void @gradloom_set_main_thread(i64 %thread) nounwind {
   ret void
 }
 
-; Returns what the entry does, or -1 with an exception set. `thread` has released the GIL.
-; Code that writes over its inputs cannot start again after a fork, and gives -2.
+; Returns what the entry does, or a failure that `call.py` numbers. `thread` has released the GIL.
+; Code that writes over its inputs cannot start again after a fork.
 define i32 @gradloom_run_watched(ptr %code, ptr %arguments, ptr %workspace, ptr %dispatcher,
                                  ptr %thread, i1 %may_restart) nounwind {
 entry:
@@ -41,12 +41,12 @@ begin:
   %may_run = or i1 %is_first, %may_restart
   br i1 %may_run, label %run, label %forked
 forked:
-  ret i32 -2
+  ret i32 $forked
 run:
   %check = call i32 %code(ptr %arguments, ptr %workspace, ptr %watch)
   ret i32 %check
 abandon:
-  ret i32 -1
+  ret i32 $interrupted
 }
 
 define void @gradloom_watched_parallel(ptr %watch, ptr %kernel, ptr %buffers, i64 %tasks,
