@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gradloom.dsl.diagnostics import SourceError, Span
 from gradloom.dsl.limits import DEEPEST_NESTING, LONGEST_NAME
 from gradloom.dsl.syntax_errors import stray_text
-from gradloom.dsl.tokens import CLOSERS, CONSTANTS, KEYWORDS, Token
+from gradloom.dsl.tokens import CLOSERS, KEYWORDS, NAMED_LITERALS, Token
 
 _TOKEN = re.compile(
     r"""
@@ -98,7 +98,7 @@ def _logical_lines(region: Span) -> Iterator[list[Token]]:
 
 def _word_kind(span: Span, line: list[Token]) -> str:
     word = span.text
-    if word in CONSTANTS:
+    if word in NAMED_LITERALS:
         return "CONSTANT"
     is_keyword = (
         word in KEYWORDS

@@ -86,13 +86,13 @@ class Starred(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Unary(Expression):
-    operator: str  # - + not
+    operator: str  # - + ~ not
     operand: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Binary(Expression):
-    operator: str  # + - * / // % ** @ and or
+    operator: str  # + - * / // % ** @ & | ^ << >> and or
     left: Expression
     right: Expression
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 from gradloom.dsl.diagnostics import SourceError, Span, suggest
-from gradloom.dsl.tokens import CLOSERS, CONSTANTS, KEYWORDS, Token
+from gradloom.dsl.tokens import CLOSERS, KEYWORDS, NAMED_LITERALS, Token
 
-_RESERVED = {*KEYWORDS, *CONSTANTS, "is"}
+_RESERVED = {*KEYWORDS, *NAMED_LITERALS, "is"}
 _LAYOUT = ("NEWLINE", "BEGIN", "INDENT", "DEDENT")
 _LINE_ENDS = ("NEWLINE", "BEGIN", "END")
 _DEFINITION_FORMS = {

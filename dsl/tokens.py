@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gradloom.dsl.diagnostics import SourceError, Span
 
-CONSTANTS = {"True": True, "False": False, "None": None, "inf": math.inf, "nan": math.nan}
+NAMED_LITERALS = {"True": True, "False": False, "None": None, "inf": math.inf, "nan": math.nan}
 KEYWORDS = frozenset(
     {"and", "def", "elif", "else", "for", "from", "if", "import", "in", "not", "or"}
     | {"require", "return"}
@@ -32,8 +32,8 @@ class Token(NamedTuple):
 
 def constant_value(token: Token) -> bool | int | float | None:
     text = token.text
-    if text in CONSTANTS:
-        return CONSTANTS[text]
+    if text in NAMED_LITERALS:
+        return NAMED_LITERALS[text]
     is_integer = text.replace("_", "").isdigit() or text[:2].lower() in ("0x", "0o", "0b")
     try:
         return int(text, 0) if is_integer else float(text)

@@ -15,6 +15,7 @@ from gradloom.dsl import syntax
 from gradloom.dsl.diagnostics import SourceError, Span
 from gradloom.dsl.expression_builder import ExpressionBuilder, only, refuse_repeats, spanning
 from gradloom.dsl.syntax import Expression, Node, Parameter, Statement, TensorType
+from gradloom.dsl.targets import variable_name
 from gradloom.dsl.tokens import Token, between_quotes, unescape
 
 _Block = tuple[Statement, ...]
@@ -220,13 +221,6 @@ def _refuse_docstrings(block: _Block) -> None:
         raise SourceError(docstring.span, "this string is not used", hint)
 
 
-def _is_variable(node: Expression) -> bool:
-    """Whether the node is `x` or `x.grad`."""
-    if isinstance(node, syntax.Attribute) and node.name == "grad":
-        node = node.value
-    return isinstance(node, syntax.Name)
-
-
 def _check_target(target: Expression) -> None:
     if isinstance(target, syntax.List) and target.items:
         variables, hint = target.items, "Unpack into plain names, as in `a, b = f(x)`."
@@ -234,7 +228,7 @@ def _check_target(target: Expression) -> None:
         variables = (target.value if isinstance(target, syntax.Subscript) else target,)
         hint = "Assign to a name `y`, its elements `y[i, j]`, or a gradient `x.grad`."
     for variable in variables:
-        if not _is_variable(variable):
+        if variable_name(variable) is None:
             raise SourceError(variable.span, f"cannot assign to `{variable.span.text}`", hint)
 
 

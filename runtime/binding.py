@@ -27,12 +27,12 @@ _Jobs = SimpleQueue[Callable[[], None]]
 
 _STACK_BYTES = 8 << 20
 _HEADROOM_BYTES = 32 << 20  # the stack, and what LLVM needs for a module of usual size
-_ROOM_BESIDE_BYTES = 256 << 20  # another thread also reserves a heap of its own
+_BACKGROUND_BYTES = 256 << 20  # another thread also reserves a heap of its own
 
 _lock = threading.RLock()
 _llvm: Any = None
 _jobs: _Jobs | None = None
-_beside: set[threading.Lock] = set()  # each is held until some work beside the LLVM thread ends
+_background: set[threading.Lock] = set()  # each is held until its work in the background ends
 
 
 def on_llvm_thread(function: Callable[P, T]) -> Callable[P, T]:
@@ -106,7 +106,7 @@ def _start_thread(run: Callable[[], None]) -> bool:
     return True
 
 
-def beside(work: Callable[[], T]) -> Callable[[], T]:
+def in_background(work: Callable[[], T]) -> Callable[[], T]:
     """From the LLVM thread, starts work that shares nothing with any other use of LLVM.
 
     Returns a function that waits for the result. A fork and exit wait for it too.
@@ -117,7 +117,7 @@ def beside(work: Callable[[], T]) -> Callable[[], T]:
     def run() -> None:
         outcome.append(_outcome_of(work))
         unfinished.release()
-        _beside.remove(unfinished)
+        _background.remove(unfinished)
 
     @on_llvm_thread
     def result() -> T:
@@ -125,8 +125,8 @@ def beside(work: Callable[[], T]) -> Callable[[], T]:
             return outcome[0]()
 
     unfinished.acquire()
-    _beside.add(unfinished)
-    if sys.is_finalizing() or not _has_room(_ROOM_BESIDE_BYTES) or not _start_thread(run):
+    _background.add(unfinished)
+    if sys.is_finalizing() or not _has_room(_BACKGROUND_BYTES) or not _start_thread(run):
         run()
     return result
 
@@ -151,7 +151,7 @@ def _take_llvm() -> None:
     Ctrl-C cannot end the wait: the fork or the exit that called for it would go ahead regardless.
     """
     taken: list[bool] = []
-    while not taken or _beside:
+    while not taken or _background:
         with suppress(BaseException):
             if taken:
                 time.sleep(0.001)

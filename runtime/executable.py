@@ -23,8 +23,8 @@ from gradloom.runtime.debug_print import PRINT, print_function
 from gradloom.runtime.host import thread_count
 from gradloom.runtime.loader import LoadedCode
 from gradloom.runtime.pool import PARALLEL, Dispatcher, dispatcher, pool
-from gradloom.runtime.sizes import size_text
 from gradloom.runtime.symbols import undefined_symbols
+from gradloom.runtime.units import size_text
 
 ENTRY = "gradloom_entry"
 

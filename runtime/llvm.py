@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from gradloom._system.abi import abi_of
-from gradloom.runtime.binding import beside, locked_llvm, on_llvm_thread, once
+from gradloom.runtime.binding import in_background, locked_llvm, on_llvm_thread, once
 from gradloom.runtime.host import cpu_features, host
 from gradloom.runtime.llvmlite_internals import emit_object_unlocked, free_pass_manager
 
@@ -96,7 +96,7 @@ def start_object_code(
             if finished:
                 finished.put(None)
 
-    return beside(emit)
+    return in_background(emit)
 
 
 def object_codes(modules: Iterable[str], threads: int) -> list[bytes]:
@@ -160,7 +160,7 @@ def _new_target_machine(llvm: Any, machine: Machine) -> Any:
 
 # Never to be given to an engine, which would free it.
 _shared_target_machine = functools.cache(_new_target_machine)
-# For threads beside it, one each. A new one costs as much as a small module.
+# For threads in the background, one each. A new one costs as much as a small module.
 _idle_target_machines: dict[Machine, list[Any]] = {}
 
 

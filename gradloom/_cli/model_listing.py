@@ -13,7 +13,7 @@ from gradloom._models.model import Model
 from gradloom._models.network import Network, Port
 from gradloom.compiler.ir.printing import printable
 from gradloom.dsl.diagnostics import Error
-from gradloom.runtime.sizes import size_text
+from gradloom.runtime.units import size_text
 
 
 def list_model(file: Path) -> bool:

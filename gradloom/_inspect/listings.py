@@ -20,7 +20,7 @@ from gradloom.compiler.loops.printing import program_text
 from gradloom.compiler.mlir.module import module_text
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error, Span, suggest
-from gradloom.runtime.sizes import size_text
+from gradloom.runtime.units import size_text
 
 
 @dataclass(frozen=True)

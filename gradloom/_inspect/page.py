@@ -32,7 +32,7 @@ from gradloom.compiler.loops.arena import timeline_of
 from gradloom.compiler.loops.ir import Launch
 from gradloom.compiler.loops.printing import block_title, kernel_lines
 from gradloom.dsl.diagnostics import Source, Span
-from gradloom.runtime.sizes import size_text
+from gradloom.runtime.units import size_text
 
 _SCRIPTS = ("elements", "keyboard", "graph", "arena", "page")  # joined into one module
 _SHARED_FORMS = ("llvm", "asm")  # the loops are printed for each call

@@ -10,7 +10,7 @@ from gradloom._inspect.outline import Outline, Run
 from gradloom._inspect.wording import shortened
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.printing import printable, type_text
-from gradloom.runtime.sizes import size_text
+from gradloom.runtime.units import size_text
 
 # Past this many stages, a picture of them all is too large to read.
 MOST_STAGES = 60

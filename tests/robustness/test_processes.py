@@ -156,7 +156,7 @@ def test_ctrl_c_while_a_fork_waits_for_llvm_leaves_both_sides_working():
         from gradloom.runtime import binding
 
         gl.ops.abs(-1)
-        binding.on_llvm_thread(lambda: binding.beside(lambda: time.sleep(1)))()
+        binding.on_llvm_thread(lambda: binding.in_background(lambda: time.sleep(1)))()
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         if os.fork() == 0:
