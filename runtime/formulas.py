@@ -83,10 +83,20 @@ def formula_text(formula: Formula, is_operand: bool = False) -> str:
         case ["min", left, right]:
             return f"min({formula_text(left)}, {formula_text(right)})"
         case ["+", left, right]:
-            text = f"{formula_text(left)} + {formula_text(right)}"
-            text = text.replace("+ -1 * ", "- ").replace("+ -", "- ")
+            text = f"{formula_text(left)} {_signed_text(right)}"
         case [operation, left, right]:
             text = f"{formula_text(left, True)} {operation} {formula_text(right, True)}"
         case _:
             return str(formula)
     return f"({text})" if is_operand else text
+
+
+def _signed_text(term: Formula) -> str:
+    match term:
+        case int() if term < 0:
+            return f"- {-term}"
+        case ["*", -1, value]:
+            return f"- {formula_text(value, True)}"
+        case ["*", int(factor), value] if factor < 0:
+            return f"- {formula_text(['*', -factor, value])}"
+    return f"+ {formula_text(term)}"
