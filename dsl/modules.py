@@ -57,7 +57,8 @@ def load_file(path: str | os.PathLike[str]) -> Module:
     """Reads a file, and those that it imports, afresh."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected the path of a `.loom` file, got {type(path).__name__}")
-    if "\n" in str(path):
+    path = os.fsdecode(path)
+    if "\n" in path:
         raise Error("expected the path of a `.loom` file, got lines of text\nPass text to `loads`.")
     with within_resources(f"load {path}"):
         return _Loader().load_file(read_source(Path(path)))

@@ -1,5 +1,6 @@
 """Imports, the op library, and files that cannot be loaded."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,12 @@ def test_unreadable_files(write, path, words):
     write("weights.npy", "NUMPY\1\0")
     with pytest.raises(Error, match=words):
         load_file(path)
+
+
+def test_a_path_may_hold_bytes(write):
+    write("a.loom", op("f"))
+    (entry,) = os.scandir(b".")
+    assert load_file(entry).names() == ["f"]
 
 
 def test_text_must_be_a_string():
