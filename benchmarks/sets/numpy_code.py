@@ -12,14 +12,16 @@ import numpy as np
 from numpy.random import Generator
 
 from benchmarks.row import Array, Function, Row, Spellings, Tensor
-from benchmarks.sets import science
-from benchmarks.sets.science import jax_in_f64, spelled
+from benchmarks.sets.science.linear_algebra import Syrk
+from benchmarks.sets.science.loops import FloydWarshall, Mandelbrot
+from benchmarks.sets.science.problem import jax_in_f64, spelled
+from benchmarks.sets.science.stencils import HorizontalDiffusion, Jacobi, diffused
 
 
 def jacobi(u: Tensor) -> Tensor:
     u = u.copy()
     for _ in range(40):
-        u[1:-1, 1:-1] = science.Jacobi.interior(u)
+        u[1:-1, 1:-1] = Jacobi.interior(u)
     return u
 
 
@@ -72,7 +74,7 @@ def k_means(points: Tensor, centers: Tensor) -> Tensor:
 
 def jacobi_in_jax(u: Tensor, np: Any) -> Tensor:
     for _ in range(40):
-        u = u.at[1:-1, 1:-1].set(science.Jacobi.interior(u))
+        u = u.at[1:-1, 1:-1].set(Jacobi.interior(u))
     return u
 
 
@@ -121,11 +123,11 @@ def uniform(*shapes: Any) -> Callable[[Generator], list[Array]]:
 
 ROWS = [
     Program("40 Jacobi sweeps of 500x500", jacobi, uniform((500, 500)), jacobi_in_jax),
-    Program("hdiff by slices", science.diffused, science.HorizontalDiffusion().inputs),
-    Program("Floyd-Warshall by planes, 200", floyd_warshall, science.FloydWarshall(200).inputs),
-    Program("syrk by triangles, 600x500", syrk, science.Syrk().inputs),
+    Program("hdiff by slices", diffused, HorizontalDiffusion().inputs),
+    Program("Floyd-Warshall by planes, 200", floyd_warshall, FloydWarshall(200).inputs),
+    Program("syrk by triangles, 600x500", syrk, Syrk().inputs),
     Program("n-body by pairs, 1000", accelerations, uniform((1000, 3), 1000)),
-    Program("30 Mandelbrot steps of 400x400", mandelbrot, science.Mandelbrot().inputs),
+    Program("30 Mandelbrot steps of 400x400", mandelbrot, Mandelbrot().inputs),
     Program("20 Gray-Scott steps of 256x256", gray_scott, uniform((256, 256), (256, 256))),
     Program(
         "k-means step, 20000x16 to 32", k_means, uniform((20000, 16), (32, 16)), k_means_in_jax
