@@ -16,7 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from gradloom.compiler.ir.bits import BIT_FOLDS, SAME_WIDTH, bits_as_index, range_of_bits
-from gradloom.compiler.ir.dtypes import BOOL, I64, DType, Number
+from gradloom.compiler.ir.dtypes import BOOL, F32, I64, DType, Number
 from gradloom.compiler.ir.index import (
     MOST_DIVISIONS,
     Index,
@@ -265,6 +265,8 @@ def convert(value: Term, dtype: DType) -> Term:
     if value.dtype is dtype:
         return value
     if (number := number_of(value)) is not None:
+        if value.dtype is I64 and dtype is F32:  # by way of a Python float, it would round twice
+            number = float(np.int64(number).astype(np.float32))
         return const(number, dtype)
     if value.dtype.is_narrow and dtype is not value.dtype.wide:
         return convert(convert(value, value.dtype.wide), dtype)

@@ -99,6 +99,13 @@ def test_integers_wrap_and_casts_saturate():
     assert_same(b, i32(2**31 - 1, -(2**31), 0, -2))
 
 
+@pytest.mark.parametrize("length", [1, 9])
+def test_a_cast_of_a_known_i64_rounds_once(length):
+    start = 2**60 + 2**36 + 1  # as an f64, it is halfway between two f32s
+    f = op(f"op f() -> y:\n  y[i in {length}] = cast(i + {start}, f32)")
+    assert_same(f(), (start + np.arange(length)).astype(np.float32))
+
+
 def test_max_and_min_pass_nan_on_from_any_place():
     f = op("""
         op f(x: T[M, N]) -> a, b:
