@@ -9,27 +9,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradloom.compiler.codegen.builder import I64, PTR, VOID, Builder, Value, constant
-from gradloom.compiler.codegen.kernels import emit_kernel
+from gradloom.compiler.codegen.builder import I64, PTR, VOID, Builder, Definition, Value, constant
+from gradloom.compiler.codegen.kernels import emit_kernel, kernel_parameters
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.loops.ir import ALIGNMENT, Block, For, If, Kernel, Statement, Store
 from gradloom.compiler.target import Target
 
 
-def emit_kernel_for_any_alignment(
-    kernel: Kernel, symbol: str, builder: Builder, target: Target
-) -> str:
+def emit_kernel_for_any_alignment(kernel: Kernel, symbol: str, target: Target) -> Definition:
     streamed: set[Tensor] = set()
     body = _through_caches(kernel.body, streamed)
-    cached = replace(kernel, lower=lambda: body)
     if not streamed:
-        return emit_kernel(kernel, symbol, builder, target)
-    functions = [_chooser(symbol, [k for k, t in enumerate(kernel.parameters) if t in streamed])]
-    for suffix, version in (("aligned", kernel), ("unaligned", cached)):
-        own = Builder()
-        functions.append(emit_kernel(version, f"{symbol}.{suffix}", own, target))
-        builder.declarations |= own.declarations
-    return "\n\n".join(functions)
+        return emit_kernel(kernel, symbol, target)
+    b = Builder()
+    table, _, _ = parameters = kernel_parameters(b)
+    positions = [k for k, tensor in enumerate(kernel.parameters) if tensor in streamed]
+    b.do(f"br {_are_aligned(b, table, positions)}, label %aligned, label %unaligned")
+    b.label("aligned")
+    b.call_defined(emit_kernel(kernel, f"{symbol}.aligned", target), VOID, *parameters)
+    b.do("ret void")
+    b.label("unaligned")
+    cached = replace(kernel, lower=lambda: body)
+    b.call_defined(emit_kernel(cached, f"{symbol}.unaligned", target), VOID, *parameters)
+    return b.define(symbol, parameters)
 
 
 def _through_caches(body: Sequence[Statement], streamed: set[Tensor]) -> list[Statement]:
@@ -45,18 +47,10 @@ def _through_caches(body: Sequence[Statement], streamed: set[Tensor]) -> list[St
     return changed
 
 
-def _chooser(symbol: str, positions: Sequence[int]) -> str:
-    b = Builder()
-    buffers, scratch, task = Value(PTR, "%buffers"), Value(PTR, "%scratch"), Value(I64, "%task")
+def _are_aligned(b: Builder, table: Value, positions: Sequence[int]) -> Value:
     bits = constant(I64, 0)
     for position in positions:
-        pointer = b.let(PTR, f"load ptr, {b.offset(buffers, 'ptr', position)}")
+        pointer = b.let(PTR, f"load ptr, {b.offset(table, 'ptr', position)}")
         bits = b.binary("or", bits, b.convert("ptrtoint", pointer, "i64"))
     excess = b.binary("and", bits, constant(I64, ALIGNMENT - 1))
-    b.do(f"br {b.compare('eq', excess, constant(I64, 0))}, label %aligned, label %unaligned")
-    for version in ("aligned", "unaligned"):
-        b.label(version)
-        b.call(f"{symbol}.{version}", VOID, buffers, scratch, task)
-        b.do("ret void")
-    header = f"define internal void @{symbol}({buffers}, {scratch}, {task}) #0 {{"
-    return "\n".join([header, *b.lines, "}"])
+    return b.compare("eq", excess, constant(I64, 0))

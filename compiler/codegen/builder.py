@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -66,6 +66,14 @@ class Value(NamedTuple):
         return self.name[1:].partition("-")[0]
 
 
+class Definition(NamedTuple):
+    """One LLVM function, and by symbol, the module-level text that it refers to."""
+
+    symbol: str
+    text: str
+    declarations: Mapping[str, str]
+
+
 def constant(type: Type, number: float) -> Value:
     """The same number in every lane."""
     is_unique = isinstance(number, int) or number != 0  # -0.0 equals 0.0
@@ -118,6 +126,10 @@ class Writer(ABC):
         self._uses[name] = uses = self._uses.get(name, 0) + 1
         return name if uses == 1 else f"{name}-{uses}"
 
+    def parameter(self, type: Type, hint: str) -> Value:
+        """A new name for a value that no `let` defines, such as a function's or a region's."""
+        return Value(type, f"%{self.fresh(hint)}")
+
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
@@ -163,6 +175,20 @@ class Builder(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.declarations: dict[str, str] = {}
+
+    def define(
+        self,
+        symbol: str,
+        parameters: Sequence[Value],
+        result: Value | None = None,
+        attributes: str = "#0",
+        is_exported: bool = False,
+    ) -> Definition:
+        """The function whose body is what has been written, and then a return."""
+        opening = "define" if is_exported else "define internal"
+        signature = f"{result.type if result else VOID} @{symbol}({_listed(parameters)})"
+        lines = [f"{opening} {signature} {attributes} {{", *self.lines, f"  ret {result or VOID}"]
+        return Definition(symbol, "\n".join([*lines, "}"]), self.declarations)
 
     def comment(self, line: str) -> None:
         self.do(f"; {line}")
@@ -238,11 +264,16 @@ class Builder(Writer):
         return self.let(type, spread, f"{value.stem}.splat")
 
     def call(self, name: str, result: Type, *arguments: Value) -> Value:
-        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        instruction = f"call {result} @{name}({_listed(arguments)})"
         if result == VOID:
             self.do(instruction)
             return Value(VOID, "")
         return self.let(result, instruction, name.removeprefix("llvm.").partition(".")[0])
+
+    def call_defined(self, callee: Definition, result: Type, *arguments: Value) -> Value:
+        """Calls a function that the module then has to hold too."""
+        self.declarations |= {**callee.declarations, callee.symbol: callee.text}
+        return self.call(callee.symbol, result, *arguments)
 
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
         """Calls `llvm.<name>`, where the name includes its type suffixes."""
@@ -250,3 +281,7 @@ class Builder(Writer):
             types = ", ".join(str(argument.type) for argument in arguments)
             self.declarations[symbol] = f"declare {result} @{symbol}({types})"
         return self.call(symbol, result, *arguments)
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return ", ".join(map(str, values))

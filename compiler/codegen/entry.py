@@ -16,6 +16,7 @@ from gradloom.compiler.codegen.builder import (
     PTR,
     VOID,
     Builder,
+    Definition,
     Type,
     Value,
     constant,
@@ -81,12 +82,24 @@ def _is_dispatched(step: Step) -> bool:
     return step.kernel.task.extent != 1 or is_long
 
 
-class Entry:
+def emit_entry(
+    program: Program, symbols: Mapping[Kernel, str], target: Target, linkage: Linkage
+) -> Definition:
     """It returns 0, or the number of the first check that failed, with its value in the workspace.
 
     The preconditions are numbered after the checks. If one fails, nothing runs.
     """
+    b, dispatches = Builder(), needs_dispatcher(program)
+    if dispatches and linkage.parallel == DISPATCHER:
+        b.declarations[DISPATCHER] = f"declare void @{DISPATCHER}(ptr, ptr, ptr, i64, ptr, i64)"
+    if float_mode.has_float_modes(target):
+        b.declarations[float_mode.ENTER] = float_mode.define_switches(target)
+        if dispatches:
+            b.declarations[float_mode.PARALLEL] = float_mode.define_parallel(linkage.parallel)
+    return _Entry(b, program, symbols, linkage, target).define()
 
+
+class _Entry:
     def __init__(
         self,
         builder: Builder,
@@ -99,7 +112,7 @@ class Entry:
         self.program, self.symbols, self.linkage, self.target = program, symbols, linkage, target
         self.has_modes = float_mode.has_float_modes(target)
         self.arguments, self.workspace, self.pool = (
-            Value(PTR, f"%{b.fresh(name)}") for name in ("arguments", "workspace", "pool")
+            b.parameter(PTR, name) for name in ("arguments", "workspace", "pool")
         )
         passed = (tensor for tensor in program.arguments if tensor not in linkage.embedded)
         self.positions = {tensor: position for position, tensor in enumerate(passed)}
@@ -118,16 +131,15 @@ class Entry:
         sizes = program.sizes
         self.sizes = {sizes.buffer: self._pointer(sizes.buffer)} if sizes else {}
 
-    def text(self) -> str:
+    def define(self) -> Definition:
         b, program = self.b, self.program
         for number, condition in enumerate(program.preconditions, start=len(program.checks) + 1):
             b.return_unless(self._expressions().value(condition).value, constant(I32, number))
         self._steps(program.steps)
-        status = self._status()
+        status, parameters = self._status(), (self.arguments, self.workspace, self.pool)
         # Optimising this one long function would gain nothing, and take quadratic time.
-        parameters = f"{self.arguments}, {self.workspace}, {self.pool}"
-        header = f"define i32 @{self.linkage.entry}({parameters}) noinline optnone #0 {{"
-        return "\n".join([header, *b.lines, f"  ret {status}", "}"])
+        attributes = "noinline optnone #0"
+        return b.define(self.linkage.entry, parameters, status, attributes, is_exported=True)
 
     def _expressions(self) -> Expressions:
         """New each time, since what one side of a branch computes is of no use after it."""

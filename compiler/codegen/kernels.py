@@ -14,6 +14,7 @@ from gradloom.compiler.codegen.builder import (
     PTR,
     VOID,
     Builder,
+    Definition,
     Type,
     Value,
     constant,
@@ -27,23 +28,28 @@ from gradloom.compiler.loops.ir import For, If, Kernel, Register
 from gradloom.compiler.target import Target
 
 
-def emit_kernel(kernel: Kernel, symbol: str, builder: Builder, target: Target) -> str:
-    arguments, scratch, task = (builder.fresh(name) for name in ("buffers", "scratch", "task"))
+def emit_kernel(
+    kernel: Kernel, symbol: str, target: Target, is_exported: bool = False
+) -> Definition:
+    b = Builder()
+    table, scratch, task = parameters = kernel_parameters(b)
     buffers: dict[Tensor, Value] = {}
     for position, tensor in enumerate(kernel.parameters):
-        slot = builder.offset(Value(PTR, f"%{arguments}"), "ptr", position)
-        buffers[tensor] = builder.let(PTR, f"load ptr, {slot}", tensor.name)
+        buffers[tensor] = b.let(PTR, f"load ptr, {b.offset(table, 'ptr', position)}", tensor.name)
     for tensor, offset in kernel.scratch.items():
-        buffers[tensor] = builder.let(
-            PTR, f"getelementptr i8, ptr %{scratch}, i64 {offset}", tensor.name
-        )
+        buffers[tensor] = b.let(PTR, f"getelementptr i8, {scratch}, i64 {offset}", tensor.name)
 
-    backend = LlvmBackend(builder, target, buffers)
-    emit_body(kernel, Value(I64, f"%{task}"), backend)
+    backend = LlvmBackend(b, target, buffers)
+    emit_body(kernel, task, backend)
     if backend.memory.has_streamed:  # other threads must see those stores once the task is done
-        builder.intrinsic("x86.sse.sfence", VOID)
-    header = f"define internal void @{symbol}(ptr %{arguments}, ptr %{scratch}, i64 %{task}) #0 {{"
-    return "\n".join([header, *backend.allocations, *builder.lines, "  ret void", "}"])
+        b.intrinsic("x86.sse.sfence", VOID)
+    b.lines[:0] = backend.allocations
+    return b.define(symbol, parameters, is_exported=is_exported)
+
+
+def kernel_parameters(b: Builder) -> tuple[Value, Value, Value]:
+    """The table of its buffers, its thread's scratch, and the number of its task."""
+    return b.parameter(PTR, "buffers"), b.parameter(PTR, "scratch"), b.parameter(I64, "task")
 
 
 class LlvmBackend(Backend):
@@ -74,9 +80,7 @@ class LlvmBackend(Backend):
             case "abs" | "sqrt" | "fma":
                 name = {"abs": "fabs", "fma": "fmuladd"}.get(op, op)
                 return b.intrinsic(f"{name}.{type.suffix}", type, *operands)
-        definition = math.define(op, type, self.target)
-        b.declarations |= {**definition.declarations, definition.symbol: definition.text}
-        return b.call(definition.symbol, type, *operands)
+        return b.call_defined(math.define(op, type, self.target), type, *operands)
 
     def on_words(self, op: str, operands: Sequence[Value]) -> Value:
         return natively(self.writer, self.target, op, operands) or super().on_words(op, operands)
@@ -94,7 +98,7 @@ class LlvmBackend(Backend):
 
     def assign(self, register: Register, value: Value) -> None:
         if register not in self._slots:  # LLVM promotes a slot only if it opens the function
-            self._slots[register] = slot = Value(PTR, f"%{self.writer.fresh(register.name)}")
+            self._slots[register] = slot = self.writer.parameter(PTR, register.name)
             self.allocations.append(f"  {slot.name} = alloca {value.type}")
         self.writer.do(f"store {value}, {self._slots[register]}")
 
@@ -105,7 +109,7 @@ class LlvmBackend(Backend):
         enter, head, latch, done = (
             b.fresh(f"{name}.{part}") for part in ("enter", "loop", "next", "done")
         )
-        counter, following = Value(I64, f"%{name}"), Value(I64, f"%{b.fresh(f'{name}.after')}")
+        counter, following = Value(I64, f"%{name}"), b.parameter(I64, f"{name}.after")
         b.do(f"br {b.compare('slt', start, stop)}, label %{enter}, label %{done}")
         b.label(enter)
         b.do(f"br label %{head}")

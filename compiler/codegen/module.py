@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from gradloom.compiler.codegen import float_mode
 from gradloom.compiler.codegen.alignment import emit_kernel_for_any_alignment
-from gradloom.compiler.codegen.builder import Builder, identifier
-from gradloom.compiler.codegen.entry import DISPATCHER, Entry, Linkage, Probe, needs_dispatcher
+from gradloom.compiler.codegen.builder import identifier
+from gradloom.compiler.codegen.entry import Linkage, Probe, emit_entry
 from gradloom.compiler.codegen.kernels import emit_kernel
 from gradloom.compiler.loops.ir import Kernel, Program
 from gradloom.compiler.target import Target
-
-# Functions, and by symbol, the module-level text that they refer to.
-Part = tuple[list[str], dict[str, str]]
 
 
 def emit_module(program: Program, target: Target, probe: Probe | None = None) -> str:
@@ -24,49 +20,30 @@ def emit_module(program: Program, target: Target, probe: Probe | None = None) ->
 
 def emit_kernel_module(kernel: Kernel, symbol: str, target: Target) -> str:
     """One kernel, to be compiled and cached by itself."""
-    builder = Builder()
-    function = emit_kernel(kernel, symbol, builder, target).replace("define internal", "define", 1)
-    return module_text(target, [function, *builder.declarations.values()])
+    function = emit_kernel(kernel, symbol, target, is_exported=True)
+    return module_text(target, [function.text, *function.declarations.values()])
 
 
 def emit_entry_module(program: Program, symbols: Mapping[Kernel, str], target: Target) -> str:
     """The entry, for kernels that are in modules of their own."""
-    entry, declarations = _entry(program, symbols, target, Linkage())
-    declarations |= {name: f"declare void @{name}(ptr, ptr, i64)" for name in symbols.values()}
-    return module_text(target, [entry, *declarations.values()])
+    entry = emit_entry(program, symbols, target, Linkage())
+    kernels = {name: f"declare void @{name}(ptr, ptr, i64)" for name in symbols.values()}
+    return module_text(target, [entry.text, *entry.declarations.values(), *kernels.values()])
 
 
-def emit_program(program: Program, target: Target, linkage: Linkage) -> Part:
-    """The kernels and the entry, for a module that holds other code too."""
+def emit_program(
+    program: Program, target: Target, linkage: Linkage
+) -> tuple[list[str], dict[str, str]]:
+    """The kernels and the entry, and their declarations, for a module with other code too."""
     emit = emit_kernel if linkage.are_outputs_aligned else emit_kernel_for_any_alignment
     symbols = {
         kernel: f"{linkage.kernel_prefix}.{k}.{identifier(kernel.name)}"
         for k, kernel in enumerate(program.kernels)
     }
-    functions: list[str] = []
-    declarations: dict[str, str] = {}
-    for kernel, symbol in symbols.items():
-        builder = Builder()
-        functions.append(emit(kernel, symbol, builder, target))
-        declarations |= builder.declarations
-    entry, own = _entry(program, symbols, target, linkage)
-    return [*functions, entry], declarations | own
-
-
-def _entry(
-    program: Program, symbols: Mapping[Kernel, str], target: Target, linkage: Linkage
-) -> tuple[str, dict[str, str]]:
-    declarations: dict[str, str] = {}
-    dispatches = needs_dispatcher(program)
-    if dispatches and linkage.parallel == DISPATCHER:
-        declarations[DISPATCHER] = f"declare void @{DISPATCHER}(ptr, ptr, ptr, i64, ptr, i64)"
-    if float_mode.has_float_modes(target):
-        declarations[float_mode.ENTER] = float_mode.define_switches(target)
-        if dispatches:
-            declarations[float_mode.PARALLEL] = float_mode.define_parallel(linkage.parallel)
-    builder = Builder()
-    entry = Entry(builder, program, symbols, linkage, target).text()
-    return entry, declarations | builder.declarations
+    functions = [emit(kernel, symbol, target) for kernel, symbol in symbols.items()]
+    functions.append(emit_entry(program, symbols, target, linkage))
+    declarations = {symbol: text for f in functions for symbol, text in f.declarations.items()}
+    return [function.text for function in functions], declarations
 
 
 def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> str:

@@ -59,10 +59,6 @@ class MlirWriter(Writer):
         constants = (f"  {value.name} = {text}" for text, value in self._constants.items())
         return "\n".join([f"func.func {header} {{", *constants, *self.lines, f"  {ending}", "}"])
 
-    def parameter(self, type: Type, hint: str) -> Value:
-        """A value that a function or a region defines."""
-        return Value(type, f"%{self.fresh(hint)}")
-
     @contextmanager
     def region(self, opening: str) -> Iterator[None]:
         self.do(f"{opening} {{")

@@ -74,9 +74,9 @@ def _c_function(function: Function, is_threaded: bool) -> str:
     """`int symbol(sizes..., inputs..., outputs..., void *workspace)`."""
     b = Builder()
     count = len(function.inputs) + len(function.outputs)
-    pointers = [Value(PTR, f"%{b.fresh('buffer')}") for _ in range(count)]
-    workspace = Value(PTR, f"%{b.fresh('workspace')}")
-    sizes = [Value(I64, f"%{b.fresh('size')}") for _ in function.sizes]
+    pointers = [b.parameter(PTR, "buffer") for _ in range(count)]
+    workspace = b.parameter(PTR, "workspace")
+    sizes = [b.parameter(I64, "size") for _ in function.sizes]
     table = list(pointers)
     if sizes:
         table.insert(len(function.inputs), _on_stack(b, "i64", sizes, "sizes"))
@@ -97,9 +97,8 @@ def _c_function(function: Function, is_threaded: bool) -> str:
     for number, failure in enumerate(function.failures, start=1):
         is_this = b.compare("eq", failed, constant(I32, number))
         status = b.select(is_this, constant(I32, failure.status), status)
-    parameters = ", ".join(map(str, [*sizes, *pointers, workspace]))
-    header = f"define i32 @{function.symbol}({parameters}) {standalone.BASELINE} {{"
-    return "\n".join([header, *b.lines, f"  ret {status}", "}"])
+    parameters = [*sizes, *pointers, workspace]
+    return b.define(function.symbol, parameters, status, standalone.BASELINE, is_exported=True).text
 
 
 def _on_stack(b: Builder, element: str, values: Sequence[Value], name: str) -> Value:

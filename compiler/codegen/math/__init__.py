@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache
 
-from gradloom.compiler.codegen.builder import Type
+from gradloom.compiler.codegen.builder import Definition, Type
 from gradloom.compiler.codegen.math import (
     error_function,
     exponential,
@@ -51,20 +50,10 @@ BINARY: Mapping[str, Callable[[Real, Real], Real]] = {
 }
 
 
-@dataclass(frozen=True)
-class Definition:
-    """One LLVM function, and by symbol, the module-level text that it refers to."""
-
-    symbol: str
-    text: str
-    declarations: Mapping[str, str]
-
-
 @cache
 def define(name: str, type: Type, target: Target) -> Definition:
     """The built-in `name` on a `float` or `double` type of 1, 2, 4, 8 or 16 lanes."""
     function = Function(f"{name}.{type.suffix}", type, target)
-    x = function.parameter("x")
-    result = BINARY[name](x, function.parameter("y")) if name in BINARY else UNARY[name](x)
-    text = function.finish(result.value, "alwaysinline nounwind")
-    return Definition(function.symbol, text, function.declarations)
+    x = function.operand("x")
+    result = BINARY[name](x, function.operand("y")) if name in BINARY else UNARY[name](x)
+    return function.finish(result.value, "alwaysinline nounwind")

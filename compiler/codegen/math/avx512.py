@@ -94,6 +94,6 @@ def _slice(function: Function, value: Value, start: int, lanes: int) -> Value:
     if value.type.lanes == 1:
         return function.let(type, f"insertelement {type} zeroinitializer, {value}, i64 0")
     if lanes == 1:
-        return function.let(type, f"extractelement {value}, i64 {start}")
+        return function.extract(value, start)
     picks = [min(lane, value.type.lanes) for lane in range(start, start + lanes)]
     return function.shuffle(value, picks, constant(value.type, 0))

@@ -39,7 +39,7 @@ class DoWhile:
         function.do(f"br label %{self._head}")
         function.label(self._head)
         self._first_line = len(function.lines)
-        self.state = [Value(value.type, f"%{function.fresh('state')}") for value in initial]
+        self.state = [function.parameter(value.type, "state") for value in initial]
 
     def repeat_if(self, condition: Value, *updated: Value) -> None:
         function = self._function

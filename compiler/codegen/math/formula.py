@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Self, TypeVar
 
-from gradloom.compiler.codegen.builder import I1, Builder, Type, Value, constant
+from gradloom.compiler.codegen.builder import I1, Builder, Definition, Type, Value, constant
 from gradloom.compiler.codegen.math.formats import FORMATS
 from gradloom.compiler.target import Target
 
@@ -34,14 +34,13 @@ class Function(Builder):
         super().label(name)
         self.block = name
 
-    def parameter(self, name: str) -> Real:
-        self._parameters.append(Value(self.type, f"%{self.fresh(name)}"))
+    def operand(self, name: str) -> Real:
+        """Adds a parameter."""
+        self._parameters.append(self.parameter(self.type, name))
         return Real(self, self._parameters[-1])
 
-    def finish(self, result: Value, attributes: str) -> str:
-        parameters = ", ".join(map(str, self._parameters))
-        header = f"define internal {result.type} @{self.symbol}({parameters}) {attributes} {{"
-        return "\n".join([header, *self.lines, f"  ret {result}", "}"])
+    def finish(self, result: Value, attributes: str) -> Definition:
+        return self.define(self.symbol, self._parameters, result, attributes)
 
 
 class Lanes:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache, reduce
 from operator import add
 
-from gradloom.compiler.codegen.builder import I32, PTR, Type, Value, constant
+from gradloom.compiler.codegen.builder import I32, PTR, Definition, Type, Value, constant
 from gradloom.compiler.codegen.math.constants import HALF_PI, TWO_OVER_PI
 from gradloom.compiler.codegen.math.control_flow import DoWhile
 from gradloom.compiler.codegen.math.double_word import ordered_sum, product
@@ -26,10 +26,8 @@ _TABLE_BYTES = 160  # Leading zeros let the window start before the point.
 def reduce_large(x: Real) -> tuple[Integer, Real]:
     """The quadrant and the remainder of x, in the lanes that hold 1 or more. Calls out of line."""
     function, type = x.function, x.value.type
-    symbol, declarations = _define(type, x.target)
-    function.declarations.update(declarations)
     integers = type.of(x.format.integer)
-    pair = function.call(symbol, _pair(integers, type), x.value)
+    pair = function.call_defined(_define(type, x.target), _pair(integers, type), x.value)
     quadrant = function.let(integers, f"extractvalue {pair}, 0")
     return Integer(function, quadrant), x.like(function.let(type, f"extractvalue {pair}, 1"))
 
@@ -39,15 +37,15 @@ def _pair(first: Type, second: Type) -> Type:
 
 
 @cache
-def _define(type: Type, target: Target) -> tuple[str, dict[str, str]]:
+def _define(type: Type, target: Target) -> Definition:
     function = Function(f"payne_hanek.{type.suffix}", type, target)
-    x = function.parameter("x")
+    x = function.operand("x")
     quadrant, remainder = _reduce_scalar(x) if type.lanes == 1 else _reduce_each_lane(x)
     pair = _pair(quadrant.type, type)
     half_full = function.let(pair, f"insertvalue {pair} poison, {quadrant}, 0")
     full = function.let(pair, f"insertvalue {half_full}, {remainder}, 1")
-    text = function.finish(full, "noinline nounwind memory(none)")
-    return function.symbol, {**function.declarations, _TABLE: _table(), function.symbol: text}
+    function.declarations[_TABLE] = _table()
+    return function.finish(full, "noinline nounwind memory(none)")
 
 
 def _table() -> str:
