@@ -13,7 +13,7 @@ import numpy as np
 from gradloom.compiler.ir.dtypes import F32, F64, I32, I64
 from gradloom.compiler.ir.index import Index, literal
 
-Range = tuple[int, int]  # with both ends
+_Ends = tuple[int, int]  # of a range, both included
 
 SHIFTS = ("shift_left", "shift_right", "shift_right_logical")
 # What `bit_cast` makes of each type.
@@ -66,7 +66,7 @@ def _masked(op: str, index: Index, mask: int) -> Index | None:
     return others + mask if op == "bit_or" else others + mask - field
 
 
-def range_of_bits(op: str, a: Range, b: Range, width: int) -> Range:
+def range_of_bits(op: str, a: _Ends, b: _Ends, width: int) -> _Ends:
     """A range that holds the result, unless it exceeds the type: then the result may wrap."""
     if op in SHIFTS:
         return _range_of_shift(op, a, b, width)
@@ -77,7 +77,7 @@ def range_of_bits(op: str, a: Range, b: Range, width: int) -> Range:
     return 0 if len(natural) == 2 else -limit, limit - 1
 
 
-def _range_of_shift(op: str, values: Range, counts: Range, width: int) -> Range:
+def _range_of_shift(op: str, values: _Ends, counts: _Ends, width: int) -> _Ends:
     fewest = min(max(counts[0], 0), width)
     most = width if counts[0] < 0 else min(counts[1], width)
     if op == "shift_right_logical" and values[0] < 0:

@@ -142,8 +142,6 @@ class GraphBuilder:
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         """What the nodes read of an enclosing graph follows the inputs, which closes this one."""
-        nodes, checks = tuple(self.nodes), tuple(self.checks)
-        graph = Graph(
-            tuple(self.inputs), nodes, tuple(outputs), self.constants, checks, tokens=self.tokens
-        )
-        return graph.capturing([*(tensor for node in nodes for tensor in node.reads), *outputs])
+        inputs, nodes, checks = tuple(self.inputs), tuple(self.nodes), tuple(self.checks)
+        graph = Graph(inputs, nodes, tuple(outputs), self.constants, checks, tokens=self.tokens)
+        return graph.closed()

@@ -110,8 +110,7 @@ def as_body(
     graph: Graph, own: Sequence[Tensor], outputs: Sequence[Tensor], outer: Mapping[Tensor, Tensor]
 ) -> Graph:
     """A graph made from another body, whose other inputs stand for these `outer` tensors."""
-    graph = replace(graph, inputs=tuple(own), outputs=tuple(outputs)).renamed(outer)
-    return graph.capturing([*(t for node in graph.nodes for t in node.reads), *graph.outputs])
+    return replace(graph, inputs=tuple(own), outputs=tuple(outputs)).renamed(outer).closed()
 
 
 def _is_well(fault: Tensor) -> Term:

@@ -18,11 +18,12 @@ from typing import Any, NamedTuple, Self, cast
 from numpy.typing import NDArray
 
 from gradloom.compiler.ir.bounds import Range, bounds_in, ranges_of
+from gradloom.compiler.ir.dim_equations import dim_equations
 from gradloom.compiler.ir.dtypes import DType
 from gradloom.compiler.ir.expr import TRUE, Apply, Load, Tensor, const, load, loads_in, may_load
 from gradloom.compiler.ir.index import Dim, Index, Size, Var, literal
 from gradloom.compiler.ir.provenance import credited, statements_of
-from gradloom.compiler.ir.shapes import flatten, readings, unflatten
+from gradloom.compiler.ir.shapes import flatten, unflatten
 from gradloom.compiler.ir.sizes import dims_in, maximum
 from gradloom.compiler.ir.terms import Term, rewrite, substitute
 from gradloom.dsl.diagnostics import Span
@@ -35,7 +36,8 @@ class Stage:
 
     Usually each subscript is a variable of its own, an axis. In a scatter, some are instead
     computed from `over`: the stage adds to a tensor of zeros, and drops positions outside it.
-    The patch of an update (`update.py`) is a scatter into a tensor that has values already.
+    The patch of an update (`update.py`) is a scatter into a tensor that has values already, and
+    its reducer may also be "set".
     """
 
     tensor: Tensor
@@ -212,13 +214,12 @@ class Call(Compound):
         ]
 
     def guarded(self) -> Call:
-        body = self.body.with_nodes(node.guarded() for node in self.body.operations)
-        return replace(self, body=body, is_guarded=True)
+        return replace(self, body=self.body.guarded(), is_guarded=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Control(Compound):
-    """A loop, a branch (`control.py`), an update or a print. Nothing fuses with or across it."""
+    """A loop, a branch, an update, a join, a split or a print. Nothing fuses with or across it."""
 
     bodies: tuple[Graph, ...]
 
@@ -232,8 +233,7 @@ class Control(Compound):
         return dict(zip(body.inputs, self.reads[1:], strict=True))
 
     def guarded(self) -> Self:
-        bodies = (b.with_nodes(node.guarded() for node in b.operations) for b in self.bodies)
-        return replace(self, bodies=tuple(bodies))
+        return replace(self, bodies=tuple(body.guarded() for body in self.bodies))
 
 
 @dataclass(frozen=True)
@@ -320,7 +320,7 @@ class Graph:
     @property
     def dims(self) -> list[Dim]:
         """All that vary in a whole program, in the order in which a call finds them."""
-        return [reading.dim for reading in readings([tensor.shape for tensor in self.inputs])]
+        return [equation.dim for equation in dim_equations([t.shape for t in self.inputs])]
 
     @property
     def roots(self) -> tuple[Tensor, ...]:
@@ -347,6 +347,13 @@ class Graph:
         return replace(
             self, inputs=(*self.inputs, *dict.fromkeys(t for t in tensors if t not in own))
         )
+
+    def closed(self) -> Graph:
+        """With all that it reads of an enclosing graph as further inputs."""
+        return self.capturing([*(t for node in self.nodes for t in node.reads), *self.outputs])
+
+    def guarded(self) -> Graph:
+        return self.with_nodes(node.guarded() for node in self.operations)
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(self, nodes=tuple(nodes))

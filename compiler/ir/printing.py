@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gradloom.compiler.ir.control import Loop
+from gradloom.compiler.ir.control import Cond, Loop
 from gradloom.compiler.ir.debug_print import Print
 from gradloom.compiler.ir.dtypes import F32
 from gradloom.compiler.ir.expr import (
@@ -19,7 +19,7 @@ from gradloom.compiler.ir.expr import (
     inside,
     number_of,
 )
-from gradloom.compiler.ir.graph import Control, Graph, Node, Scan, Stage
+from gradloom.compiler.ir.graph import Call, Control, Graph, Node, Scan, Stage
 from gradloom.compiler.ir.index import Dim, Index, Opaque, linear
 from gradloom.compiler.ir.join import Join, Split
 from gradloom.compiler.ir.notation import (
@@ -88,6 +88,9 @@ class Names:
             self._names[tensor] = name
             self._taken.add(name)
         return self._names[tensor]
+
+    def listed(self, tensors: Iterable[Tensor]) -> str:
+        return ", ".join(map(self, tensors))
 
 
 class TermPrinter:
@@ -186,7 +189,7 @@ def indented(lines: Iterator[str] | Sequence[str]) -> Iterator[str]:
 def graph_text(graph: Graph) -> str:
     names = Names()
     inputs = ", ".join(f"{names(tensor)}: {type_text(tensor)}" for tensor in graph.inputs)
-    outputs = ", ".join(map(names, graph.outputs))
+    outputs = names.listed(graph.outputs)
     lines = [*size_lines(graph.dims, graph.requirements)]
     lines += [f"constant {names(tensor)}: {type_text(tensor)}" for tensor in graph.constants]
     lines += node_lines(graph.nodes, names)
@@ -201,68 +204,66 @@ def size_lines(dims: Iterable[Dim], requirements: Iterable[Term]) -> Iterator[st
 
 def node_lines(nodes: Sequence[Node], names: Names) -> Iterator[str]:
     for node in nodes:
-        if isinstance(node, Scan):
-            axes = ", ".join(dict.fromkeys(clock.var.name for clock in node.clocks.values()))
-            yield f"scan {'backwards' if node.backwards else 'forwards'} along {axes}:"
-            yield from indented(node_lines(node.steps, names))
-        elif isinstance(node, Control):
-            yield from _control_lines(node, names)
-        elif isinstance(node, Stage):
-            yield from stage_lines(node, names)
-        else:
-            yield from node_lines(node.inlined, names)
+        match node:
+            case Stage():
+                yield from stage_lines(node, names)
+            case Scan():
+                axes = ", ".join(dict.fromkeys(clock.var.name for clock in node.clocks.values()))
+                yield f"scan {'backwards' if node.backwards else 'forwards'} along {axes}:"
+                yield from indented(node_lines(node.steps, names))
+            case Control():
+                yield from _control_lines(node, names)
+            case Call():
+                yield from node_lines(node.inlined, names)
 
 
 def _control_lines(node: Control, names: Names) -> Iterator[str]:
-    def listed(tensors: Iterable[Tensor]) -> str:
-        return ", ".join(map(names, tensors))
+    match node:
+        case Print():
+            line = "wait" if node.template is None else f"print {node.template!a}"
+            values = f" for {names.listed(node.values)}" if node.values else ""
+            yield f"{names.listed(node.writes)} = {line}{values}, after {names(node.token)}"
+        case Join():
+            parts = (f"{names(part)} at {list(at)}" for part, at in zip(node.reads, node.corners))
+            yield f"{names.listed(node.writes)} = {', '.join(parts)}"
+        case Split():
+            corners = ", ".join(f"at {list(corner)}" for corner in node.corners)
+            yield f"{names.listed(node.writes)} = {names.listed(node.reads)} {corners}"
+        case Update():
+            yield f"{names.listed(node.writes)} = {names(node.base)}, but for:"
+            yield from indented(_patch_lines(node, names))
+        case Loop():
+            yield from _loop_lines(node, names)
+        case Cond():
+            openings = f"{names.listed(node.writes)} = if {names(node.reads[0])}:", "else:"
+            for opening, body in zip(openings, node.bodies):
+                yield from (opening, *indented(_body_lines(node, body, names)))
 
-    def body_lines(body: Graph) -> Iterator[str]:
-        shared = node.shared(body).items()
-        yield from (f"{names(own)} is {names(operand)}" for own, operand in shared)
-        yield from node_lines(body.nodes, names)
-        yield f"yield {listed(body.outputs)}"
 
-    if isinstance(node, Print):
-        line = "wait" if node.template is None else f"print {node.template!a}"
-        values = f" for {listed(node.values)}" if node.values else ""
-        yield f"{listed(node.writes)} = {line}{values}, after {names(node.token)}"
-        return
-    if isinstance(node, Join):
-        parts = (f"{names(part)} at {list(at)}" for part, at in zip(node.reads, node.corners))
-        yield f"{listed(node.writes)} = {', '.join(parts)}"
-        return
-    if isinstance(node, Split):
-        corners = ", ".join(f"at {list(corner)}" for corner in node.corners)
-        yield f"{listed(node.writes)} = {listed(node.reads)} {corners}"
-        return
-    if isinstance(node, Update):
-        (result,), shared = node.writes, node.shared(node.bodies[0])
-        yield f"{names(result)} = {names(node.base)}, but for:"
-        # An operand may have another shape by now, as when a scalar stands for one value.
-        alike = {own: tensor for own, tensor in shared.items() if own.shape == tensor.shape}
-        patch = replace(node.patch.reading(alike), tensor=result)
-        yield from indented(
-            [f"{names(a)} is {names(b)}" for a, b in shared.items() if a not in alike]
-        )
-        yield from indented(stage_lines(patch, names))
-        return
-    if not isinstance(node, Loop):
-        openings = f"{listed(node.writes)} = if {names(node.reads[0])}:", "else:"
-        for opening, body in zip(openings, node.bodies):
-            yield from (opening, *indented(body_lines(body)))
-        return
-    own, given, t = node.parameters, node.operands(node.reads), names(node.counter)
-    if node.length is None:
+def _patch_lines(update: Update, names: Names) -> Iterator[str]:
+    shared = update.shared(update.bodies[0])
+    # An operand may have another shape by now, as when a scalar stands for one value.
+    alike = {own: tensor for own, tensor in shared.items() if own.shape == tensor.shape}
+    yield from (f"{names(a)} is {names(b)}" for a, b in shared.items() if a not in alike)
+    yield from stage_lines(replace(update.patch.reading(alike), tensor=update.writes[0]), names)
+
+
+def _loop_lines(loop: Loop, names: Names) -> Iterator[str]:
+    own, given, t = loop.parameters, loop.operands(loop.reads), names(loop.counter)
+    if loop.length is None:
         steps = f"while {names(own.carries[0])}"
     else:
-        steps = f"for {t} in {node.length}" + " backwards" * node.backwards
+        steps = f"for {t} in {loop.length}" + " backwards" * loop.backwards
     starts = [f"{names(a)} from {names(b)}" for a, b in zip(own.carries, given.carries)]
-    yield f"{listed(node.writes)} = {', '.join([steps, *starts])}:"
-    yield from indented(
-        [f"{names(a)} is {names(b)}[{t}]" for a, b in zip(own.slices, given.slices)]
-    )
-    yield from indented(body_lines(node.body))
+    yield f"{names.listed(loop.writes)} = {', '.join([steps, *starts])}:"
+    rows = [f"{names(a)} is {names(b)}[{t}]" for a, b in zip(own.slices, given.slices)]
+    yield from indented([*rows, *_body_lines(loop, loop.body, names)])
+
+
+def _body_lines(node: Control, body: Graph, names: Names) -> Iterator[str]:
+    yield from (f"{names(own)} is {names(operand)}" for own, operand in node.shared(body).items())
+    yield from node_lines(body.nodes, names)
+    yield f"yield {names.listed(body.outputs)}"
 
 
 def stage_lines(stage: Stage, names: Names) -> Iterator[str]:

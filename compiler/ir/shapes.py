@@ -1,22 +1,13 @@
-"""Shapes: positions in row-major order, and what a call's shapes tell about its varying sizes."""
+"""Shapes, and positions in row-major order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
-from typing import NamedTuple, cast
+from typing import cast
 
-from gradloom.compiler.ir.index import (
-    Dim,
-    Index,
-    Remainder,
-    Shape,
-    Size,
-    factors_of,
-    size_of,
-    weighted,
-)
-from gradloom.compiler.ir.sizes import RemainderBySize, dims_in, divided, isolated
+from gradloom.compiler.ir.index import Index, Remainder, Shape, Size, factors_of, size_of, weighted
+from gradloom.compiler.ir.sizes import RemainderBySize, divided, isolated
 
 
 def volume(shape: Iterable[Size]) -> Size:
@@ -68,35 +59,3 @@ def _with_digits_joined(position: Index) -> Index | None:
                 if joined.divisions < position.divisions:
                     return joined
     return None
-
-
-class Reading(NamedTuple):
-    """An axis of one shape that is `scale * dim + offset` long."""
-
-    dim: Dim
-    place: int
-    axis: int
-    scale: Size
-    offset: Size
-
-
-def readings(shapes: Sequence[Shape]) -> list[Reading]:
-    """How to find each Dim that the shapes give away, from them and from those found before it."""
-    varying = [
-        (place, axis, size)
-        for place, shape in enumerate(shapes)
-        for axis, size in enumerate(shape)
-        if isinstance(size, Index)
-    ]
-    found: dict[Dim, Reading] = {}
-
-    def possible() -> Iterator[Reading]:
-        for place, axis, size in varying:
-            if len(unknown := [dim for dim in dims_in([size]) if dim not in found]) == 1:
-                scale, offset = isolated(size, unknown[0])
-                if unknown[0] not in dims_in([scale, offset]) and (scale.low > 0 or scale.high < 0):
-                    yield Reading(unknown[0], place, axis, size_of(scale), size_of(offset))
-
-    while reading := next(possible(), None):
-        found[reading.dim] = reading
-    return list(found.values())

@@ -62,7 +62,7 @@ def add_update(
     body = load(values, places.variables)
     patch = Stage(replace(base), places.subscripts, body, reducer, places.over, is_patch=True)
     patch = patch.absorbing([cast(Stage, builder.nodes[-1])])
-    graph = Graph((values,), (patch,), (patch.tensor,)).capturing(patch.reads)
+    graph = Graph((values,), (patch,), (patch.tensor,)).closed()
     own = graph.renamed({tensor: replace(tensor) for tensor in graph.inputs})
     builder.nodes.append(Update((result,), (base, *graph.inputs), (own,), places.may_repeat))
     return result

@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
+from gradloom.compiler.ir.dim_equations import dim_equations
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.index import Dim, Product, Quotient, Remainder, Size
-from gradloom.compiler.ir.shapes import readings
 from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
 from gradloom.runtime.executable import Slot
 from gradloom.runtime.formulas import Formula, Variable, evaluate
@@ -47,7 +47,7 @@ def variables_of(inputs: Sequence[Tensor]) -> list[Variable]:
     """In the order of `graph.dims`."""
     return [
         Variable(dim.name, dim.low, dim.high, place, axis, formula_of(scale), formula_of(offset))
-        for dim, place, axis, scale, offset in readings([tensor.shape for tensor in inputs])
+        for dim, place, axis, scale, offset in dim_equations([tensor.shape for tensor in inputs])
     ]
 
 

@@ -15,9 +15,9 @@ from gradloom._tracing.tracer import Tracer, holds_tracers
 from gradloom._values.spec import Spec
 from gradloom._values.trees import Structure, flatten, map_named, unflatten
 from gradloom.compiler.frontend.requirements import collecting
+from gradloom.compiler.ir.dim_equations import dim_equations
 from gradloom.compiler.ir.graph import Graph
 from gradloom.compiler.ir.index import Dim, Shape
-from gradloom.compiler.ir.shapes import readings
 from gradloom.compiler.ir.sizes import dims_in
 from gradloom.dsl.diagnostics import Error
 
@@ -77,7 +77,7 @@ def trace_program(name: str, fn: Callable[..., Any], inputs: Inputs) -> Traced:
 
 def _dims_of(shapes: Sequence[Shape]) -> list[Dim]:
     """Each must follow from the shapes of a call."""
-    found, named = [reading.dim for reading in readings(shapes)], dict[str, Dim]()
+    found, named = [equation.dim for equation in dim_equations(shapes)], dict[str, Dim]()
     for dim in dims_in(size for shape in shapes for size in shape):
         if named.setdefault(dim.name, dim) is not dim:
             raise Error(
