@@ -88,17 +88,20 @@ class Primitives:
         return w.select(fits, w.binary(opcode, x, count), self._like(x, 0))
 
     def _divide_floats(self, op: str, x: Value, y: Value) -> Value:
-        """`floordiv` or `mod`, from the exact remainder, as in Python."""
+        """`floordiv` or `mod`, from the exact remainder: as in Python, down to a zero's sign."""
         apply, zero = self.apply, self._like(x, 0)
         remainder = apply("fmod", x, y)
+        borrows = self._signs_differ(remainder, y)
         if op == "mod":
-            borrows = self._signs_differ(remainder, y)
-            return apply("select", borrows, apply("add", remainder, y), remainder)
-        whole = apply("round", apply("div", apply("sub", x, remainder), y))
-        borrow = apply("select", self._signs_differ(remainder, y), self._like(x, 1), zero)
-        return apply(
-            "select", apply("eq", y, zero), apply("div", x, y), apply("sub", whole, borrow)
-        )
+            result = apply("select", borrows, apply("add", remainder, y), remainder)
+            signed_zero = apply("select", apply("lt", y, zero), self._like(x, -0.0), zero)
+        else:
+            ratio, whole = apply("div", x, y), apply("div", apply("sub", x, remainder), y)
+            borrow = apply("select", borrows, self._like(x, 1), zero)
+            floored = apply("sub", apply("round", whole), borrow)
+            result = apply("select", apply("eq", y, zero), ratio, floored)
+            signed_zero = apply("mul", ratio, zero)
+        return apply("select", apply("eq", result, zero), signed_zero, result)
 
     def _divide_integers(self, op: str, x: Value, y: Value) -> Value:
         """Dividing by 0, or the lowest integer by -1, would trap: divide by 1, and mend that."""

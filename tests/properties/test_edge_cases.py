@@ -210,7 +210,10 @@ def test_float_division_rounds_as_numpy_does(cpu, dtype):
     values = np.array([0, -0.0, 0.1, 1, -1, 3, -7.5, 1e10, -1e-30, np.inf, -np.inf, np.nan], dtype)
     a, b = (grid.ravel() for grid in np.meshgrid(values, values))
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(run(cpu, OPS.divide, a, b), np.divmod(a, b))
+        results, expected = np.array(run(cpu, OPS.divide, a, b)), np.array(np.divmod(a, b))
+    np.testing.assert_array_equal(results, expected)
+    zeros = expected == 0
+    np.testing.assert_array_equal(np.signbit(results[zeros]), np.signbit(expected[zeros]))
 
 
 def test_a_cast_to_integer_saturates(cpu):
