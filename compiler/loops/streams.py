@@ -68,7 +68,7 @@ def later_rows(frame: Frame, stage: Stage, setting: Setting) -> Iterator[Stream]
     sizes = {var: min(typical(window.size), var.typical) for var, window in windows.items()}
     outer = (p for p in reversed(loops) if p.lanes == 1 and not p.is_reduction)
     rows = next((p for p in outer if sizes[p.members[0]] > p.step), None)
-    if rows is None or stage.is_scatter:
+    if rows is None or stage.is_scatter or any(p.lanes > 1 for p in loops[: loops.index(rows)]):
         return
     inner = [var for loop in loops[loops.index(rows) + 1 :] for var in loop.members]
     accesses = [(r.tensor, r.subscripts) for r in stage.loads if not loads_in(*r.subscripts)]

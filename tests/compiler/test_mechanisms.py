@@ -22,6 +22,9 @@ op blend(table: T[H, W, C], a: T[N, 2], b: T[N, 2], top: i32[N], left: i32[N]) -
 op backwards(x: T[L, C], w: T[K, C, O]) -> y:
     y[t in L, o] = sum(x[t + 1 - k, c] * w[k, c, o] for k, c if 0 <= t + 1 - k < L)
 
+op correlate(x: T[R, L], w: T[K]) -> y:
+    y[t in L - K + 1, r] = sum(x[r, t + k] * w[k] for k)
+
 op planar(x: T[C, L], w: T[K, C, O]) -> y:
     y[o, t in L] = sum((x[c, t + k - 1] ?? 0) * w[k, c, o] for k, c)
 """)
@@ -81,6 +84,12 @@ def test_pieces_of_rows_are_prefetched_a_step_ahead():
 
     assert prefetched(2048, 2048, 2048) == {"a", "b", "matmul"}
     assert not prefetched(256, 256, 256)
+
+
+def test_no_rows_are_prefetched_inside_a_loop_of_vectors():
+    x, w = eighths(600, 600), eighths(64)
+    windows = np.lib.stride_tricks.sliding_window_view(x, len(w), axis=1)
+    np.testing.assert_array_equal(OPS.correlate(x, w), (windows @ w).T)
 
 
 def test_a_shared_sum_is_not_stored_for_every_tap_of_a_window():
