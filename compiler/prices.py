@@ -53,6 +53,7 @@ LINE = 64  # bytes
 PAGE = 4096  # bytes
 NEAR_ROWS = 256  # bytes apart; a register tile reads only a part of a longer row
 FAR_ROWS = 1024  # bytes apart, from which rows conflict in a few cache sets
+CROWDED_ROWS = 512  # bytes apart; nearer than that, but all in one set of every eight
 SMALL_TENSOR = 64 << 10  # bytes; too few rows to conflict
 SPREAD_ROWS = 0.08  # slower for each doubling from near rows to a page
 CONFLICT_MISS = 5  # cycles for a line that such rows have pushed out of the first-level cache

@@ -24,7 +24,7 @@ from gradloom.compiler.codegen.builder import (
 from gradloom.compiler.codegen.expressions import Expressions
 from gradloom.compiler.codegen.kernels import LlvmBackend
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.graph import NO_FAULT
 from gradloom.compiler.ir.index import Size, index_of
 from gradloom.compiler.ir.shapes import volume
 from gradloom.compiler.loops.ir import (
@@ -301,7 +301,7 @@ class _Entry:
         b, status, culprit = self.b, constant(I32, 0), constant(I64, 0)
         for number, check in reversed(list(enumerate(self.program.checks, start=1))):
             value = b.let(I64, f"load i64, {self._pointer(check.tensor)}", "fault")
-            fails = b.compare("ne", value, constant(I64, ALL_IS_WELL))
+            fails = b.compare("ne", value, constant(I64, NO_FAULT))
             status = b.select(fails, constant(I32, number), status)
             culprit = b.select(fails, value, culprit)
         if self.program.checks:

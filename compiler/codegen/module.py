@@ -53,7 +53,3 @@ def module_text(target: Target, parts: Iterable[str], attributes: str = "") -> s
     widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
     group = f"attributes #0 = {{ {f'nounwind {widths} {attributes}'.strip()} }}"
     return "\n\n".join([f'target triple = "{target.triple}"', *parts, group]) + "\n"
-
-
-def program_is_parallel(program: Program) -> bool:
-    return any(kernel.task.extent != 1 for kernel in program.kernels)

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from gradloom.compiler.codegen.builder import Builder, Type, Value, Writer
 from gradloom.compiler.ir.dtypes import I8, I16, U8, DType
-from gradloom.compiler.ir.words import DOTS, I7, SPREADS, Part
+from gradloom.compiler.ir.words import DOTS, I7, SPREADS, PartType
 from gradloom.compiler.target import Target
 
 _FACTORS = {op: parts for parts, op in DOTS.items()}
@@ -18,7 +18,11 @@ _X86_BYTES = {
     8: "x86.avx2.pmadd.ub.sw",
     16: "x86.avx512.pmaddubs.w.512",
 }
-_NEON_BYTES: dict[tuple[Part, Part], str] = {(I8, I8): "sdot", (U8, U8): "udot", (U8, I8): "usdot"}
+_NEON_BYTES: dict[tuple[PartType, PartType], str] = {
+    (I8, I8): "sdot",
+    (U8, U8): "udot",
+    (U8, I8): "usdot",
+}
 
 
 def by_parts(w: Writer, op: str, operands: Sequence[Value]) -> Value:
@@ -27,7 +31,7 @@ def by_parts(w: Writer, op: str, operands: Sequence[Value]) -> Value:
     def shifted(opcode: str, value: Value, count: int) -> Value:
         return w.binary(opcode, value, w.constant(value.type, count)) if count else value
 
-    def parts(word: Value, part: Part) -> list[Value]:
+    def parts(word: Value, part: PartType) -> list[Value]:
         dtype = part if isinstance(part, DType) else I8
         down, rest = "ashr" if dtype.lowest else "lshr", 32 - 8 * dtype.bytes
         starts = range(0, 32, 8 * dtype.bytes)

@@ -30,7 +30,7 @@ from gradloom.compiler.ir.expr import (
     masked,
     select,
 )
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Call, Check, Operation, Stage, reshaped
+from gradloom.compiler.ir.graph import NO_FAULT, Call, Check, Operation, Stage, reshaped
 from gradloom.compiler.ir.index import Shape, literal, most
 from gradloom.compiler.ir.traversal import producers
 
@@ -128,5 +128,5 @@ def _muted(builder: GraphBuilder, check: Check, aligned: Operation | None, mask:
     fault, over = load(check.tensor, ()), broadcast_axes(mask.shape)
     if isinstance(aligned, Stage):
         fault, over = aligned.body, tuple(dict.fromkeys(aligned.over + over))
-    body = select(mask.term, fault, literal(ALL_IS_WELL))
+    body = select(mask.term, fault, literal(NO_FAULT))
     return replace(check, tensor=builder.compute("fault", (), body, "max", over))

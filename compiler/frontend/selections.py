@@ -16,7 +16,7 @@ from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import all_of, apply, as_index, convert, in_range, negation, select
 from gradloom.compiler.ir.graph import axes_for
 from gradloom.compiler.ir.index import Index, Shape, Size, index_of, literal
-from gradloom.compiler.ir.sizes import at_most, maximum, minimum, rounded_up
+from gradloom.compiler.ir.sizes import at_most, ceil_div, maximum, minimum
 from gradloom.compiler.ir.terms import Term
 
 Item: TypeAlias = "Size | slice | Array | EllipsisType | None"
@@ -127,7 +127,7 @@ def _resolved(item: slice, extent: Size) -> Slice:
         hint = "It takes integers, and a step other than 0."
         raise misuse_of([item.step], f"cannot slice by {item!r}", hint) from None
     reach = maximum(stop - start if step > 0 else start - stop, 0)
-    return Slice(start, step, rounded_up(reach, abs(step)))
+    return Slice(start, step, ceil_div(reach, abs(step)))
 
 
 def _clamped(value: Size, low: Size, high: Size) -> Size:

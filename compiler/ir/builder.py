@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gradloom.compiler.ir.dtypes import BOOL, I64, DType, dtype_of
 from gradloom.compiler.ir.expr import TRUE, Tensor, apply, convert, select
 from gradloom.compiler.ir.graph import (
-    ALL_IS_WELL,
+    NO_FAULT,
     Call,
     Check,
     Graph,
@@ -96,8 +96,8 @@ class GraphBuilder:
         is_subscript: bool,
     ) -> None:
         """Has the program fail if `fails` holds anywhere, and report an integer `culprit`."""
-        culprit = apply("max", convert(culprit, I64), literal(ALL_IS_WELL + 1))
-        body = select(fails, culprit, literal(ALL_IS_WELL))
+        culprit = apply("max", convert(culprit, I64), literal(NO_FAULT + 1))
+        body = select(fails, culprit, literal(NO_FAULT))
         self.checks.append(
             Check(self.compute("fault", (), body, "max", over), message, is_subscript)
         )

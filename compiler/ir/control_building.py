@@ -12,7 +12,7 @@ from gradloom.compiler.ir.builder import GraphBuilder
 from gradloom.compiler.ir.control import Cond, Loop
 from gradloom.compiler.ir.dtypes import BOOL, I64
 from gradloom.compiler.ir.expr import Tensor, all_of, apply, load, select
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Graph
+from gradloom.compiler.ir.graph import NO_FAULT, Graph
 from gradloom.compiler.ir.index import Size, literal
 from gradloom.compiler.ir.terms import Term
 
@@ -114,8 +114,8 @@ def as_body(
 
 
 def _is_well(fault: Tensor) -> Term:
-    return apply("eq", load(fault, ()), literal(ALL_IS_WELL))
+    return apply("eq", load(fault, ()), literal(NO_FAULT))
 
 
 def _all_is_well(builder: GraphBuilder) -> Tensor:
-    return builder.compute("fault", (), literal(ALL_IS_WELL))
+    return builder.compute("fault", (), literal(NO_FAULT))

@@ -279,12 +279,12 @@ class Scan:
 Operation = Stage | Call | Control  # what the frontend makes, and the transforms take
 Node = Operation | Scan
 
-ALL_IS_WELL = -(1 << 63)
+NO_FAULT = -(1 << 63)
 
 
 @dataclass(frozen=True)
 class Check:
-    """A run-time check. Its i64 scalar holds ALL_IS_WELL, or a value that is at fault."""
+    """A run-time check. Its i64 scalar holds NO_FAULT, or a value that is at fault."""
 
     tensor: Tensor
     message: tuple[str, str]  # before and after the value

@@ -177,8 +177,7 @@ def divided_by_positive(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     return (whole, rest) if size_of(rest) == 0 else divided(dividend, divisor)
 
 
-def rounded_up(dividend: Size, divisor: Size) -> Size:
-    """The quotient."""
+def ceil_div(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, int):
         return size_of((dividend + divisor - 1) // divisor)
     return size_of(divided(dividend + divisor - 1, divisor)[0])

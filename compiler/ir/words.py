@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from gradloom.compiler.ir.dtypes import I8, I16, U8, DType
 
-Part = DType | str
+PartType = DType | str
 I7 = "i7"  # an i8 from -64 to 64: two of them, each times any u8, add up to what an i16 holds
 
 # By the types of the parts of their two operands.
-DOTS: dict[tuple[Part, Part], str] = {
+DOTS: dict[tuple[PartType, PartType], str] = {
     (I16, I16): "dot_i16",
     (I8, I8): "dot_i8",
     (U8, U8): "dot_u8",

@@ -282,6 +282,10 @@ class Program:
         return list(dict.fromkeys(launch.kernel for launch in self.launches))
 
     @property
+    def is_parallel(self) -> bool:
+        return any(kernel.task.extent != 1 for kernel in self.kernels)
+
+    @property
     def scratch_bytes(self) -> int:
         return max((kernel.scratch_bytes for kernel in self.kernels), default=0)
 
@@ -290,6 +294,14 @@ def guarded(condition: Term, body: Sequence[Statement]) -> list[Statement]:
     if condition is FALSE or not body:
         return []
     return list(body) if condition is TRUE else [If(condition, body)]
+
+
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """All statements, in the order in which they are written."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, For | If | Block):
+            yield from walk(statement.body)
 
 
 def terms_of(statement: Statement) -> Iterator[Term]:

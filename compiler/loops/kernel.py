@@ -10,7 +10,7 @@ from math import gcd
 from gradloom.compiler.ir.expr import TRUE, Tensor, all_of, in_range, non_negative
 from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
 from gradloom.compiler.ir.index import Var, index_of, literal, most
-from gradloom.compiler.ir.sizes import maximum, rounded_up
+from gradloom.compiler.ir.sizes import ceil_div, maximum
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.carry import CarryLowering
@@ -37,6 +37,7 @@ class KernelLowering:
             s for s in self.group.stages if s.tensor in finals and can_bypass_cache(frame, s)
         }
         self.streams = share_prefetches(frame, self.uncached)
+        self.fetched = {stream.buffer for streams in self.streams.values() for stream in streams}
         self.owners = Owners.of(frame)
 
     def lower(self) -> Kernel:
@@ -82,7 +83,7 @@ class KernelLowering:
         windows, summed, counters = frame.windows_of(stage), frame.summed_tiles(stage), []
         for var, size in nest.blocks:
             tile = windows.get(var)
-            count = maximum(rounded_up(tile.size if tile else var.extent, size), 1)
+            count = maximum(ceil_div(tile.size if tile else var.extent, size), 1)
             counters.append(part := Var(f"{var.name}.part", count))
             windows[var] = tile.part(part + 0, size) if tile else Window(part * size, size)
             summed += counters[-1:] * (var in stage.over)
@@ -94,8 +95,7 @@ class KernelLowering:
         if any(loop.is_reduction for loop in nest.loops) and not stage.is_scatter:
             kind = ReductionLowering if stage.over else CarryLowering
         lowering = kind(stage, nest, setting)
-        fetched = {stream.buffer for streams in self.streams.values() for stream in streams}
-        rows = [row for row in later_rows(frame, stage, setting) if row.buffer not in fetched]
+        rows = [row for row in later_rows(frame, stage, setting) if row.buffer not in self.fetched]
         body = lowering.lower(self.streams.get(stage, ()), rows)
         if accumulates and not stage.is_patch:
             is_first_tile = all_of(non_negative(-var) for var in summed)

@@ -20,7 +20,7 @@ from gradloom.compiler.ir.expr import TRUE, NonNegative, Tensor, all_of, apply, 
 from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, Size, Var, index_of, literal, most, typical
 from gradloom.compiler.ir.shapes import volume
-from gradloom.compiler.ir.sizes import minimum, rounded_up
+from gradloom.compiler.ir.sizes import ceil_div, minimum
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.bounds import Bounds
@@ -218,12 +218,12 @@ class NestLowering:
     def steps(self, loop: LoopLevel) -> Window:
         window = self.setting.windows.get(loop.members[0])
         if window is None:
-            return Window(literal(0), rounded_up(loop.extent, loop.step))
+            return Window(literal(0), ceil_div(loop.extent, loop.step))
         return window.scaled(loop.row, loop.step)
 
     def _passes(self, loop: LoopLevel) -> Size:
         """In a whole tile, if the loop is that long."""
-        return minimum(self.steps(loop).size, rounded_up(loop.extent, loop.step))
+        return minimum(self.steps(loop).size, ceil_div(loop.extent, loop.step))
 
     def copies_of(
         self, copies: Copies, loops: Sequence[LoopLevel]
@@ -259,7 +259,7 @@ def _unrolled(loop: LoopLevel, segment: Segment, step: Index) -> list[Values]:
     for group in range(0, most(size), loop.lanes * loop.phases):
         for start in range(group, min(group + loop.phases, most(size))):
             own = minimum(start, size - 1) if start else 0
-            active = 1 if loop.lanes == 1 else rounded_up(size - own, loop.phases)
+            active = 1 if loop.lanes == 1 else ceil_div(size - own, loop.phases)
             lane = Lane(minimum(active, loop.lanes), loop.lanes)
             copies.append(outer | {loop.members[-1]: origin + lane * loop.phases + own})
             if own != start:

@@ -21,7 +21,7 @@ from gradloom.compiler.ir.expr import Tensor, apply, convert, in_range
 from gradloom.compiler.ir.graph import Stage, identity
 from gradloom.compiler.ir.index import Index, Opaque, Var, index_of, literal, most, typical
 from gradloom.compiler.ir.shapes import is_fixed, unflatten, volume
-from gradloom.compiler.ir.sizes import rounded_up
+from gradloom.compiler.ir.sizes import ceil_div
 from gradloom.compiler.ir.terms import Term, substitute
 from gradloom.compiler.loops.access import View, Window, lower_loads
 from gradloom.compiler.loops.frame import Frame
@@ -94,7 +94,7 @@ class Owners:
     def lower(self) -> list[Statement]:
         stage, views, nest = self.stage, self.frame.views, self.frame.group.nests[self.stage]
         values = volume(var.extent for var in self._listed)
-        block, step = Var("own.block", rounded_up(values, _BLOCK)), Var("own.step", _BLOCK)
+        block, step = Var("own.block", ceil_div(values, _BLOCK)), Var("own.step", _BLOCK)
         position, count = block * _BLOCK + step, Register("own.count", I64, 1)
 
         row = substitute(stage.subscripts[self.axis], self._at(position))

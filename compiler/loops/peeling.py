@@ -14,7 +14,7 @@ from itertools import pairwise
 
 from gradloom.compiler.ir.index import Index, Size, Var, most, size_of
 from gradloom.compiler.ir.shapes import is_fixed
-from gradloom.compiler.ir.sizes import at_most, ends, maximum, minimum, rounded_up
+from gradloom.compiler.ir.sizes import at_most, ceil_div, ends, maximum, minimum
 
 Stretch = tuple[Size, Size]  # the first value, and the one after the last
 
@@ -47,7 +47,7 @@ def _varying_segments(
     extent: Index, step: int, interior: Stretch | None, short: int
 ) -> list[Segment]:
     start, stop = interior or (0, extent)
-    first, last = rounded_up(maximum(start, 0), step), size_of(minimum(stop, extent) // step)
+    first, last = ceil_div(maximum(start, 0), step), size_of(minimum(stop, extent) // step)
     length = maximum(extent, 0)
     edge = minimum(first, length // step)
     done = maximum(last, edge) * (step // short)
@@ -57,7 +57,7 @@ def _varying_segments(
         Segment(0, edge, step, step),
         Segment(first, size_of(last - first), step, step),
         Segment(size_of(done), size_of(left), short, short),
-        Segment(size_of(length // short), rounded_up(rest, short), short, rest),
+        Segment(size_of(length // short), ceil_div(rest, short), short, rest),
     ]
 
 

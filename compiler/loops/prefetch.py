@@ -13,12 +13,12 @@ from math import ceil
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.index import Index, Size, index_of, most, typical
-from gradloom.compiler.ir.sizes import minimum, rounded_up
+from gradloom.compiler.ir.sizes import ceil_div, minimum
 from gradloom.compiler.loops.ir import ALIGNMENT, Assign, Prefetch, Register, Statement
 from gradloom.compiler.schedule.nest import LoopLevel
 
 _MOST_LINES_AT_ONCE = 32
-_MOST_HASTE = 4
+_MOST_CATCH_UP = 4
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def spread(streams: Sequence[Stream], passes: Size) -> tuple[list[Statement], li
     before: list[Statement] = []
     within: list[Statement] = []
     for number, stream in enumerate(streams):
-        line, step = ALIGNMENT // stream.buffer.dtype.bytes, rounded_up(stream.length, passes)
+        line, step = ALIGNMENT // stream.buffer.dtype.bytes, ceil_div(stream.length, passes)
         # With fewer passes than typical each has more to fetch, up to a point.
-        longest = min(most(step), _MOST_HASTE * typical(step))
+        longest = min(most(step), _MOST_CATCH_UP * typical(step))
         if line / 4 <= longest <= line * _MOST_LINES_AT_ONCE:
             name = "ahead" if stream.loop is None else "row.ahead"
             cursor, lines = Register(f"{name}.{number}", I64, 1), ceil(longest / line)

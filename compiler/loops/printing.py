@@ -64,14 +64,6 @@ class _Printer(TermPrinter):
         return f"{self.names(buffer)}[{self(offset)}{where}]"
 
 
-def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """Every statement, in the order in which it is printed."""
-    for statement in statements:
-        yield statement
-        if isinstance(statement, For | If | Block):
-            yield from walk(statement.body)
-
-
 def block_title(block: Block) -> str:
     """The comment that opens the code of a stage, in every form. The user's lines win."""
     statements = statements_of(block.span)

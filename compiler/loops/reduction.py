@@ -33,7 +33,7 @@ from gradloom.compiler.ir.expr import (
 )
 from gradloom.compiler.ir.graph import identity
 from gradloom.compiler.ir.index import Index, Var, index_of, literal, most, typical
-from gradloom.compiler.ir.sizes import rounded_up
+from gradloom.compiler.ir.sizes import ceil_div
 from gradloom.compiler.ir.terms import Term, postorder, substitute
 from gradloom.compiler.ir.words import DOTS
 from gradloom.compiler.loops.access import Window
@@ -76,7 +76,9 @@ class ReductionLowering(NestLowering):
         }
         # Those that a long inner loop leaves alone are applied after it.
         masks = [test for test in self.tests if test not in (*self.branches, *self.once)]
-        self.deferred = {test: self.lower_loads(test) for test in masks if self._can_wait(test)}
+        self.deferred = {
+            test: self.lower_loads(test) for test in masks if self._is_deferrable(test)
+        }
         self._lowered: dict[Settled, tuple[Term, Term]] = {}
         return *self._step(frozenset()), *self.once.values(), *self.deferred.values()
 
@@ -96,12 +98,12 @@ class ReductionLowering(NestLowering):
         is_plain = all(isinstance(part, Index) for part in postorder(test.children))
         return isinstance(test, NonNegative) and is_plain and test.variables.isdisjoint(varying)
 
-    def _can_wait(self, test: Term) -> bool:
+    def _is_deferrable(self, test: Term) -> bool:
         """Whether all steps of the loops inside it agree on it, and are many."""
         depth = self._depth_of(test)
         steps = prod(typical(self._passes(loop)) for loop in self.inner[depth:])
         is_shared = all(p.step == 1 or test.variables.isdisjoint(p.members) for p in self.inner)
-        return is_shared and steps >= prices.MASKED_STEPS
+        return is_shared and depth < len(self.inner) and steps >= prices.MASKED_STEPS
 
     def tile(self, copies: Copies) -> list[Statement]:
         counts = [len(copies[loop]) if loop in copies else loop.unroll for loop in self.tiled]
@@ -152,11 +154,11 @@ class ReductionLowering(NestLowering):
         if depth == len(self.inner):
             updates = read_in_blocks(self._update(copies, registers, settled))
             return guarded(condition, self.each_step + updates)
-        saved, restored = self._undone(depth, copies, registers, settled)
+        saved, restored = self._save_and_restore(depth, copies, registers, settled)
         summed = self._inner_loop(depth, copies, registers, settled, may_block)
         return guarded(condition, saved + summed + restored)
 
-    def _undone(
+    def _save_and_restore(
         self, depth: int, copies: Copies, registers: Accumulators, settled: Settled
     ) -> tuple[list[Statement], list[Statement]]:
         """What goes around the loops from `depth` in, to undo them where a deferred test fails."""
@@ -261,7 +263,7 @@ class ReductionLowering(NestLowering):
         is_tiled = loop.members[0] in self.setting.windows
         if is_tiled:  # a last block that is cut off costs a test
             size = next((n for n in range(size, size // 2, -1) if steps.size % n == 0), size)
-        block = Var(f"{loop.members[-1].name}.block", rounded_up(steps.size, size))
+        block = Var(f"{loop.members[-1].name}.block", ceil_div(steps.size, size))
         parts = {p: Register(f"{r.name}.part", r.dtype, r.lanes) for p, r in totals.items()}
         part = steps.part(block + 0, size)
         summed = run(parts, part if is_tiled else replace(part, within=None))

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from gradloom.compiler.codegen.backend import Backend
 from gradloom.compiler.codegen.builder import Type, Value
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.loops.ir import Assign, For, If, Register, Statement
-from gradloom.compiler.loops.printing import walk
+from gradloom.compiler.loops.ir import Assign, For, If, Register, Statement, walk
 from gradloom.compiler.mlir.memory import MlirMemory
 from gradloom.compiler.mlir.writer import INDEX, MlirWriter, names, spelled, types
 

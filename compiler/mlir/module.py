@@ -12,7 +12,7 @@ from gradloom.compiler.codegen.builder import I32, I64, Type, Value, identifier
 from gradloom.compiler.codegen.expressions import Expressions
 from gradloom.compiler.codegen.statements import emit_body
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.graph import NO_FAULT
 from gradloom.compiler.ir.index import index_of
 from gradloom.compiler.ir.join import Part
 from gradloom.compiler.ir.shapes import is_fixed
@@ -83,7 +83,7 @@ def _entry(program: Program, symbols: Mapping[Kernel, str], constants: Mapping[T
         for number, check in reversed(list(enumerate(program.checks, start=1))):
             memref, first = buffers[program.buffer_of(check.tensor)], w.constant(INDEX, 0)
             fault = w.let(I64, f"memref.load {memref.name}[{first.name}] : {memref.type}", "fault")
-            fails = w.compare("ne", fault, w.constant(fault.type, ALL_IS_WELL))
+            fails = w.compare("ne", fault, w.constant(fault.type, NO_FAULT))
             status = w.select(fails, w.constant(status.type, number), status)
     for number, holds in reversed(list(enumerate(conditions, start=len(program.checks) + 1))):
         status = w.select(holds, status, w.constant(status.type, number))

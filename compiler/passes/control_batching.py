@@ -85,8 +85,7 @@ def _batch_branch(
         batch_to(replace(b, inputs=(condition, *b.inputs)), flags, size, shapes) for b in masked
     ]
     # Guarded, a side sends no NaN back to the items that do not take it.
-    guarded = (body.with_nodes(part.guarded() for part in body.operations) for body in bodies)
-    sides = [builder.splice(body, node.reads) for body in guarded]
+    sides = [builder.splice(body.guarded(), node.reads) for body in bodies]
     for result, then, otherwise in zip(node.writes, *sides):
         _choose(builder, result, node.reads[0], then, otherwise)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradloom.compiler.ir.expr import TRUE, Load, Tensor, inside, load, number_of
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Graph, Stage, reshaped
+from gradloom.compiler.ir.graph import NO_FAULT, Graph, Stage, reshaped
 from gradloom.compiler.ir.shapes import flatten, volume
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.ir.traversal import producers
@@ -83,7 +83,7 @@ def _axis_order(copy: Stage, read: Load) -> list[int] | None:
 def separate_outputs(graph: Graph) -> Graph:
     """Copies an output that is an input, a constant or another output. Drops settled checks."""
     producer = producers(graph.stages)
-    settled = {t for t, stage in producer.items() if number_of(stage.body) == ALL_IS_WELL}
+    settled = {t for t, stage in producer.items() if number_of(stage.body) == NO_FAULT}
     checks = [check for check in graph.checks if check.tensor not in settled]
     unclaimed = producer.keys() - {check.tensor for check in checks}
     nodes, outputs = list(graph.nodes), []

@@ -23,7 +23,7 @@ from gradloom.compiler.ir.expr import Tensor, bounded, load, non_negative
 from gradloom.compiler.ir.graph import Control, Graph, Node, Token, axes_for, reshaped
 from gradloom.compiler.ir.index import Index, Size, index_of, most, typical
 from gradloom.compiler.ir.shapes import flatten, unflatten
-from gradloom.compiler.ir.sizes import rounded_up
+from gradloom.compiler.ir.sizes import ceil_div
 from gradloom.compiler.ir.traversal import readers
 
 # Running a loop twice takes time, so it has to save this many bytes, and this share of them.
@@ -70,7 +70,7 @@ def _stretch(loop: Loop, stacks: Collection[Tensor]) -> int | None:
 
     def memory(size: int) -> float:
         """Unless it divides the length, the loops' other results have to be copied."""
-        is_exact = rounded_up(loop.length or 0, size) * size == loop.length
+        is_exact = ceil_div(loop.length or 0, size) * size == loop.length
         return (stored * size / steps + carried * steps / size) * (1 if is_exact else 1.25)
 
     best = min(range(2, 4 * int(sqrt(steps)) + 3), key=memory)
@@ -81,7 +81,7 @@ class _Stretches:
     def __init__(self, first: Loop, second: Loop, saved: Sequence[Tensor], size: int) -> None:
         assert first.length is not None
         self.first, self.second, self.saved, self.size = first, second, saved, size
-        self.length, self.count = first.length, rounded_up(first.length, size)
+        self.length, self.count = first.length, ceil_div(first.length, size)
 
     def nodes(self) -> tuple[list[Node], list[Node]]:
         """Those in place of each of the two loops."""

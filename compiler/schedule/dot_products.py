@@ -31,13 +31,13 @@ from gradloom.compiler.ir.expr import (
 from gradloom.compiler.ir.graph import Graph, Scan, Stage, axes_for, compute
 from gradloom.compiler.ir.index import Index, Var, literal, most
 from gradloom.compiler.ir.terms import Term, substitute
-from gradloom.compiler.ir.words import DOTS, I7, SPREADS, Part, is_i7
+from gradloom.compiler.ir.words import DOTS, I7, SPREADS, PartType, is_i7
 from gradloom.compiler.schedule.packing import packable_loads
 from gradloom.compiler.schedule.panels import Words
 from gradloom.compiler.target import Target
 
 _SIGN_BITS = const(0x80808080, I32)
-_OTHER_SIGN: dict[Part, Part] = {I8: U8, U8: I8}
+_OTHER_SIGN: dict[PartType, PartType] = {I8: U8, U8: I8}
 
 # For a constant, the tensor that holds its words. For any other, None.
 ConstantWords = Callable[[Tensor, Words], Tensor | None]
@@ -45,7 +45,7 @@ ConstantWords = Callable[[Tensor, Words], Tensor | None]
 
 class _Operand(NamedTuple):
     word: Term
-    part: Part
+    part: PartType
 
 
 def in_words(
@@ -111,7 +111,9 @@ def _factors(stage: Stage) -> list[Load]:
     return []
 
 
-def _parts(reads: Sequence[Load], native: Sequence[set[Part]], graph: Graph) -> dict[Load, Part]:
+def _parts(
+    reads: Sequence[Load], native: Sequence[set[PartType]], graph: Graph
+) -> dict[Load, PartType]:
     """The type in which each is multiplied."""
     if any(I8 in kind for kind in native):
         return {read: read.dtype for read in reads}

@@ -79,8 +79,7 @@ def has_set_conflicts(read: Load, stage: Stage, layouts: Layouts) -> bool:
     """Whether a reduction walks down the columns of a tensor whose rows lie far apart."""
     is_large = read.tensor.bytes > prices.SMALL_TENSOR and read.tensor not in layouts.in_strips
     stride = reduction_stride(read, stage, layouts)
-    # A power of two crowds the rows into few sets sooner.
-    return is_large and (stride >= prices.FAR_ROWS or 2 * stride == prices.FAR_ROWS)
+    return is_large and (stride >= prices.FAR_ROWS or stride == prices.CROWDED_ROWS)
 
 
 def is_far_strided(offset: Index, lane: Var | None) -> bool:

@@ -19,7 +19,7 @@ from gradloom.compiler.ir.expr import Load, Tensor, loads_in
 from gradloom.compiler.ir.graph import Scan, Stage
 from gradloom.compiler.ir.index import Size, Var
 from gradloom.compiler.ir.shapes import as_fixed
-from gradloom.compiler.ir.sizes import rounded_up
+from gradloom.compiler.ir.sizes import ceil_div
 from gradloom.compiler.target import Target
 
 _PANEL_BYTES = 64
@@ -47,7 +47,7 @@ def panel_width(element_bytes: int) -> int:
 
 def panel_shape(shape: Sequence[Size], axis: int, element_bytes: int) -> tuple[Any, ...]:
     width = panel_width(element_bytes)
-    return (rounded_up(shape[axis], width), *shape[:axis], *shape[axis + 1 :], width)
+    return (ceil_div(shape[axis], width), *shape[:axis], *shape[axis + 1 :], width)
 
 
 def words_of(constant: Tensor, words: Words) -> Tensor | None:

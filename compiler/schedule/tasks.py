@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from gradloom.compiler import prices
 from gradloom.compiler.ir.index import Size
-from gradloom.compiler.ir.sizes import maximum, minimum, rounded_up
+from gradloom.compiler.ir.sizes import ceil_div, maximum, minimum
 
 T = TypeVar("T")
 
@@ -37,9 +37,9 @@ class Share(NamedTuple):
     @classmethod
     def of(cls, extent: Size, tile: int, run: int, chunks: int) -> Share:
         """Even an empty axis has a tile, in which a sum along it gets its zero."""
-        tiles = maximum(rounded_up(extent, tile), 1)
-        longer = maximum(rounded_up(tiles, chunks), run)
-        return cls(tiles, longer, minimum(rounded_up(tiles, longer), chunks))
+        tiles = maximum(ceil_div(extent, tile), 1)
+        longer = maximum(ceil_div(tiles, chunks), run)
+        return cls(tiles, longer, minimum(ceil_div(tiles, longer), chunks))
 
 
 @dataclass(frozen=True)

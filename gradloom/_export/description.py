@@ -10,7 +10,6 @@ from gradloom._native.formulas import formula_of, variables_of
 from gradloom._native.machine_code import scheduled
 from gradloom._tracing.signature import Signature
 from gradloom._version import __version__
-from gradloom.compiler.codegen.module import program_is_parallel
 from gradloom.compiler.ir.graph import Check
 from gradloom.compiler.pipeline import Compilation
 from gradloom.dsl.diagnostics import Error
@@ -79,7 +78,7 @@ def _function(
         inputs=buffers[: len(source.inputs)],
         outputs=buffers[len(source.inputs) :],
         checks=[_failure(check) for check in program.checks],
-        is_parallel=program_is_parallel(program),
+        is_parallel=program.is_parallel,
         arena_bytes=program.arena_bytes,
         scratch_bytes=program.scratch_bytes,
         workspace_bytes=program.arena_bytes + max(scratch, default=0),

@@ -17,10 +17,10 @@ from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.ir.traversal import reachable
 from gradloom.compiler.loops.changes import find_changes
 from gradloom.compiler.loops.frame import Frame
-from gradloom.compiler.loops.ir import Block, Branch, Kernel, Launch, Repeat, Step
+from gradloom.compiler.loops.ir import Block, Branch, Kernel, Launch, Repeat, Step, walk
 from gradloom.compiler.loops.kernel import KernelLowering
 from gradloom.compiler.loops.lowering import unread_outputs
-from gradloom.compiler.loops.printing import entry_lines, walk
+from gradloom.compiler.loops.printing import entry_lines
 from gradloom.compiler.pipeline import Compilation
 from gradloom.compiler.schedule.group import Group
 from gradloom.dsl.diagnostics import Error, suggest

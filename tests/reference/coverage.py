@@ -23,6 +23,7 @@ from gradloom.compiler.loops.ir import (
     Repeat,
     Store,
     terms_of,
+    walk,
     walk_steps,
 )
 from reference.calls import OWN_OPS
@@ -197,7 +198,7 @@ def _is_reordered(order):
 
 def _of_loops(compilation):
     program = compilation.program
-    statements = [s for kernel in program.kernels for s in _nested(kernel.body)]
+    statements = [s for kernel in program.kernels for s in walk(kernel.body)]
     terms = list(postorder(term for statement in statements for term in terms_of(statement)))
     stores = [statement for statement in statements if isinstance(statement, Store)]
     return {
@@ -218,9 +219,3 @@ def _of_loops(compilation):
 def _overwrites(program, launch):
     offsets = [program.arena[t] for t in launch.arguments if t in program.arena and t.size]
     return len(set(offsets)) < len(offsets)
-
-
-def _nested(statements):
-    for statement in statements:
-        yield statement
-        yield from _nested(getattr(statement, "body", ()))

@@ -17,7 +17,7 @@ from gradloom import Error
 from gradloom.compiler.ir.control import Loop
 from gradloom.compiler.ir.debug_print import Print
 from gradloom.compiler.ir.expr import Apply, Const, Load, NonNegative
-from gradloom.compiler.ir.graph import ALL_IS_WELL, Control, flattened
+from gradloom.compiler.ir.graph import NO_FAULT, Control, flattened
 from gradloom.compiler.ir.index import Dim, Opaque, Product, Quotient, Remainder, Sum, Var
 from gradloom.compiler.ir.join import Join, Split
 from gradloom.compiler.ir.sizes import Minimum, QuotientBySize, RemainderBySize
@@ -35,7 +35,7 @@ def interpret(graph, arguments, sizes=None):
             raise Error(message)
     values = _recalled(graph, arguments, sizes)
     for check in graph.checks:
-        if values[check.tensor] != ALL_IS_WELL:
+        if values[check.tensor] != NO_FAULT:
             raise Error(str(values[check.tensor]).join(check.message))
     return [values[tensor] for tensor in graph.outputs]
 

@@ -16,7 +16,7 @@ from gradloom._native.formulas import precondition_messages
 from gradloom._native.machine_code import host_target
 from gradloom.compiler import prices
 from gradloom.compiler.autodiff import patches, pieces
-from gradloom.compiler.ir.graph import ALL_IS_WELL
+from gradloom.compiler.ir.graph import NO_FAULT
 from gradloom.compiler.loops import owners
 from gradloom.compiler.loops.ir import Branch, Copy, Launch, Repeat
 from gradloom.compiler.passes import pivots, seams, stretches
@@ -61,9 +61,10 @@ def eager_scheduler():
     """Has little programs packed, and cut into more tiles than there can be partial results."""
     dealing = {"LAUNCH": 0, "SMALLEST_TASK": 20, "MOST_TASKS": 6}
     packing = {"PACKING_REUSE": 3, "PACKING_SHARING": 2, "TURNING_REUSE": 3, "LONG_REDUCTION": 12}
-    rows = {"FAR_ROWS": 32, "SMALL_TENSOR": 0, "STREAMS": 2, "RAMP": 16, "IN_FLIGHT": 1}
+    rows = {"FAR_ROWS": 32, "CROWDED_ROWS": 16, "SMALL_TENSOR": 0}
+    streams = {"STREAMS": 2, "RAMP": 16, "IN_FLIGHT": 1}
     strips = {"OVERSIZED": 64, "EXPANSION": 2}
-    with patch.multiple(prices, **dealing, **packing, **rows, **strips, MASKED_STEPS=2):
+    with patch.multiple(prices, **dealing, **packing, **rows, **streams, **strips, MASKED_STEPS=2):
         yield
 
 
@@ -155,7 +156,7 @@ class Compiled:
         buffers = self._buffers(inputs, [*self._results, *program.arena], side)
         self._run_steps(program.steps, buffers, side)
         for check in program.checks:
-            if (value := buffers[program.buffer_of(check.tensor)].item()) != ALL_IS_WELL:
+            if (value := buffers[program.buffer_of(check.tensor)].item()) != NO_FAULT:
                 raise _error(check, value)
         return self._outputs(buffers)
 
