@@ -6,7 +6,7 @@ import gradloom as gl
 from gradloom._values.arrays import widened
 from gradloom.compiler.ir.bounds import bounds_in
 from gradloom.compiler.ir.dtypes import BOOL
-from gradloom.compiler.ir.expr import negation
+from gradloom.compiler.ir.expr import Load, inside, negation
 from gradloom.compiler.ir.terms import postorder
 
 # Relative to the largest element: sums may be reordered, and math functions round their own way.
@@ -36,7 +36,10 @@ def assert_same_outcome(results, expected, graph, noun):
 
 def has_masks(graph):
     """A reduction may skip the terms that such a mask makes nothing of, and so miss a NaN."""
-    terms = postorder(stage.body for stage in graph.stages)
+    terms = list(postorder(stage.body for stage in graph.stages))
+    # Where a tensor is inlined, the test of a read's `??` becomes a condition like any other.
+    reads = [term for term in terms if isinstance(term, Load) and term.tensor not in graph.inputs]
+    terms += [inside(read.subscripts, read.tensor.shape) for read in reads]
     return any(bounds_in(term, negation(term)) for term in terms if term.dtype is BOOL)
 
 
