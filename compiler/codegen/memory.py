@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from gradloom.compiler import prices
 from gradloom.compiler.codegen.backend import Address, Memory, stored_element
 from gradloom.compiler.codegen.builder import (
     I32,
@@ -17,7 +18,6 @@ from gradloom.compiler.codegen.builder import (
 )
 from gradloom.compiler.codegen.words import as_words
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.loops.ir import ALIGNMENT
 from gradloom.compiler.schedule.layout import WIDEST_SHUFFLE
 from gradloom.compiler.target import Target
 
@@ -111,7 +111,7 @@ class LlvmMemory(Memory):
     def prefetch(self, buffer: Tensor, offset: Value, lines: int) -> None:
         b, start = self.builder, self.pointer(buffer, offset)
         for line in range(lines):
-            pointer = b.offset(start, "i8", line * ALIGNMENT)
+            pointer = b.offset(start, "i8", line * prices.LINE)
             b.intrinsic("prefetch.p0", VOID, pointer, *_PREFETCH_FLAGS)
 
     def _first(self, address: Address) -> Value:

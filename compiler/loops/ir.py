@@ -18,7 +18,7 @@ from gradloom.compiler.ir.terms import Term
 from gradloom.dsl.diagnostics import Span
 from gradloom.dsl.lazy import lazy
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # of every buffer that the compiler places
 
 
 class Lane(Var):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from math import gcd
 
 from gradloom.compiler.ir.expr import TRUE, Tensor, all_of, in_range, non_negative
-from gradloom.compiler.ir.graph import Scan, Stage, fresh_var, identity
-from gradloom.compiler.ir.index import Var, index_of, literal, most
+from gradloom.compiler.ir.graph import Scan, Stage, fresh_var
+from gradloom.compiler.ir.index import Var, index_of, literal
 from gradloom.compiler.ir.sizes import ceil_div, maximum
 from gradloom.compiler.ir.terms import Term
 from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.carry import CarryLowering
+from gradloom.compiler.loops.clearing import clear_tile
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.in_place import scratch_homes
 from gradloom.compiler.loops.ir import Block, For, Kernel, Statement, guarded
@@ -24,7 +24,6 @@ from gradloom.compiler.loops.owners import Owners
 from gradloom.compiler.loops.reduction import ReductionLowering
 from gradloom.compiler.loops.streams import can_bypass_cache, later_rows, share_prefetches
 from gradloom.compiler.schedule.axes import carried_var
-from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
 
 class KernelLowering:
@@ -91,47 +90,17 @@ class KernelLowering:
         changes = self.changes.get(stage, TRUE)
         is_uncached = stage in self.uncached and changes is TRUE
         setting = Setting(frame.views, windows, fixed, accumulates, is_uncached, changes)
+        rows = [row for row in later_rows(frame, stage, setting) if row.buffer not in self.fetched]
+        setting = replace(setting, streams=self.streams.get(stage, ()), rows=rows)
         kind = NestLowering
         if any(loop.is_reduction for loop in nest.loops) and not stage.is_scatter:
             kind = ReductionLowering if stage.over else CarryLowering
-        lowering = kind(stage, nest, setting)
-        rows = [row for row in later_rows(frame, stage, setting) if row.buffer not in self.fetched]
-        body = lowering.lower(self.streams.get(stage, ()), rows)
+        body = kind(stage, nest, setting).lower()
         if accumulates and not stage.is_patch:
             is_first_tile = all_of(non_negative(-var) for var in summed)
-            body[:0] = guarded(is_first_tile, self._clear(stage, fixed, windows))
+            body[:0] = guarded(is_first_tile, clear_tile(frame, stage, fixed, windows))
         for counter in reversed(counters):
             body = [For(counter, literal(0), index_of(counter.extent), body)]
         statements: list[Statement] = [Block(f"{stage.tensor.name}: {nest}", stage.span, body)]
         is_due = all_of(in_range(now, var.extent) for var, now in fixed.items())
         return guarded(all_of([is_due, frame.has_terms(stage)]), statements)
-
-    def _clear(self, stage: Stage, fixed: Values, windows: Mapping[Var, Window]) -> list[Statement]:
-        """Fills the tile of a result that is then added to."""
-        tensor, schedule = stage.tensor, self.frame.schedule
-        axes = [
-            s if isinstance(s, Var) and s in stage.axes else Var(f"at.{k}", extent)
-            for k, (s, extent) in enumerate(zip(stage.subscripts, tensor.shape))
-        ]
-        order, strides = schedule.layouts.order(tensor), self.frame.views[tensor].strides
-        ordered = [axes[axis] for axis in order]
-        loops = [
-            LoopLevel((var,), False) for var in ordered if var not in fixed and var.extent != 1
-        ]
-        if loops:
-            lanes = schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
-            is_whole = len(loops) == sum(var.extent != 1 for var in ordered)
-            # Short rows that are cleared whole run on into each other, unless they are padded.
-            is_whole &= len(order) > 1 and strides[order[-2]] == tensor.shape[order[-1]]
-            while is_whole and len(loops) > 1 and loops[-1].extent in range(4 * lanes):
-                members = loops[-2].members + loops[-1].members
-                if not windows.keys().isdisjoint(members):
-                    break
-                loops[-2:] = [LoopLevel(members, False)]
-            window = windows.get(loops[-1].members[0])
-            sizes = [most(each.size) for each in window.nested] if window else []
-            loops[-1] = replace(loops[-1], lanes=gcd(lanes, *sizes))
-        fill = Stage(tensor, tuple(axes), identity(str(stage.reducer), tensor.dtype))
-        return NestLowering(
-            fill, Nest(tuple(loops), 0), Setting(self.frame.views, windows, fixed)
-        ).lower()

@@ -50,6 +50,8 @@ class Setting:
     accumulates: bool = False  # the result already holds a partial value
     bypasses_cache: bool = False
     changes: Term = TRUE  # elsewhere the result's buffer holds the right value already
+    streams: Sequence[Stream] = ()  # to prefetch with each tile, or each step of a long one
+    rows: Sequence[Stream] = ()  # to prefetch anew in each step of their loop
 
 
 class NestLowering:
@@ -77,7 +79,6 @@ class NestLowering:
         self.terms = self.lower_body()
         self.segments = self._cut()
         self.each_step: list[Statement] = []  # for a subclass to put in its innermost loop
-        self._rows: Sequence[Stream] = ()
 
     def lower_body(self) -> Sequence[Term]:
         """The terms that are evaluated for each copy."""
@@ -90,15 +91,10 @@ class NestLowering:
             [s for at in tile for s in self.store(at, substitute(self.terms[0], at))]
         )
 
-    def lower(self, streams: Sequence[Stream] = (), rows: Sequence[Stream] = ()) -> list[Statement]:
-        """The streams are prefetched on the way: with each tile, or each step of a long one.
-
-        So are the rows, anew in each step of their loop.
-        """
+    def lower(self) -> list[Statement]:
         tiles, steps = (volume(map(self._passes, loops)) for loops in (self.outer, self.inner))
         is_long = typical(steps) > _LONGEST_UNBROKEN
-        before, prefetches = spread(streams, tiles * steps if is_long else tiles)
-        self._rows = rows
+        before, prefetches = spread(self.setting.streams, tiles * steps if is_long else tiles)
         self.each_step, each_tile = (prefetches, []) if is_long else ([], prefetches)
         return [*before, *self._open(self.outer, {}, lambda copies: each_tile + self.tile(copies))]
 
@@ -166,7 +162,7 @@ class NestLowering:
         self, loops: Sequence[LoopLevel], copies: Copies
     ) -> tuple[list[Statement], list[Statement]]:
         """What opens a step of the first loop, and what goes with each tile in it."""
-        if not (own := [stream for stream in self._rows if stream.loop == loops[0]]):
+        if not (own := [stream for stream in self.setting.rows if stream.loop == loops[0]]):
             return [], []
         tile = self.copies_of(copies, [*copies]).values()
         rows = (replace(s, start=substitute(s.start, values)) for s in own for values in tile)

@@ -15,18 +15,19 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import cast
 
+from gradloom.compiler import prices
 from gradloom.compiler.ir.cost import arithmetic_cost
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Tensor, apply, convert, in_range
-from gradloom.compiler.ir.graph import Stage, identity
+from gradloom.compiler.ir.graph import Stage
 from gradloom.compiler.ir.index import Index, Opaque, Var, index_of, literal, most, typical
 from gradloom.compiler.ir.shapes import is_fixed, unflatten, volume
 from gradloom.compiler.ir.sizes import ceil_div
 from gradloom.compiler.ir.terms import Term, substitute
-from gradloom.compiler.loops.access import View, Window, lower_loads
+from gradloom.compiler.loops.access import Window, lower_loads
+from gradloom.compiler.loops.clearing import clear_run
 from gradloom.compiler.loops.frame import Frame
 from gradloom.compiler.loops.ir import (
-    ALIGNMENT,
     Assign,
     Block,
     For,
@@ -36,9 +37,9 @@ from gradloom.compiler.loops.ir import (
     read,
 )
 from gradloom.compiler.loops.nest import NestLowering, Setting
-from gradloom.compiler.schedule.nest import LoopLevel, Nest
 
 _BLOCK = 1024  # values
+_ROWS_TOGETHER = prices.LINE  # so no two owners share a cache line, however short the rows
 _FEWEST_VALUES = 1 << 14  # for a patch, which has no zeros to write
 # Every owner reads all positions. That pays only if they are cheap, and its range is out of L2.
 _MOST_OWNERS, _DEAREST_POSITION, _SMALLEST_RANGE = 16, 12, 2
@@ -87,9 +88,9 @@ class Owners:
 
     @property
     def _rows(self) -> int:
-        """Of each owner. No two of them share a cache line."""
+        """Of each owner."""
         rows = typical(self.stage.tensor.shape[self.axis])
-        return -(-rows // (self.task.typical * ALIGNMENT)) * ALIGNMENT
+        return -(-rows // (self.task.typical * _ROWS_TOGETHER)) * _ROWS_TOGETHER
 
     def lower(self) -> list[Statement]:
         stage, views, nest = self.stage, self.frame.views, self.frame.group.nests[self.stage]
@@ -122,16 +123,10 @@ class Owners:
 
     def _clear(self) -> list[Statement]:
         """The owner's rows are one run of memory."""
-        stage, tensor = self.stage, self.stage.tensor
-        if stage.is_patch:
-            return []
-        flat, at = replace(tensor, shape=(tensor.size,)), Var("at", tensor.size)
+        tensor = self.stage.tensor
         run = self._rows * tensor.size // typical(tensor.shape[self.axis])
-        lanes = self.frame.schedule.target.vector_bytes // max(tensor.dtype.bytes, 4)
-        fill = Stage(flat, (at,), identity(str(stage.reducer), tensor.dtype))
-        view = View(self.frame.views[tensor].buffer, [1], literal(0))
-        setting = Setting({flat: view}, {at: Window(self.task * run, run)}, {})
-        return NestLowering(fill, Nest((LoopLevel((at,), False, lanes),), 0), setting).lower()
+        own = Window(self.task * run, run)
+        return [] if self.stage.is_patch else clear_run(self.frame, self.stage, own)
 
 
 def _below(value: Term, stop: int) -> Index:

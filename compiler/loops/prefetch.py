@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
+from gradloom.compiler import prices
 from gradloom.compiler.ir.dtypes import I64
 from gradloom.compiler.ir.expr import Apply, Tensor
 from gradloom.compiler.ir.index import Index, Size, index_of, most, typical
 from gradloom.compiler.ir.sizes import ceil_div, minimum
-from gradloom.compiler.loops.ir import ALIGNMENT, Assign, Prefetch, Register, Statement
+from gradloom.compiler.loops.ir import Assign, Prefetch, Register, Statement
 from gradloom.compiler.schedule.nest import LoopLevel
 
 _MOST_LINES_AT_ONCE = 32
@@ -40,7 +41,7 @@ def spread(streams: Sequence[Stream], passes: Size) -> tuple[list[Statement], li
     before: list[Statement] = []
     within: list[Statement] = []
     for number, stream in enumerate(streams):
-        line, step = ALIGNMENT // stream.buffer.dtype.bytes, ceil_div(stream.length, passes)
+        line, step = prices.LINE // stream.buffer.dtype.bytes, ceil_div(stream.length, passes)
         # With fewer passes than typical each has more to fetch, up to a point.
         longest = min(most(step), _MOST_CATCH_UP * typical(step))
         if line / 4 <= longest <= line * _MOST_LINES_AT_ONCE:

@@ -15,7 +15,6 @@ from gradloom.compiler.ir.index import Index, literal, most, size_of, typical
 from gradloom.compiler.ir.terms import substitute
 from gradloom.compiler.loops.access import Window
 from gradloom.compiler.loops.frame import Frame
-from gradloom.compiler.loops.ir import ALIGNMENT
 from gradloom.compiler.loops.nest import Setting
 from gradloom.compiler.loops.prefetch import Stream
 
@@ -37,7 +36,7 @@ def can_bypass_cache(frame: Frame, stage: Stage) -> bool:
         return False
     is_contiguous = frame.views[tensor].offset(stage.subscripts).slope(lanes.members[-1]) == 1
     runs = (count * tensor.dtype.bytes for count in (lanes.step, lanes.extent))
-    return is_contiguous and all(size_of(run % ALIGNMENT) == 0 for run in runs)
+    return is_contiguous and all(size_of(run % prices.LINE) == 0 for run in runs)
 
 
 def share_prefetches(frame: Frame, uncached: Collection[Stage]) -> dict[Stage, list[Stream]]:

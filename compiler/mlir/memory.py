@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from gradloom.compiler import prices
 from gradloom.compiler.codegen.backend import Address, Memory
 from gradloom.compiler.codegen.builder import Value
 from gradloom.compiler.ir.expr import Tensor
-from gradloom.compiler.loops.ir import ALIGNMENT
 from gradloom.compiler.mlir.writer import INDEX, MlirWriter, names, spelled, types
 
 
@@ -54,7 +54,7 @@ class MlirMemory(Memory):
     def prefetch(self, buffer: Tensor, offset: Value, lines: int) -> None:
         memref, offset = self.buffers[buffer], self.pointer(buffer, offset)
         for line in range(lines):
-            at = self._moved(offset, line * ALIGNMENT // buffer.dtype.bytes)
+            at = self._moved(offset, line * prices.LINE // buffer.dtype.bytes)
             place = f"{memref.name}[{at.name}]"
             self.writer.do(f"memref.prefetch {place}, read, locality<3>, data : {memref.type}")
 
