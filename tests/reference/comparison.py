@@ -6,7 +6,8 @@ import gradloom as gl
 from gradloom._values.arrays import widened
 from gradloom.compiler.ir.bounds import bounds_in
 from gradloom.compiler.ir.dtypes import BOOL
-from gradloom.compiler.ir.expr import Load, inside, negation
+from gradloom.compiler.ir.expr import inside, negation
+from gradloom.compiler.ir.graph import flattened, stages_of
 from gradloom.compiler.ir.terms import postorder
 
 # Relative to the largest element: sums may be reordered, and math functions round their own way.
@@ -29,16 +30,31 @@ def assert_same_outcome(results, expected, graph, noun):
         for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
             assert actual.dtype == wanted.dtype, f"{noun} {number} has another type"
             actual, wanted = widened(actual), widened(wanted)
-            if wanted.dtype.kind == "f" and actual.shape == wanted.shape and has_masks(graph):
+            has_nans = actual.shape == wanted.shape and np.isnan(wanted).any()
+            if has_nans and graph.outputs[number] in may_miss_nans(graph):
                 wanted = np.where(np.isnan(wanted), actual, wanted)
             assert_close(actual, wanted, tolerance, f"{noun} {number}")
 
 
-def has_masks(graph):
-    """A reduction may skip the terms that such a mask makes nothing of, and so miss a NaN."""
-    terms = list(postorder(stage.body for stage in graph.stages))
+def may_miss_nans(graph):
+    """The tensors that follow a reduction which may skip the terms that a mask makes nothing of."""
+    masked, spared, nodes = set(), set(), list(flattened(graph.nodes))
+    while True:  # recurrences read later nodes
+        before = len(masked), len(spared)
+        for node in nodes:
+            stages = list(stages_of([node]))
+            if masked.intersection(node.reads) or any(_has_mask(s, graph) for s in stages):
+                masked.update(node.writes)
+                if spared.intersection(node.reads) or any(stage.reducer for stage in stages):
+                    spared.update(node.writes)
+        if before == (len(masked), len(spared)):
+            return spared
+
+
+def _has_mask(stage, graph):
+    terms = list(postorder([stage.body]))
     # Where a tensor is inlined, the test of a read's `??` becomes a condition like any other.
-    reads = [term for term in terms if isinstance(term, Load) and term.tensor not in graph.inputs]
+    reads = [read for read in stage.loads if read.tensor not in graph.inputs]
     terms += [inside(read.subscripts, read.tensor.shape) for read in reads]
     return any(bounds_in(term, negation(term)) for term in terms if term.dtype is BOOL)
 

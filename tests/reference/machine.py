@@ -80,7 +80,7 @@ def eager_rings():
         patch.multiple(seams, _FEWEST_PARTS=2, _SMALLEST_BYTES=0, _LARGEST_SHARE=1),
         patch.object(seams, "_CACHED_BYTES", 256),
         patch.multiple(owners, _BLOCK=4, _FEWEST_VALUES=1, _SMALLEST_RANGE=1e-9, _MOST_OWNERS=3),
-        patch.object(owners, "ALIGNMENT", 16),
+        patch.object(owners, "_ROWS_TOGETHER", 16),
         patch.multiple(pieces, _FEWEST_PIECES=1, _LARGEST_SHARE=0.9),
     ):
         yield

@@ -6,7 +6,8 @@ from functools import partial, wraps
 
 import gradloom as gl
 from gradloom._values.sizes import unwrapped_shape
-from gradloom.compiler.ir.graph import has_controls
+from gradloom.compiler.ir.control import Cond, Loop
+from gradloom.compiler.ir.graph import flattened, has_controls
 from gradloom.compiler.passes.controls import around_controls
 from gradloom.compiler.passes.invariants import hoist_invariants
 from gradloom.compiler.pipeline import SHAPING_PASSES, SIMPLIFYING_PASSES, run_passes
@@ -99,7 +100,9 @@ def _reference(op, inputs, transforms, sizes):
 
 def _may_not_run(expected, graph):
     """Fixed sizes refuse a bad read while tracing. Its check at run time needs its body to run."""
-    return isinstance(expected, str) and "may be outside" in expected and has_controls(graph)
+    is_checked = any(check.is_subscript for check in graph.checks)
+    has_bodies = any(isinstance(node, Loop | Cond) for node in flattened(graph.nodes))
+    return isinstance(expected, str) and "may be outside" in expected and is_checked and has_bodies
 
 
 def _refusal(message):
