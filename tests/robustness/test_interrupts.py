@@ -102,6 +102,28 @@ def test_a_handler_that_returns_leaves_a_right_result(action):
     run_script(PRELUDE + script)
 
 
+def test_a_child_forked_by_a_handler_refuses_to_redo_a_call_that_donates():
+    script = """
+        def endless(x):
+            return gl.while_loop(lambda x: x[0] >= 0, lambda x: (x + 1) % 7, x)
+
+        def handler(number, frame):
+            if child := os.fork():
+                os._exit(os.waitpid(child, 0)[1] != 0)
+
+        call = gl.jit(endless, donate_argnums=0)
+        assert call(np.full(4, -1)).tolist() == [-1] * 4
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            call(np.full(4, 1))
+        except gl.Error as error:
+            os._exit("forked while its donated arrays" not in str(error))
+        os._exit(1)
+    """
+    run_script(PRELUDE + script)
+
+
 def test_ctrl_c_does_not_wait_for_llvm():
     script = """
         import threading
