@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -66,6 +67,12 @@ class Rebinding:
     def __init__(self, symbol: str, frame: FrameType) -> None:
         self._symbol, self._place = symbol, (frame.f_code.co_filename, frame.f_lineno)
         self.is_settled = False  # by a warning, or by storing the result as `b[i] += y` does
+        self.unread: weakref.ref[Any] | None = None  # the array with its result, until it is read
+
+    @property
+    def is_discarded(self) -> bool:
+        """Then it was written only for its effect on `v`, as in `for w in weights: w -= step`."""
+        return self.unread is not None and self.unread() is None
 
     def warn(self) -> None:
         if not self.is_settled:
@@ -90,6 +97,7 @@ class Cell:
         self._lost_to: View | None = None  # a write that may or may not have reached it
         self._views: list[Cell] = []
         self._missed: list[Rebinding] = []
+        self._rebound: Rebinding | None = None  # the last one of this very array
 
     def follow(self, base: Cell, view: View) -> None:
         self._link, self._derived_from, self.owner = (base, view), base.array, base.owner
@@ -102,6 +110,8 @@ class Cell:
     def read(self) -> Array:
         while self._missed:
             self._missed.pop().warn()
+        if self._rebound and self._rebound.is_discarded:
+            self._rebound.warn()
         return self.present()
 
     def present(self) -> Array:
@@ -134,7 +144,7 @@ class Cell:
 
     def miss(self, rebinding: Rebinding) -> None:
         """Tells the arrays that are sure to overlap this one."""
-        cells = list(self._views)
+        self._rebound, cells = rebinding, list(self._views)
         for cell in cells:
             cells += cell._views
         for cell in (*cells, *self._bases()):

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from gradloom.compiler.frontend.values import Array
+from gradloom.compiler.ir.builder import GraphBuilder
+from gradloom.compiler.ir.graph import stages_of
+from gradloom.compiler.ir.traversal import needed_by
 from gradloom.dsl.diagnostics import Error
 
 
@@ -18,8 +21,10 @@ class NoValue(Error):
     """Something asks for the value of a traced array."""
 
 
-def no_value(shown: str, array: Array, hint: str) -> NoValue:
+def no_value(shown: str, array: Array, builder: GraphBuilder, hint: str) -> NoValue:
     """The likeliest cause comes first."""
+    if _comes_of_sizes(array, builder):
+        hint = f"{_SIZE}\n{hint}"
     if array.dtype.is_integer:
         hint = f"{_INDEX}\n{hint}"
     if array.dtype.is_integer and array.is_weak and not array.shape:
@@ -27,6 +32,13 @@ def no_value(shown: str, array: Array, hint: str) -> NoValue:
     return NoValue(f"{shown} has no value yet, so Python or NumPy cannot use it\n{hint}")
 
 
+def _comes_of_sizes(array: Array, builder: GraphBuilder) -> bool:
+    needed = needed_by(builder.nodes, [array.tensor] if array.tensor else [])
+    stages = [stage for stage in stages_of(builder.nodes) if stage.tensor in needed]
+    return needed.keys().isdisjoint(builder.inputs) and any(stage.dims for stage in stages)
+
+
+_SIZE = "It comes of a size that varies. `np.arange`, `np.tri` and the like take one with `like=x`."
 _ARGUMENT = "An int argument is traced. If it is a size or a count, list it in `static_argnums`."
 _INDEX = "To index a NumPy array by it, write `np.asarray(table, like=i)[i]`."
 _STORED = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
@@ -73,6 +74,13 @@ def refuse_narrow_arithmetic(*operands: Any) -> None:
             )
 
 
+def _makes_floats_of_integers(*operands: Any) -> bool:
+    """As dequantising does. NumPy then wraps nothing either."""
+    types = [getattr(x, "_numpy_type", None) or getattr(x, "dtype", type(x)) for x in operands]
+    is_wide_float = (dtype in (float, np.float32, np.float64) for dtype in types)
+    return any(is_wide_float) and any(getattr(dtype, "kind", "") in ("i", "u") for dtype in types)
+
+
 def _numpy() -> Any:
     """NumPy's functions are written with ops, which in turn need this module."""
     return importlib.import_module("gradloom._numpy")
@@ -86,7 +94,8 @@ def _operator(symbol: str, is_reflected: bool = False) -> _Method:
         if symbol in EQUALITIES and (other is None or isinstance(other, str)):
             return NotImplemented
         trace = self._trace.innermost()
-        refuse_narrow_arithmetic(self, other)
+        if not _makes_floats_of_integers(self, other):
+            refuse_narrow_arithmetic(self, other)
         positions = as_arange(other) if symbol in ORDERINGS else None
         if is_weak_with(self._array, symbol, other):
             other = Tracer(trace, trace.weak("operand", other))
@@ -107,11 +116,14 @@ def _arithmetic(symbol: str, name: str) -> Sequence[_Method]:
     """The plain method, the reflected one, and the augmented one, which only rebinds."""
 
     def augmented(self: Tracer, other: Any) -> Any:
+        unread = [earlier for earlier in self._rebindings[:_MOST_REBINDINGS] if earlier.unread]
         result = getattr(self, f"__{name}__")(other)
         if self.ndim and isinstance(result, Tracer):
             rebinding = Rebinding(symbol, sys._getframe(1))
             self._cell.miss(rebinding)
             result._rebindings = rebinding, *self._rebindings[:_MOST_REBINDINGS]
+            for each in (rebinding, *unread):
+                each.unread = weakref.ref(result)
         return result
 
     return _operator(symbol), _operator(symbol, True), augmented
@@ -132,6 +144,8 @@ class Tracer(TracedArray):
 
     @property
     def _array(self) -> Array:
+        for rebinding in self._rebindings:
+            rebinding.unread = None
         if (array := self._cell.read()).tensor is None:  # a view, derived again
             self._cell.array = array = array.store(self._trace.home.builder, "t")
         return array
@@ -307,7 +321,7 @@ class Tracer(TracedArray):
 
     def _has_no_value(self, hint: str) -> NoReturn:
         self._trace.innermost()
-        raise refusals.no_value(repr(self), self._cell.array, hint)
+        raise refusals.no_value(repr(self), self._cell.array, self._trace.builder, hint)
 
     def __float__(self) -> NoReturn:
         self._has_no_value(refusals.AS_A_NUMBER)

@@ -287,7 +287,14 @@ def test_a_write_that_could_differ_is_refused(statement, message):
 
 
 @pytest.mark.parametrize(
-    "statement", ["v = b[0]\nv += 1\nb.sum()", "v = b.T[1:]\nb *= 2\nv + 1", "v = x[0]\nv -= 1"]
+    "statement",
+    [
+        "v = b[0]\nv += 1\nb.sum()",
+        "v = b.T[1:]\nb *= 2\nv + 1",
+        "v = x[0]\nv -= 1",
+        "for w in [x, b]:\n    w -= 1",
+        "def step(u):\n    u += 1\n    u *= 2\nstep(b)\nb.sum()",
+    ],
 )
 def test_rebinding_warns_if_numpy_would_have_changed_what_is_read_afterwards(statement):
     with pytest.warns(RuntimeWarning, match="gives the name a new traced array") as caught:
@@ -304,7 +311,8 @@ def test_rebinding_warns_if_numpy_would_have_changed_what_is_read_afterwards(sta
         "v = b[0, 0]; v += 1; b.sum()",
         "v = b[[0]]; v += 1; b.sum()",
         "v, w = b[:2]; v += 1; w.sum()",
-        "h = x; h += 1",
+        "h = x; h += 1; h + x",
+        "h = b; h += 1; h *= 2; h = b + h; b.sum()",
     ],
 )
 def test_other_rebinding_is_silent_and_leaves_the_old_array(statement):
