@@ -165,7 +165,9 @@ def logspace(
 @covers("geomspace")
 def geomspace(start: Operand, stop: Operand, num: Any = 50, endpoint: bool = True) -> Operand:
     shares = linspace(as_operand(0), as_operand(1), num, endpoint)
-    return start * (stop / start) ** on_axis(shares, 0, 1 + max(start.ndim, stop.ndim))
+    start, stop = as_floats(start, stop)
+    shares, sign = on_axis(shares, 0, 1 + max(start.ndim, stop.ndim)), np.sign(start)
+    return sign * (sign * start) ** (1 - shares) * (sign * stop) ** shares
 
 
 @covers("meshgrid", as_is=True)

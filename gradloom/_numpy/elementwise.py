@@ -54,7 +54,14 @@ def _frexp(x: Operand) -> tuple[Operand, Operand]:
 
 def _modf(x: Operand) -> tuple[Operand, Operand]:
     whole = np.trunc(x := as_float(x))
-    return ops.where(ops.is_inf(x), 0, x - whole), whole
+    return np.copysign(ops.where(ops.is_inf(x), 0, x - whole), ops.stop_gradient(x)), whole
+
+
+def _logit(p: Operand) -> Operand:
+    """The plain form cancels near one half, and the other near zero."""
+    is_small = p < 0.25
+    large = ops.where(is_small, 0.5, p)
+    return ops.where(is_small, ops.log(p / (1 - p)), ops.log1p((2 * large - 1) / (1 - large)))
 
 
 def _spacing(x: Operand) -> Operand:
@@ -144,7 +151,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "scipy.special.erf": _library("erf"),
     "scipy.special.expit": _library("sigmoid"),
     "scipy.special.log_expit": lambda x: -ops.softplus(-x),
-    "scipy.special.logit": lambda p: ops.log1p((2 * p - 1) / (1 - p)),
+    "scipy.special.logit": _logit,
     "scipy.special.xlogy": lambda x, y: loom.xlogy(x, y),
 }
 

@@ -69,8 +69,8 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> O
 def cholesky(a: Operand, /, *, upper: bool = False) -> Operand:
     """It reads one triangle, and has the gradient of a symmetric matrix."""
     a = as_float(a.mT if upper else a)
-    symmetric = (a + a.mT) / 2
-    factor = ops.cholesky(ops.stop_gradient(a) + (symmetric - ops.stop_gradient(symmetric)))
+    zeros = ops.where(ops.is_finite(a), a - ops.stop_gradient(a), 0)  # with the gradient of `a`
+    factor = ops.cholesky(ops.stop_gradient(a) + (zeros + zeros.mT) / 2)
     return factor.mT if upper else factor
 
 
@@ -123,7 +123,8 @@ def inv(a: Operand) -> Operand:
 @covers("linalg.det")
 def det(a: Operand) -> Operand:
     factors, _, sign = _factored(a)
-    return sign * np.linalg.diagonal(factors).prod(-1)
+    pivots = np.linalg.diagonal(factors)  # a part of their product may leave the range of f32
+    return sign * in_type(pivots.prod(-1, np.float64), pivots.dtype)
 
 
 class SlogdetResult(NamedTuple):

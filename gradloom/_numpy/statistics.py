@@ -63,11 +63,11 @@ def var(
     if where is True and mean is None:
         count = as_operand(math.prod(a.shape[k] for k in axes))
         variance = ops.moments(a, axes, bool(keepdims))[1]
-        return variance * (count / ops.maximum(count - ddof, 0))
+        return in_type(variance * (count / ops.maximum(count - ddof, 0)), dtype)
     a = as_float(a)
     mean = np.mean(a, axes, keepdims=True, where=where) if mean is None else mean
     squares = np.sum(masked(a - mean, where, 0) ** 2, axes, keepdims=keepdims)
-    return squares / ops.maximum(_count(a, axes, keepdims, where) - ddof, 0)
+    return in_type(squares / ops.maximum(_count(a, axes, keepdims, where) - ddof, 0), dtype)
 
 
 @covers("std")
@@ -78,7 +78,11 @@ def std(a: Operand, *args: Any, **kwargs: Any) -> Operand:
 def _of_numbers(function: Callable[..., Any], a: Operand, *args: Any, **kwargs: Any) -> Operand:
     where = (a == a) & kwargs.pop("where", True)
     result = function(a, *args, **kwargs, where=where)
-    return result if function is np.mean else ops.where(ops.is_inf(result), math.nan, result)
+    if function is np.mean:
+        return result
+    # Where no degree of freedom is left, these give NaN and not infinity: so does 0 / 0.
+    freedom = function(np.zeros_like(a), *args, **(kwargs | {"mean": None}), where=where)
+    return ops.where(np.isnan(freedom), math.nan, result)
 
 
 for _function in (np.mean, np.var, np.std):
@@ -147,7 +151,10 @@ def _quantile(
     if is_float(result):
         above = np.take_along_axis(ordered, ops.minimum(below + 1, last), -1)
         share = in_type_of(place - below, result)
-        between = ops.where(share == 0, result, result * (1 - share) + above * share)
+        # The first form is exact at a tie, and the second takes infinities.
+        is_near = ops.is_finite(above - result)
+        near, far = result + (above - result) * share, result * (1 - share) + above * share
+        between = ops.where(share == 0, result, ops.where(is_near, near, far))
         result = ops.where((q.ravel() >= 0) & (q.ravel() <= 1), between, math.nan)
         result = result if skips_nans else ops.where(np.isnan(ordered[..., -1:]), math.nan, result)
     shape = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
@@ -228,9 +235,9 @@ def histogram(
     if not is_traced(bins) and not np.ndim(bins):
         if range is None:
             range = (0, 1) if is_exactly(a.size, 0) else (a.min(), a.max())
-        low, high = map(as_operand, range)
-        low, high, margin = *(in_type_of(x, a) for x in (low, high)), (low == high) * 0.5
-        bins = np.linspace(low - margin, high + margin, bins + 1)
+        low, high = map(as_operand, range)  # Python's numbers are rounded only as edges
+        margin = (low == high) * 0.5
+        bins = in_type_of(np.linspace(low - margin, high + margin, bins + 1), a)
     a, bounds = as_floats(a, edges := as_operand(bins))
     count, is_inside = edges.shape[0] - 1, (a >= bounds[0]) & (a <= bounds[-1])
     slots = np.clip(np.searchsorted(bounds, a, "right") - 1, 0, count - 1)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy_code.tracing import interpreted
+from scipy import special
 
 import gradloom as gl
 
@@ -204,3 +205,33 @@ def test_python_numbers_widen_no_f32():
     x = np.ones(3, np.float32)
     results = gl.jit(lambda x, dt: (x * (dt * np.arange(3)), x + np.zeros_like(dt)))(x, 0.1)
     assert [y.dtype for y in results] == [np.float32] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "tolerance"),
+    [
+        (special.logit, [0, 1e-30, 1e-8, 1e-7, 0.2, 0.3, 0.5001, 0.9999, 1], 1e-6),
+        (lambda x: np.percentile(x, np.arange(0, 100, 10)).astype("f"), [0.1, 0.1], 0),
+        (lambda x: np.histogram(x, 10, (0, 1))[0], np.arange(11) / 10, 0),
+        (np.linalg.cholesky, [[4, np.nan], [2, 5]], 0),
+        (np.linalg.cholesky, [[2e38, 0], [0, 1]], 1e-6),
+        (lambda x: np.geomspace(*x, 4), [-1e-30, -1e30], 1e-5),
+        (lambda x: np.geomspace(*x, 4)[::3], [0.3, 7.1], 1e-7),
+        (lambda x: np.linalg.det(np.diag(x)), [1e20, 1e20, 1e-20, 1e-20], 1e-6),
+        (np.nanvar, [1e30, -1e30, np.nan], 0),
+        (lambda x: np.nanstd(x, ddof=2), [1, 2, np.nan], 0),
+        (lambda x: np.var(x, dtype=int), [1, 2, 6], 0),
+        (lambda x: np.signbit(np.modf(x)[0]), [-2, 2, -np.inf], 0),
+        (lambda x: (x * 10).astype(np.int8) * np.float32(0.1), [-1.26, 12], 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_no_step_on_the_way_rounds_or_overflows_more_than_in_numpy(function, values, tolerance):
+    x = np.float32(values)
+    np.testing.assert_allclose(*interpreted(function, x), function(x), tolerance)
+
+
+@pytest.mark.parametrize("function", [np.arange, np.tri])
+def test_numpy_s_own_use_of_a_size_that_varies_is_told_to_add_like(function):
+    with pytest.raises(gl.Error, match=r"size that varies.*like=x"):
+        gl.jit(lambda x: function(x.shape[0])).lower(gl.Spec([gl.Dim("n", max=8)]))
