@@ -15,7 +15,7 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def along(axis: int, item: int | slice) -> tuple[int | slice, ...]:
+def axis_key(axis: int, item: int | slice) -> tuple[int | slice, ...]:
     """The subscript that picks from one axis."""
     return (*[slice(None)] * axis, item)
 

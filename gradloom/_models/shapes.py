@@ -76,7 +76,7 @@ def is_constant(x: Tensor) -> bool:
     return any(tensor in builder.constants for builder in current_trace().builders)
 
 
-def known(x: Tensor) -> NDArray[Any]:
+def constant_value(x: Tensor) -> NDArray[Any]:
     """The values of a tensor that depends on weights and shapes alone. Some may be sizes."""
     if is_known(x):
         return x.values() if isinstance(x, SizeTensor) else np.asarray(x)

@@ -10,7 +10,7 @@ import numpy as np
 from gradloom._api import control
 from gradloom._api.vmap import vmap
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor, known, ops, subscripted
+from gradloom._models.shapes import Tensor, constant_value, ops, subscripted
 from gradloom._models.sizes import Size, are_same, larger
 from gradloom.dsl.diagnostics import Error
 
@@ -27,7 +27,7 @@ class _CarryChanges(Error):
 @op("If")
 def branch(condition: Tensor, then_branch: Body, else_branch: Body) -> Sequence[Tensor]:
     try:
-        holds = bool(known(condition).item())
+        holds = bool(constant_value(condition).item())
     except Error as why_unknown:
         sides = then_branch.in_own_types, else_branch.in_own_types
         try:
@@ -65,18 +65,18 @@ def loop(
 def _length(count: Tensor | None, condition: Tensor | None, body: Body) -> Size | None:
     """The number of steps, if it is known before the first."""
     try:
-        if condition is not None and not known(condition).item():
+        if condition is not None and not constant_value(condition).item():
             return 0
         if count is None or (condition is not None and not _always_goes_on(condition, body)):
             return None
-        return larger(known(count).item(), 0)
+        return larger(constant_value(count).item(), 0)
     except Error:
         return None
 
 
 def _always_goes_on(condition: Tensor, body: Body) -> bool:
-    goes_on = body.result_from(0, {1: known(condition)})
-    return goes_on is not None and bool(known(goes_on).item())
+    goes_on = body.result_from(0, {1: constant_value(condition)})
+    return goes_on is not None and bool(constant_value(goes_on).item())
 
 
 def _counted(
@@ -115,7 +115,9 @@ def _unrolled(
 ) -> list[Tensor]:
     def goes_on(i: int) -> bool:
         try:
-            return bool((count is None or i < known(count).item()) and known(holds).item())
+            return bool(
+                (count is None or i < constant_value(count).item()) and constant_value(holds).item()
+            )
         except Error as error:
             raise Error(f"{why}, so its steps must be counted at compile time; {error}") from None
 

@@ -8,11 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from gradloom._api.modules import LoomFile
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
-
-loom = LoomFile("_models/onnx/elementwise.loom")
 
 _MULTIPLIED_POWERS = range(1, 9)
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
@@ -68,14 +65,7 @@ def div(a: Tensor, b: Tensor) -> Tensor:
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    if not fmod:
-        return a % b
-    return loom.fmod(a, b) if a.dtype.kind == "f" else _truncated_remainder(a, b)
-
-
-def _truncated_remainder(a: Tensor, b: Tensor) -> Tensor:
-    floored = a % b
-    return ops.where(_is_negative_fraction(a, b), floored - b, floored)
+    return np.fmod(a, b) if fmod else a % b
 
 
 def _is_negative_fraction(a: Tensor, b: Tensor) -> Tensor:

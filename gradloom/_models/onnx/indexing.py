@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from gradloom._models.axes import along, axis_of, on_axis
+from gradloom._models.axes import axis_key, axis_of, on_axis
 from gradloom._models.onnx.creation import arange, loom
 from gradloom._models.onnx.table import op
-from gradloom._models.shapes import Tensor, is_known, known, ops, shape_of, subscripted
+from gradloom._models.shapes import Tensor, constant_value, is_known, ops, shape_of, subscripted
 
 
 def _from_the_start(indices: Tensor, length: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def _from_the_start(indices: Tensor, length: Tensor) -> Tensor:
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.ndim)
     if is_known(indices) and not indices.ndim:
-        return subscripted(x, along(axis, known(indices).item()))
+        return subscripted(x, axis_key(axis, constant_value(indices).item()))
     return ops.gather(x, _from_the_start(indices, x.shape[axis]), axis)
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from gradloom._models.axes import along, axis_of
+from gradloom._models.axes import axis_key, axis_of
 from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, is_known, ops, subscripted
@@ -107,7 +107,7 @@ def split(
     require_at_most(0, reduce(smaller, split), problem)
     if is_known(x):
         ends = pairwise(accumulate(split, initial=0))
-        return [subscripted(x, along(axis, slice(*pair))) for pair in ends]
+        return [subscripted(x, axis_key(axis, slice(*pair))) for pair in ends]
     return list(ops.split(x, split, axis))
 
 

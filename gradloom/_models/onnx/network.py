@@ -10,7 +10,7 @@ from typing import Any
 from gradloom._models.network import Network, Node, needed_while_tracing, run_nodes
 from gradloom._models.onnx.element_types import converted
 from gradloom._models.onnx.table import lookup
-from gradloom._models.shapes import Tensor, known
+from gradloom._models.shapes import Tensor, constant_value
 from gradloom._tracing.tracer import Tracer
 
 
@@ -94,7 +94,8 @@ def _apply(values: dict[str, Tensor], node: Node, inputs: list[Tensor | None]) -
     assert entry
     static = entry.places(entry.static)
     inputs = [
-        x if x is None or k not in static else known(x).tolist() for k, x in enumerate(inputs)
+        x if x is None or k not in static else constant_value(x).tolist()
+        for k, x in enumerate(inputs)
     ]
     context = {"opset": node.opset, "outputs": len(node.outputs), "result_type": node.types[0]}
     keywords: dict[str, Any] = {k: v for k, v in context.items() if k in entry.parameters}

@@ -15,7 +15,7 @@ from gradloom._models.onnx.creation import arange
 from gradloom._models.onnx.element_types import converted
 from gradloom._models.onnx.table import op
 from gradloom._models.onnx.windows import conv, with_bias
-from gradloom._models.shapes import Tensor, known, ops
+from gradloom._models.shapes import Tensor, constant_value, ops
 from gradloom._models.sizes import are_same
 from gradloom.dsl.diagnostics import Error
 
@@ -34,7 +34,7 @@ def _broadcast(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> 
 
 def _is_zero(zero: Tensor | None) -> bool:
     try:
-        return zero is None or not known(zero).any()
+        return zero is None or not constant_value(zero).any()
     except Error:  # it is computed at run time
         return False
 

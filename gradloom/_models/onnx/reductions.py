@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradloom._api.modules import LoomFile
-from gradloom._models.axes import along, axis_of
+from gradloom._models.axes import axis_key, axis_of
 from gradloom._models.onnx.elementwise import div
 from gradloom._models.onnx.table import op
 from gradloom._models.shapes import Tensor, ops
@@ -71,7 +71,7 @@ def _enter_search(name: str, first: Callable[[Tensor, int], Tensor]) -> None:
     ) -> Tensor:
         axis = axis_of(axis, x.ndim)
         if select_last_index:
-            place = x.shape[axis] - 1 - first(x[along(axis, slice(None, None, -1))], axis)
+            place = x.shape[axis] - 1 - first(x[axis_key(axis, slice(None, None, -1))], axis)
         else:
             place = first(x, axis)
         return ops.expand_dims(place, axis) if keepdims else place

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom._models.axes import along, axis_of
+from gradloom._models.axes import axis_key, axis_of
 from gradloom._models.shapes import Tensor, is_few, ops, shape_of, subscripted
 from gradloom._models.size_tensors import tensor_of
 from gradloom._models.sizes import broadcast_shapes, count_steps, require_equal
@@ -126,7 +126,7 @@ def unpack(x: Tensor, *, axis: int = 0, num: int | None = None) -> Tensor:
     count = x.shape[axis] if num is None else num
     problem = f"it expects {num} pieces, but the axis has {x.shape[axis]}"
     require_equal([x.shape[axis]], [count], problem)
-    return [x[along(axis_of(axis, x.ndim), k)] for k in range(count)]
+    return [x[axis_key(axis_of(axis, x.ndim), k)] for k in range(count)]
 
 
 @OPS("Split", static=[0])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom._api import control
-from gradloom._models.shapes import Tensor, known, ops
+from gradloom._models.shapes import Tensor, constant_value, ops
 from gradloom._models.tfjs.graph_functions import Body
 from gradloom._models.tfjs.graph_table import DTYPES, OPS
 from gradloom.dsl.diagnostics import Error
@@ -26,7 +26,7 @@ def branch(
         return [ops.cast(y, DTYPES[t]) for y, t in zip(ys, Tout, strict=True)] if Tout else ys
 
     try:
-        holds = bool(known(condition).item())
+        holds = bool(constant_value(condition).item())
     except Error:
         sides = lambda: results(then_branch), lambda: results(else_branch)
         return list(control.cond(_truth(condition), *sides))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from gradloom._api.modules import LoomFile
 from gradloom._models.network import Node
-from gradloom._models.shapes import Tensor, known
+from gradloom._models.shapes import Tensor, constant_value
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
 
@@ -69,7 +69,7 @@ class Table(dict[str, Entry]):
         for k in entry.static_positions(node):
             if inputs[k].size > _MOST_STATIC:
                 raise Error(f"its input {k} must be a few sizes or axes, but has {inputs[k].size}")
-            inputs[k] = known(inputs[k]).tolist()
+            inputs[k] = constant_value(inputs[k]).tolist()
         given = {**node.attributes, **more}
         options = {name: given[name] for name in entry.options if given.get(name) is not None}
         return entry.function(*inputs, **options)
