@@ -56,7 +56,7 @@ def write_files(files: Sequence[tuple[str, Content]]) -> None:
                     _write(file, content)
         for name, draft, path in drafts:
             with _writing(name):
-                SYSTEM.replace(draft, path)
+                draft.replace(path)
     finally:
         for _, draft, _ in drafts:
             with suppress(OSError):

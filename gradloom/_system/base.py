@@ -9,7 +9,6 @@ import shlex
 import stat
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TextIO
 
 Undo = list[Callable[[], object]]  # builtins, which Ctrl-C cannot cut short: see `Undoing`
@@ -68,9 +67,6 @@ class System:
 
     def may_others_write(self, file: os.stat_result) -> bool:
         return bool(file.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
-
-    def replace(self, draft: Path, path: Path) -> None:
-        os.replace(draft, path)
 
     def split_command(self, command: str) -> list[str]:
         return shlex.split(command)

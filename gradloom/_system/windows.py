@@ -9,9 +9,6 @@ import importlib
 import os
 import shlex
 import struct
-import time
-from contextlib import suppress
-from pathlib import Path
 from typing import TextIO
 
 from gradloom._system.base import System, Undo
@@ -26,9 +23,6 @@ _VIRTUAL_TERMINAL_PROCESSING = 4
 _SHARED_PART = struct.Struct("<QI4xB3xII4x")
 _CORE, _CACHE = 0, 2
 _UNIFIED, _DATA = 0, 2
-
-# Virus scanners and indexers open each new file for a moment.
-_REPLACE_DELAYS = (0.01, 0.05, 0.2, 0.5)
 
 
 class Windows(System):
@@ -74,17 +68,6 @@ class Windows(System):
 
     def may_others_write(self, file: os.stat_result) -> bool:
         return False
-
-    def replace(self, draft: Path, path: Path) -> None:
-        """A file cannot be replaced while any program has it open."""
-        for delay in _REPLACE_DELAYS:
-            with suppress(PermissionError):
-                return os.replace(draft, path)
-            time.sleep(delay)
-        try:
-            os.replace(draft, path)
-        except PermissionError as error:
-            raise OSError(error.errno, "a program has it open, or it is protected") from None
 
     def split_command(self, command: str) -> list[str]:
         """A backslash is part of a path."""

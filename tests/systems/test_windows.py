@@ -1,5 +1,4 @@
 import struct
-import threading
 
 import pytest
 from system_marks import needs_windows
@@ -37,12 +36,11 @@ def test_an_export_cannot_take_the_name_of_what_it_calls(name, tmp_path):
 @needs_windows
 def test_a_file_is_replaced_once_it_is_closed(tmp_path):
     (path := tmp_path / "y.npy").write_text("old")
-    with path.open() as file:
-        with pytest.raises(gl.Error, match=r"y\.npy: a program has it open"):
+    with path.open():
+        with pytest.raises(gl.Error, match=r"cannot write .*y\.npy"):
             write_files([(str(path), b"new")])
         assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
-        threading.Timer(0.02, file.close).start()
-        write_files([(str(path), b"new")])
+    write_files([(str(path), b"new")])
     assert path.read_text() == "new"
 
 
