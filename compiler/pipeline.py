@@ -1,4 +1,13 @@
-"""Every step from a graph to LLVM IR, in order."""
+"""Every step from a graph to LLVM IR, in order.
+
+store_narrow
+hoist_invariants
+in each body, and around them:      SIMPLIFYING_PASSES, make_rings, SHAPING_PASSES
+    and once its controls are back: reading_before_updates, copy_pivots
+recompute_stretches
+split_sliced_tensors
+the scheduler, lowering to loops, and code generation
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Every price and threshold of the cost model, with its unit. Cycles are those of one core.
+"""The prices and thresholds of the cost model, with their units. Cycles are those of one core.
 
 The rates were fitted on Zen 3 and Zen 5. What differs most between machines, the lanes, the
-registers and the caches, comes from the `Target`. Bounds on a search stand beside that search.
+registers and the caches, comes from the `Target`. Bounds on a search, and thresholds that one
+pass alone reads, stand beside their code.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ LINE = 64  # bytes
 PAGE = 4096  # bytes
 NEAR_ROWS = 256  # bytes apart; a register tile reads only a part of a longer row
 FAR_ROWS = 1024  # bytes apart, from which rows conflict in a few cache sets
-CROWDED_ROWS = 512  # bytes apart; nearer than that, but all in one set of every eight
+CONFLICT_STRIDE = 512  # bytes apart; nearer than that, but all in one set of every eight
 SMALL_TENSOR = 64 << 10  # bytes; too few rows to conflict
 SPREAD_ROWS = 0.08  # slower for each doubling from near rows to a page
 CONFLICT_MISS = 5  # cycles for a line that such rows have pushed out of the first-level cache

@@ -19,6 +19,20 @@ class Error(Exception):
     __module__ = "gradloom"
 
 
+class UnplacedError(Error):
+    """A mistake that is found away from the source. Whoever knows the place adds it."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message, self.hint = message, hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+    def at(self, span: Span) -> SourceError:
+        return SourceError(span, self.message, self.hint)
+
+
 class OutOfMemory(Error, MemoryError):
     """A compile or a call cannot have the memory that it needs."""
 

@@ -6,24 +6,20 @@ import json
 import os
 from pathlib import Path
 
-from gradloom.dsl.diagnostics import Error, Source, suggest
+from gradloom.dsl.diagnostics import Source, UnplacedError, suggest
 from gradloom.dsl.limits import LONGEST_SOURCE
 
 
-class UnreadableFile(Error):
-    def __init__(self, message: str, hint: str) -> None:
-        super().__init__(message, hint)
-        self.message, self.hint = message, hint
-
-    def __str__(self) -> str:
-        return f"{self.message}\n{self.hint}"
+class UnreadableFile(UnplacedError):
+    """A `.loom` file, which an import may have named."""
 
 
 def read_source(path: Path) -> Source:
     data = _read_bytes(path)
     text = _decode(data)
     if "\0" in text:
-        raise UnreadableFile(f"{path} is not a text file", "Save Loom source as UTF-8 text.")
+        hint = "Save Loom source as UTF-8 text. A model is opened with `gl.load_model`."
+        raise UnreadableFile(f"{path} is not a text file", hint)
     check_source_size(str(path), len(data))
     return Source(str(path), text)
 

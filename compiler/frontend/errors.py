@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-from gradloom.dsl.diagnostics import Error, SourceError, Span
+from gradloom.dsl.diagnostics import SourceError, Span, UnplacedError
 
 
-class Misuse(Error):
-    """A mistake that is found away from the source. Whoever knows the place adds it."""
-
-    def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__(message, hint)
-        self.message, self.hint = message, hint
-
-    def __str__(self) -> str:
-        return f"{self.message}\n{self.hint}" if self.hint else self.message
-
-    def at(self, span: Span) -> SourceError:
-        return SourceError(span, self.message, self.hint)
+class Misuse(UnplacedError):
+    """Of an op, an operator or a subscript."""
 
 
 class VaryingSizeMisuse(Misuse):

@@ -6,10 +6,10 @@ from bisect import insort
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gradloom.compiler import prices
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.loops.ir import ALIGNMENT
 
-_PAGE = 4096
 _LARGE_BYTES = 1 << 20
 _MOST_AHEAD = 256  # every other buffer is compared with these, so this keeps the time linear
 
@@ -63,7 +63,7 @@ def _placed(
 def _padded(buffer: Tensor) -> int:
     size = -(-buffer.most_bytes // ALIGNMENT) * ALIGNMENT
     # Buffers whole pages apart would compete for the same cache sets.
-    return size + 5 * ALIGNMENT if size % _PAGE == 0 else size
+    return size + 5 * ALIGNMENT if size % prices.PAGE == 0 else size
 
 
 def _tightest_gap(leases: Iterable[_Lease], start: int, size: int, first: int, last: int) -> int:

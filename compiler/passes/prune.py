@@ -1,4 +1,9 @@
-"""Inlines calls, and drops what no output needs. Puts each node after those that it reads."""
+"""Inlines calls, and drops what no output needs. Puts each node after those that it reads.
+
+    y = f(x);  z = exp(x);  return y      ->      y = (the body of f);  return y
+
+Equal loops merge on the way, and a control loses the results that nothing needs.
+"""
 
 from __future__ import annotations
 

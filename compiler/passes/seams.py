@@ -55,7 +55,7 @@ def cut_at_seams(graph: Graph) -> Graph:
         axis = Counter(axis for axis, _ in _seams(stage)).most_common(1)[0][0]
         taken: set[Tensor] = set()
         pieces = list(_pieces(_Piece(0, stage), axis, inner, taken))
-        if _pays(stage, pieces, saves_a_pass=bool(taken)):
+        if _pays(pieces, saves_a_pass=bool(taken)):
             joins[stage] = _joined(stage, axis, pieces)
             absorbed |= taken
     if not joins:
@@ -107,7 +107,7 @@ def _is_round(read: Load, stage: Stage, axis: int, inner: Mapping[Tensor, Stage]
     return any(subscript.variables <= {stage.axes[axis]} for subscript in seamed)
 
 
-def _pays(stage: Stage, pieces: Sequence[_Piece], saves_a_pass: bool) -> bool:
+def _pays(pieces: Sequence[_Piece], saves_a_pass: bool) -> bool:
     sizes = [piece.stage.tensor.bytes for piece in pieces]
     is_large = sum(sizes) >= max(_SMALLEST_BYTES * len(sizes), max(sizes) / _LARGEST_SHARE)
     return len(pieces) >= _FEWEST_PARTS and (saves_a_pass or is_large)

@@ -5,8 +5,8 @@
     loop t backwards:                       run stretch k from its carries, and stack s
         read s[t]                           run stretch k backwards, and read s
 
-Of n steps, about twice the root of n are then stored. It comes after all other passes, and leaves
-the bodies as they are. So they are scheduled alike, and every bit of the result stays the same.
+Of n steps, about twice the root of n are then stored. It follows the passes on bodies, and leaves
+those as they are. So they are scheduled alike, and every bit of the result stays the same.
 """
 
 from __future__ import annotations

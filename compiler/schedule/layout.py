@@ -79,7 +79,7 @@ def has_set_conflicts(read: Load, stage: Stage, layouts: Layouts) -> bool:
     """Whether a reduction walks down the columns of a tensor whose rows lie far apart."""
     is_large = read.tensor.bytes > prices.SMALL_TENSOR and read.tensor not in layouts.in_strips
     stride = reduction_stride(read, stage, layouts)
-    return is_large and (stride >= prices.FAR_ROWS or stride == prices.CROWDED_ROWS)
+    return is_large and (stride >= prices.FAR_ROWS or stride == prices.CONFLICT_STRIDE)
 
 
 def is_far_strided(offset: Index, lane: Var | None) -> bool:

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gradloom._adapters.flat_function import FlatFunction
 from gradloom._api.jit import STATIC_HINT, JitArguments, jit
 from gradloom._api.pickling import picklable
@@ -77,7 +79,8 @@ class AdaptedFunction(ABC):
             adapter = self._transform.__name__
             self._refuse(name, f"is traced by Gradloom. Call what you gave to `{adapter}` instead.")
         problem = f"must be {expected} or a number, got {type(leaf).__name__}"
-        self._refuse(name, f"{problem}{registration_hint(leaf)}\n{STATIC_HINT}")
+        hint = "Convert it first." if isinstance(leaf, np.ndarray) else STATIC_HINT
+        self._refuse(name, f"{problem}{registration_hint(leaf)}\n{hint}")
 
     def _refuse(self, name: str, problem: str) -> NoReturn:
         raise Error(f"{self.__name__}: `{name}` {problem}") from None

@@ -19,8 +19,8 @@ from gradloom._values.quoting import quoted
 from gradloom._values.spec import Spec
 from gradloom._values.trees import flatten
 from gradloom.compiler.ir.shapes import as_fixed
+from gradloom.compiler.passes.in_f64 import in_f64
 from gradloom.compiler.passes.prune import prune
-from gradloom.compiler.passes.widen import widen
 from gradloom.dsl.diagnostics import Error
 
 Floats = NDArray[np.float64]
@@ -101,7 +101,7 @@ def _pulled_back(fn: Function, count: int) -> Function:
 def _compile(fn: Function, specs: Sequence[Spec]) -> tuple[NativeCall, list[Spec]]:
     """The code is widened. The types of its results are those before widening."""
     graph = trace_program("check_grads", fn, [("x", spec) for spec in specs]).graph
-    call = compile_graph(widen(prune(graph)), [False] * len(specs), name="check_grads")
+    call = compile_graph(in_f64(prune(graph)), [False] * len(specs), name="check_grads")
     return call, [Spec(as_fixed(tensor.shape), tensor.dtype.wide.numpy) for tensor in graph.outputs]
 
 

@@ -123,7 +123,7 @@ class Jitted:
     def _compile(self, key: Hashable, call: JitArguments, arguments: Sequence[Argument]) -> Code:
         with compiling(function_name(self._fn)):
             code = self._new_code(key, call, arguments)
-        if self._compiled.is_crowded:
+        if self._compiled.is_half_full:
             self._latest, self._latest_by_form = NO_CODE, {}
         self._compiled.add(key, code, self._written(call, arguments))
         return code

@@ -101,7 +101,7 @@ class Op:
                     compile_for(graph, arguments, self.__name__, structure is not None),
                     structure,
                 )
-            if self._compiled.is_crowded:
+            if self._compiled.is_half_full:
                 self._latest, self._by_spelling = no_code, {}
             self._compiled.add(key, code, self._written(given, attributes))
         return code, arguments

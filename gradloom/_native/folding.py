@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gradloom._native.calls import run_graph
+from gradloom._native.code_cache import digest
 from gradloom._values.constants import Constant, derived, identity
 from gradloom.compiler.ir.expr import Tensor
 from gradloom.compiler.ir.fingerprint import Fingerprint
@@ -60,5 +60,5 @@ def _recipes(graph: Graph, tensors: Sequence[Tensor]) -> dict[Tensor, str]:
     for stage in graph.nodes:
         if isinstance(stage, Stage) and stage.tensor in needed:
             parts = Fingerprint().stage(stage), [recipes[tensor] for tensor in stage.reads]
-            recipes[stage.tensor] = hashlib.sha256(repr(parts).encode()).hexdigest()
+            recipes[stage.tensor] = digest(parts)
     return {tensor: str(recipes[tensor]) for tensor in tensors}

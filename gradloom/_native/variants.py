@@ -38,7 +38,7 @@ class Variants(Generic[Code]):
         return len(self._variants)
 
     @property
-    def is_crowded(self) -> bool:
+    def is_half_full(self) -> bool:
         """If so, the owner drops its shortcuts to the code whenever it adds more.
 
         They would keep evicted code alive, and hide from `get` which code is still in use.

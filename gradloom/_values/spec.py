@@ -36,7 +36,7 @@ class Spec:
             sizes = unwrapped_shape(given)
         except TypeError:
             problem = f"must be a sequence of integers, got {quoted(shape)}"
-            raise Error(f"Spec: `shape` {problem}") from None
+            raise Error(f"Spec: `shape` {problem}\nA size that varies is a `gl.Dim`.") from None
         if not all(at_most(0, size) for size in sizes):
             reason = undecided(sizes) and f", where {undecided(sizes)}"
             raise Error(f"Spec: `shape` cannot have a negative size, got {quoted(sizes)}{reason}")

@@ -61,7 +61,7 @@ def eager_scheduler():
     """Has little programs packed, and cut into more tiles than there can be partial results."""
     dealing = {"LAUNCH": 0, "SMALLEST_TASK": 20, "MOST_TASKS": 6}
     packing = {"PACKING_REUSE": 3, "PACKING_SHARING": 2, "TURNING_REUSE": 3, "LONG_REDUCTION": 12}
-    rows = {"FAR_ROWS": 32, "CROWDED_ROWS": 16, "SMALL_TENSOR": 0}
+    rows = {"FAR_ROWS": 32, "CONFLICT_STRIDE": 16, "SMALL_TENSOR": 0}
     streams = {"STREAMS": 2, "RAMP": 16, "IN_FLIGHT": 1}
     strips = {"OVERSIZED": 64, "EXPANSION": 2}
     with patch.multiple(prices, **dealing, **packing, **rows, **streams, **strips, MASKED_STEPS=2):

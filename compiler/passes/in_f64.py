@@ -1,4 +1,7 @@
-"""Runs a graph in f64 wherever it says a shorter float, which finite differences need."""
+"""Runs a graph in f64 wherever it says a shorter float, which finite differences need.
+
+y: f32[i] = f32(n[i]) * x[i]      ->      y: f64[i] = f64(n[i]) * x[i]
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from gradloom.compiler.ir.graph import Control, Graph, Stage, flattened
 from gradloom.compiler.ir.terms import Term, postorder
 
 
-def widen(graph: Graph) -> Graph:
+def in_f64(graph: Graph) -> Graph:
     nodes = list(flattened(graph.nodes))
     tensors = [*graph.inputs, *graph.constants, *(t for node in nodes for t in node.writes)]
     wide = {t: replace(t, dtype=F64) if t.dtype.is_float else t for t in tensors}
@@ -19,7 +22,7 @@ def widen(graph: Graph) -> Graph:
     def widen_node(node: Stage | Control) -> Stage | Control:
         if isinstance(node, Stage):
             return widen_stage(node)
-        return replace(node.reading(wide).writing(wide), bodies=tuple(map(widen, node.bodies)))
+        return replace(node.reading(wide).writing(wide), bodies=tuple(map(in_f64, node.bodies)))
 
     def widen_stage(stage: Stage) -> Stage:
         new: dict[Term, Any] = {}
