@@ -159,6 +159,7 @@ def linspace(
 def logspace(
     start: Operand, stop: Operand, num: Any = 50, endpoint: bool = True, base: Any = 10.0
 ) -> Operand:
+    start, stop, base = broadcast(start, stop, as_operand(base))
     return base ** linspace(start, stop, num, endpoint)
 
 

@@ -54,7 +54,8 @@ def _frexp(x: Operand) -> tuple[Operand, Operand]:
 
 def _modf(x: Operand) -> tuple[Operand, Operand]:
     whole = np.trunc(x := as_float(x))
-    return np.copysign(ops.where(ops.is_inf(x), 0, x - whole), ops.stop_gradient(x)), whole
+    sign = np.copysign(1, ops.stop_gradient(x))  # a fraction of zero has it too
+    return sign * ops.where(ops.is_inf(x), 0, sign * x - sign * whole), whole
 
 
 def _logit(p: Operand) -> Operand:

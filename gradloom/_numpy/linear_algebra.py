@@ -122,9 +122,15 @@ def inv(a: Operand) -> Operand:
 
 @covers("linalg.det")
 def det(a: Operand) -> Operand:
-    factors, _, sign = _factored(a)
-    pivots = np.linalg.diagonal(factors)  # a part of their product may leave the range of f32
-    return sign * in_type(pivots.prod(-1, np.float64), pivots.dtype)
+    """Elimination skips a column whose pivot is zero, so the gradient is that of a nudged one."""
+    factors, order, sign = _factored(ops.stop_gradient(a))
+    a, lines = ops.gather(in_type(a, factors.dtype), order, -2, a.ndim - 2), positions(a.shape[-1])
+    is_skipped = (np.linalg.diagonal(factors) == 0) & (lines < a.shape[-1] - 1)
+    nudge = 4 * np.finfo(a.dtype).eps * np.max(abs(a), (-2, -1), keepdims=True, initial=0)
+    nudges = ops.where(is_skipped[..., None] & (lines == lines[:, None]), nudge, 0)
+    pivots = np.linalg.diagonal(loom.lu(a + ops.stop_gradient(nudges)))
+    product = sign * in_type(pivots.prod(-1, np.float64), a.dtype)  # a part of it may overflow f32
+    return product - ops.stop_gradient(ops.where(is_skipped.any(-1), product, 0))
 
 
 class SlogdetResult(NamedTuple):

@@ -84,11 +84,9 @@ def _slopes(f: Operand, spacing: Any, edge_order: int) -> Operand:
     chords = np.diff(f) / steps
     left, right = chords[..., :-1], chords[..., 1:]
     bends = (right - left) / (steps[:-1] + steps[1:])
-    inner = (
-        left + bends * steps[:-1]
-        if np.ndim(spacing)
-        else (f[..., 2:] - f[..., :-2]) / (2 * spacing)
-    )
+    inner = (f[..., 2:] - f[..., :-2]) / (2 * steps[1:])  # with even steps, the point has no part
+    if np.ndim(spacing):
+        inner = ops.where(np.all(steps == steps[0]), inner, left + bends * steps[:-1])
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]

@@ -67,7 +67,9 @@ def var(
     a = as_float(a)
     mean = np.mean(a, axes, keepdims=True, where=where) if mean is None else mean
     squares = np.sum(masked(a - mean, where, 0) ** 2, axes, keepdims=keepdims)
-    return in_type(squares / ops.maximum(_count(a, axes, keepdims, where) - ddof, 0), dtype)
+    freedom = _count(a, axes, keepdims, where) - ddof
+    variance = squares / ops.where(freedom > 0, freedom, 1)  # so no NaN goes into a gradient
+    return in_type(ops.where(freedom > 0, variance, ops.stop_gradient(squares) * math.inf), dtype)
 
 
 @covers("std")
@@ -151,10 +153,11 @@ def _quantile(
     if is_float(result):
         above = np.take_along_axis(ordered, ops.minimum(below + 1, last), -1)
         share = in_type_of(place - below, result)
-        # The first form is exact at a tie, and the second takes infinities.
-        is_near = ops.is_finite(above - result)
-        near, far = result + (above - result) * share, result * (1 - share) + above * share
-        between = ops.where(share == 0, result, ops.where(is_near, near, far))
+        rest, gap = in_type_of(1 - (place - below), result), above - result
+        # A step from the nearer end is exact at a tie. Weights take infinities.
+        stepped = ops.where(share < 0.5, result + gap * share, above - gap * rest)
+        between = ops.where(ops.is_finite(gap), stepped, result * rest + above * share)
+        between = ops.where(share == 0, result, between)
         result = ops.where((q.ravel() >= 0) & (q.ravel() <= 1), between, math.nan)
         result = result if skips_nans else ops.where(np.isnan(ordered[..., -1:]), math.nan, result)
     shape = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
@@ -238,7 +241,7 @@ def histogram(
         low, high = map(as_operand, range)  # Python's numbers are rounded only as edges
         margin = (low == high) * 0.5
         bins = in_type_of(np.linspace(low - margin, high + margin, bins + 1), a)
-    a, bounds = as_floats(a, edges := as_operand(bins))
+    a, bounds = as_floats(a, edges := as_operand(bins if is_traced(bins) else np.asarray(bins)))
     count, is_inside = edges.shape[0] - 1, (a >= bounds[0]) & (a <= bounds[-1])
     slots = np.clip(np.searchsorted(bounds, a, "right") - 1, 0, count - 1)
     values = np.ones_like(slots) if weights is None else weights.ravel()

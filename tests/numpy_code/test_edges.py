@@ -28,11 +28,25 @@ X = np.arange(12.0).reshape(3, 4)
         (lambda x: np.linalg.norm(x, 3) + np.linalg.norm(x, 1), [0, 0], [0, 0]),
         (np.std, [2, 2, 2], [0, 0, 0]),
         (np.prod, [2, 0, 3], [0, 6, 0]),
+        (lambda x: np.modf(x)[0].sum(), [-2, -1.5, -0.0, 3], [1, 1, 1, 1]),
+        (lambda x: np.nansum(np.nanvar(x, 0, ddof=1)), [[1, 1], [np.nan, 2]], [[0, -1], [0, 1]]),
         (lambda x: np.divide(1, x, out=np.zeros_like(x), where=x != 0).sum(), [0, 2], [0, -0.25]),
     ],
 )
 def test_the_gradient_at_a_kink(function, x, gradient):
     np.testing.assert_allclose(*interpreted(gl.grad(function), np.array(x, float)), gradient)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "cofactors"),
+    [
+        ([[0, 1], [0, 4]], [[4, 0], [-1, 0]]),
+        ([[1, 2, 3], [2, 4, 5], [3, 6, 8]], [[2, -1, 0], [2, -1, 0], [-2, 1, 0]]),
+    ],
+)
+def test_the_gradient_of_a_singular_determinant(matrix, cofactors):
+    (gradient,) = interpreted(gl.grad(np.linalg.det), np.array(matrix, float))
+    np.testing.assert_allclose(gradient, cofactors, atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -218,6 +232,12 @@ def test_python_numbers_widen_no_f32():
         (lambda x: np.geomspace(*x, 4), [-1e-30, -1e30], 1e-5),
         (lambda x: np.geomspace(*x, 4)[::3], [0.3, 7.1], 1e-7),
         (lambda x: np.linalg.det(np.diag(x)), [1e20, 1e20, 1e-20, 1e-20], 1e-6),
+        (lambda x: np.quantile(x, 0.9999), [-1e4, 1], 1e-3),
+        (lambda x: np.histogram(x, [0, 0.7, 1])[0], [0.7], 0),
+        (lambda x: np.logspace(x[0], 2, 3, base=x[1:]), [0, 2, 3, 4], 1e-6),
+        (lambda x: np.gradient(x, np.arange(5.0)), [1, 2, np.nan, 4, 5], 0),
+        (lambda x: special.xlogy(*x), [0, np.inf], 0),
+        (np.linalg.det, [[0, 1], [0, 4]], 0),
         (np.nanvar, [1e30, -1e30, np.nan], 0),
         (lambda x: np.nanstd(x, ddof=2), [1, 2, np.nan], 0),
         (lambda x: np.var(x, dtype=int), [1, 2, 6], 0),
