@@ -73,6 +73,10 @@ def execute(options: argparse.Namespace) -> int:
 
 def _changed(words: list[str], changes: list[str], names: list[str]) -> list[str]:
     """A change takes the place of the argument of its name, which keeps the order of the inputs."""
-    pending = {split_name(change, names)[0] or change: change for change in changes}
+    pending: dict[str, str] = {}
+    for change in changes:
+        if (name := split_name(change, names)[0]) and name in pending:
+            raise Error(f"--also: `{name}` is given twice\nWrite one --also for each shape.")
+        pending[name or change] = change
     kept = [pending.pop(split_name(word, names)[0] or word, word) for word in words]
     return [*kept, *pending.values()]

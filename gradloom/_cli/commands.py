@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ Its arguments are given in order, or as name=value:
   dim=-1 pad=same   a value: a number, true, false, None, a string, or a list like [1,2]
 """
 
+_TAKE_TEXT = ("-o", "--output", "--kernel")
 _BUG = 70  # EX_SOFTWARE
 
 
@@ -62,9 +64,13 @@ def execute(argv: Sequence[str]) -> int:
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser, subparsers = parsers()
-    # argparse leaves over the arguments that follow an option, and numbers such as -1e-3.
-    options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if re.match(r"-(?![\d.]|inf$)", word)]:
+    # argparse would take -1e-3 for an option, and some of its versions then change the order.
+    words = [
+        f" {word}" if re.match(r"-([\d.]|inf$)", word) and before not in _TAKE_TEXT else word
+        for before, word in itertools.pairwise(["", *argv])
+    ]
+    options, rest = parser.parse_known_args(words)  # it leaves over arguments that follow an option
+    if unknown := [word for word in rest if word.startswith("-")]:
         lines = f"unknown option {unknown[0]}", file_hint(unknown[0])
         subparsers[options.command].error("\n".join(filter(None, lines)))
     options.arguments = [*options.arguments, *rest]

@@ -64,7 +64,7 @@ class Invocation:
         self.inputs: dict[str, Argument] = named_leaves(tensors)
 
         # A bare word can name a file too.
-        words = flatten([target.file, positional, named])[0]
+        words = flatten([target.file, *target.weight_files, positional, named])[0]
         self.files = [Path(word) for word in words if isinstance(word, Path | str)]
         self.files += [word.archive for word in words if isinstance(word, Member)]
 

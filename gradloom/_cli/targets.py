@@ -22,6 +22,7 @@ from gradloom._cli.python_files import blaming, import_file
 from gradloom._models.inputs import bind, in_declared_type
 from gradloom._models.loading import FORMATS, load_model
 from gradloom._models.network import Port
+from gradloom._models.weight_files import listing_weight_files
 from gradloom._tracing.parameters import parameter_names
 from gradloom._values.arrays import PASSED_AS, Argument, as_argument
 from gradloom._values.spec import Spec
@@ -36,6 +37,7 @@ Named = dict[str, Any]
 class CommandTarget(ABC):
     def __init__(self, name: str, file: Path | None) -> None:
         self.name, self.file = name, file
+        self.weight_files: Sequence[Path] = ()
         # Only a model file declares these, under names that need not be identifiers.
         self.inputs: Sequence[Port] = ()
         self.outputs: Sequence[Port] = ()
@@ -154,8 +156,10 @@ class FunctionTarget(CommandTarget):
 
 class ModelTarget(CommandTarget):
     def __init__(self, file: Path) -> None:
-        self._model = load_model(file)
+        with listing_weight_files() as files:
+            self._model = load_model(file)
         super().__init__(self._model.__name__, file)
+        self.weight_files = files
         self._network = network = self._model._network
         self.inputs, self.outputs = network.inputs, network.outputs
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -51,7 +52,7 @@ def export(
         )
     folder, name = os.path.split(path)
     require_symbol(name)
-    _spare_model(Path(f"{path}.json"))
+    _spare_other_json(Path(f"{path}.json"))
     cpu = export_target(target)
     max_threads = _thread_limit(max_threads, cpu.is_wasm)
     wanted = {linking.static_library: static, linking.shared_library: shared}
@@ -79,11 +80,16 @@ def _require_one_function(first: Signature, *others: Signature) -> None:
             )
 
 
-def _spare_model(manifest: Path) -> None:
-    """A model of TensorFlow.js is called `model.json`, and an export of it easily is too."""
-    with suppress(OSError, ValueError):
-        if manifest.is_file() and b'"weightsManifest"' in manifest.read_bytes():
-            raise Error(f"cannot write {manifest}: it holds a model\nChoose another name.")
+def _spare_other_json(path: Path) -> None:
+    """The user never typed this name, and it may be that of a model or of some settings."""
+    if not os.path.isfile(path):
+        return
+    with suppress(OSError, ValueError, RecursionError):
+        found = json.loads(path.read_bytes())
+        if not isinstance(found, dict) or "gradloom" not in found:
+            raise Error(
+                f"cannot write {path}: it is no manifest of an export\nChoose another name."
+            )
 
 
 def _thread_limit(asked: int | None, is_wasm: bool) -> int:

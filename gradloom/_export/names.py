@@ -14,11 +14,11 @@ _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl complex concept const const_cast consteval
     constexpr constinit continue decltype default delete do double dynamic_cast else enum errno
-    explicit export extern false float for friend goto i386 if imaginary inline int int32_t int64_t
+    explicit export extern false float for friend goto i386 if imaginary inline int
     linux long mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq private
     protected public register reinterpret_cast requires restrict return short signed size_t sizeof
     static static_assert static_cast stderr stdin stdout struct switch template this thread_local
-    throw true try typedef typeid typename typeof typeof_unqual uint8_t union unix unsigned using
+    throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using
     virtual void volatile wchar_t while xor xor_eq
 """
 _MATH = """
@@ -33,7 +33,9 @@ _LIBRARY = """
     realloc remove rename select send signal sleep std sync sysconf system time times two_over_pi
     wait write
 """
-_NOT_PARAMETERS = frozenset(_KEYWORDS.split())
+_NOT_PARAMETERS = frozenset(_KEYWORDS.split()).union(
+    f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
+)
 _NOT_SYMBOLS = _NOT_PARAMETERS.union(
     _LIBRARY.split(), (name + width for name in _MATH.split() for width in ("", "f", "l"))
 )

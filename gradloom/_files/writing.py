@@ -44,7 +44,7 @@ def write_files(files: Sequence[tuple[str, Content]]) -> None:
         for name, content in files:
             with _writing(name):
                 if _is_stream(name):
-                    with open(name, "wb") as stream:
+                    with open(name, "ab") as stream:
                         _write(stream, content)
                     continue
                 path = _real_path(name)
@@ -92,6 +92,8 @@ def _writing(name: str) -> Iterator[None]:
 
 def _is_stream(name: str) -> bool:
     """A pipe or a device, such as /dev/null, must be written to and not replaced."""
+    if name.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):  # a shell may append to a file
+        return True
     try:
         mode = os.stat(name).st_mode
     except (OSError, ValueError):

@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from gradloom._values.quoting import quoted
 from gradloom.dsl.diagnostics import Error
+
+_found: ContextVar[list[Path]] = ContextVar("weight files")
+
+
+@contextmanager
+def listing_weight_files() -> Iterator[list[Path]]:
+    """Those of the models that are read meanwhile, so that no output replaces one."""
+    token = _found.set([])
+    try:
+        yield _found.get()
+    finally:
+        _found.reset(token)
 
 
 def file_beside(model: Path, name: str) -> Path:
@@ -20,4 +35,5 @@ def file_beside(model: Path, name: str) -> Path:
     homes = model.parent.resolve(), model.resolve().parent
     if not any(map(file.resolve().is_relative_to, homes)):
         raise leaves
+    _found.get([]).append(file)
     return file

@@ -88,3 +88,12 @@ def test_no_room_for_the_results():
 def test_no_standard_output(gradloom, monkeypatch):
     monkeypatch.setattr(sys, "stdout", None)
     assert gradloom("run neg 1.0 -o y.npy").status == 0
+
+
+@needs_posix
+def test_output_to_stdout_adds_to_the_file_that_the_shell_opened(tmp_path):
+    (log := tmp_path / "log").write_text("earlier\n")
+    words = ["emit", "relu", "f32:4", "--stage", "graph", "-o", "/dev/stdout"]
+    with log.open("a") as file:
+        subprocess.run([sys.executable, "-m", "gradloom", *words], stdout=file, check=True)
+    assert log.read_text().startswith("earlier\n") and "f32[4]" in log.read_text()

@@ -148,4 +148,9 @@ def test_a_model_of_tensorflow_js(gradloom, dense_layer):
 
 
 def test_a_manifest_does_not_replace_the_model(refusal, dense_layer):
-    assert "it holds a model" in refusal("build model.json x.npy -o model")
+    assert "it is no manifest" in refusal("build model.json x.npy -o model")
+
+
+def test_an_output_does_not_replace_the_weights(refusal, dense_layer):
+    assert "one of the inputs" in refusal("run model.json x.npy -o weights.bin")
+    assert Path("weights.bin").read_bytes() == W.tobytes()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gradloom import Error, Spec
@@ -68,3 +69,14 @@ def test_mistakes(line, words):
 )
 def test_targets(text, file, name):
     assert split_target(text) == (file and Path(file), name)
+
+
+def test_negative_numbers_keep_their_place(gradloom):
+    Path("ops.loom").write_text("op minus(a: T[...], b: T[...]) -> y:\n    y = a - b")
+    for words in ("-1e1,-2.0 5.0,5.0 -o y.npy", "-1e1,-2.0 -o y.npy 5.0,5.0"):
+        assert gradloom(f"run ops.loom:minus {words}").status == 0
+        assert np.load("y.npy").tolist() == [-15, -7]
+
+
+def test_one_also_is_one_shape(refusal):
+    assert "`x` is given twice" in refusal("build relu x=f32:4 --also x=f32:8 x=f32:16 -o r")
