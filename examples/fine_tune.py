@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from networks import adam
 from networks.common import Array, Arrays, cross_entropy, linear, linear_parameters
-from support.script import integer_from, needing_extras, non_negative, run
+from support.script import integer_from, make_folder, needing_extras, non_negative, run
 
 import gradloom as gl
 
@@ -65,6 +65,7 @@ def step(
 
 def main() -> None:
     options = parse_options()
+    make_folder(options.output)
     model, random = gl.load_model(options.model), np.random.default_rng(options.seed)
     if options.folder:
         data = read_folder(options.folder, options.size)

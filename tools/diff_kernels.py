@@ -134,7 +134,11 @@ def record_both(commit: str, target: str) -> tuple[dict[str, Record], dict[str, 
     commit = git("rev-parse", "--verify", f"{commit}^{{commit}}").decode().strip()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        paths = ROOT / "build" / "kernels" / f"{commit}-{target}.json", work / "new.json"
+        # Both sides compile the working tree's workloads.
+        files = sorted(p for part in ("benchmarks", "examples") for p in (ROOT / part).rglob("*"))
+        sources = (file.read_bytes() for file in files if file.suffix in (".py", ".loom"))
+        rows = hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+        paths = ROOT / "build" / "kernels" / f"{commit}-{target}-{rows}.json", work / "new.json"
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-xC", work], input=git("archive", commit), check=True)
         sides = map(start_recording, [work, ROOT], [work / "old", work / "new"], paths)

@@ -50,6 +50,14 @@ def non_negative(text: str) -> float:
     return float(text)
 
 
+def make_folder(path: Path) -> None:
+    """At the start, so that no training is lost for want of it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot make the folder {path}: {error.strerror}") from None
+
+
 def picture_path(text: str) -> Path:
     """Checked at the start, so that no training is lost to a typing error."""
     path = Path(text)
