@@ -10,6 +10,7 @@ import gradloom as gl
 X = np.random.default_rng(0).random((4, 3), np.float32)
 
 
+@pytest.mark.slow
 def test_both_modes_to_second_order(jax, case):
     fn, shapes = case
     with jax.enable_x64():

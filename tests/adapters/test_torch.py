@@ -34,6 +34,7 @@ def recorded_calls(torch, fn, *args):
     return calls
 
 
+@pytest.mark.slow
 def test_gradients_to_second_order(torch, case):
     fn, args = gl.to_torch(case[0]), draw(torch, case[1])
     assert torch.autograd.gradcheck(fn, args, check_forward_ad=True)
@@ -48,6 +49,7 @@ def test_third_order(torch, mine):
         torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.slow
 def test_opcheck(torch, case):
     args = draw(torch, case[1])
     [(_, handle)] = recorded_calls(torch, gl.to_torch(case[0]), *args)

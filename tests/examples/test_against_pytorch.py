@@ -45,6 +45,7 @@ def test_adam(torch):
     assert_close(state.parameters["w"], twin)
 
 
+@pytest.mark.slow
 def test_mobilenet_trains_and_predicts(torch):
     from networks.pytorch.mobilenet import MobileNetTrainer, filter_axes
 
@@ -86,6 +87,7 @@ def test_gpt_trains(torch):
             assert_same_gradients(state, trainer, axes={})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", [None, 3])
 def test_resnet_saliency(torch, resnet_checkpoint, label):
     from networks.pytorch import resnet as twin

@@ -6,11 +6,13 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
 from export import tools
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_c_trains_the_digits_and_is_clean_under_valgrind(tmp_path):
     tools.require_x86_linux("avx2")
     valgrind, folder = tools.tool("valgrind"), EXAMPLES / "c_training"
@@ -25,6 +27,7 @@ def test_c_trains_the_digits_and_is_clean_under_valgrind(tmp_path):
     assert b"Accuracy" in printed
 
 
+@pytest.mark.slow
 def test_the_page_trains_in_a_browser(tmp_path):
     browser = tools.tool("chromium", "chromium-browser", "google-chrome")
     tools.require_wasm_linker()

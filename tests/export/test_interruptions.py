@@ -39,6 +39,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [kill, no_space, interrupt])
 @pytest.mark.parametrize("command", [export, run])
 def test_a_fault_at_any_step_leaves_whole_files(command, fault, tmp_path):

@@ -80,6 +80,7 @@ def run_elsewhere(request, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", GROUPS)
 def test_conformance(group, run_elsewhere):
     assert_conforms(group, run_elsewhere(*lowered_with_inputs(group)))

@@ -180,6 +180,7 @@ def test_large_results(sample):
     assert_no_stragglers(gl.jit(call).lower(*call.arrays).text("loops"))
 
 
+@pytest.mark.slow
 @for_each(is_differentiable)
 def test_large_gradients(sample):
     """Finite differences vouch for the gradient's graph. This holds its machine code to it."""

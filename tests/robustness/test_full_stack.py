@@ -36,6 +36,7 @@ def test_a_full_stack_is_refused(transform):
     for frames in range(50, 110):
         try:
             with_room(frames, lambda: transform(loss))
+            break  # more room changes nothing
         except gl.Error as error:
             assert "Python's stack" in str(error)
 

@@ -9,6 +9,7 @@ from runtime_programs import run_script
 import gradloom as gl
 
 
+@pytest.mark.slow
 def test_ten_thousand_ops_and_their_gradient():
     steps = 5000 if os.environ.get("GRADLOOM_LONG_TESTS") else 500
 
